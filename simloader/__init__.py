@@ -1,0 +1,57 @@
+"""Measure a PyTorch data pipeline, simulate it, and see why it stalls.
+
+The names in `__all__` are the public interface. The subpackages are private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from simloader.errors import HangError, InputError, PipelineError, SimloaderError
+
+if TYPE_CHECKING:
+    from simloader.api.calibrating import calibrate
+    from simloader.api.demo import demo
+    from simloader.api.run import Run
+    from simloader.api.simulating import example, load, simulate
+    from simloader.api.validating import Comparison, validate
+    from simloader.scenario.schema import Scenario
+
+__version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "HangError",
+    "InputError",
+    "PipelineError",
+    "Run",
+    "Scenario",
+    "SimloaderError",
+    "calibrate",
+    "demo",
+    "example",
+    "load",
+    "simulate",
+    "validate",
+]
+
+# Imported on first use, so that `import simloader` is instant.
+_HOMES = {
+    "Comparison": "api.validating",
+    "Run": "api.run",
+    "Scenario": "scenario.schema",
+    "calibrate": "api.calibrating",
+    "demo": "api.demo",
+    "example": "api.simulating",
+    "load": "api.simulating",
+    "simulate": "api.simulating",
+    "validate": "api.validating",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'simloader' has no attribute {name!r}")
+    return getattr(import_module(f"simloader.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""What a prediction means: its range, its bottleneck and its findings."""

@@ -1,0 +1,67 @@
+"""What limits a run, found by experiment: relieve each resource in turn and see what the run gains."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from simloader.advice import variants
+from simloader.engine.forecast import QUICK_EFFORT, forecast
+from simloader.errors import InputError
+from simloader.scenario.schema import Scenario
+from simloader.trace.totals import Totals
+
+# Each resource gets the same dose, twice as much of it. The cheapest to relieve comes first.
+_RELIEFS: dict[str, Callable[[Scenario], Scenario]] = {
+    "stragglers": variants.without_stragglers,
+    "workers": variants.with_more_workers,
+    "startup": lambda scenario: variants.scale_startup(scenario, 0.5),
+    "transfer": lambda scenario: variants.scale_handover(scenario, 0.5),
+    "cpu": lambda scenario: variants.scale_cpu(scenario, 0.5),
+    "storage": lambda scenario: variants.scale_storage(scenario, 0.5),
+}
+NOTICEABLE_GAIN = 0.03  # of the run's time
+_ABOUT_THE_SAME = 0.75
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    bottleneck: str
+    # The share of the run's time that each relief saves.
+    gains: dict[str, float]
+    # Dearer reliefs that gain about as much as the bottleneck's.
+    rivals: tuple[str, ...] = ()
+
+
+def quick_totals(scenario: Scenario) -> Totals:
+    return forecast(scenario, QUICK_EFFORT).totals
+
+
+def diagnose(scenario: Scenario, base: Totals) -> Diagnosis:
+    """`base` is the scenario's own `quick_totals`."""
+    if base.total_s == 0:
+        return Diagnosis("trainer", {})
+    gains = {name: _gain(name, scenario, base) for name in _RELIEFS}
+    best = max(gains.values())
+    if best >= NOTICEABLE_GAIN:
+        first, *rivals = (name for name, gain in gains.items() if gain >= _ABOUT_THE_SAME * best)
+        return Diagnosis(first, gains, tuple(rivals))
+    # No relief helps. Name the largest part of the run: the steps, the first batches, or other waiting.
+    first_wait_s, wait_s = base.first_wait_s.sum(), base.wait_s.sum()
+    if wait_s - first_wait_s > 3 * NOTICEABLE_GAIN * base.total_s:
+        return Diagnosis("unknown", gains)
+    return Diagnosis("startup" if first_wait_s > base.total_s - wait_s else "trainer", gains)
+
+
+def _gain(name: str, scenario: Scenario, base: Totals) -> float:
+    relieved = _RELIEFS[name](scenario)
+    if relieved == scenario:
+        return 0.0
+    try:
+        totals = quick_totals(relieved)
+    except InputError:
+        # More workers may leave none with a whole batch, or pass the limit on processes.
+        return 0.0
+    saved_s = base.total_s - totals.total_s
+    if name != "startup":
+        # Someone must load the first batch. A shorter wait for that is no sign of a shortage.
+        saved_s = min(saved_s, saved_s - float(base.first_wait_s.sum() - totals.first_wait_s.sum()))
+    return max(0.0, saved_s / base.total_s)

@@ -1,0 +1,69 @@
+"""How fast a loader can go when no training step holds it back."""
+
+from typing import NamedTuple
+
+from simloader.advice import variants
+from simloader.engine.cache import cacheable_share
+from simloader.engine.forecast import QUICK_EFFORT, forecast
+from simloader.engine.memory import peaks_of
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import format_rate, format_seconds, plural
+from simloader.trace.summary import Finding
+
+_AS_GOOD = 0.97
+
+
+class Speed(NamedTuple):
+    workers: int
+    samples_per_s: float
+    # The shortest step that it feeds: the time between batches
+    batch_s: float
+
+
+def loader_speeds(scenario: Scenario) -> list[Speed]:
+    """Steady speeds on one rank, for the worker counts that fit in memory and were within the probe's reach."""
+    most = max(scenario.origin.workers if scenario.origin else (round(scenario.machine.cores or 8),))
+    counts = sorted({0, most, *(2**power for power in range(7) if 2**power < most)})
+    unhindered = variants.scale_startup(variants.scale_step(scenario, 0.0), 0.0)
+    trainer = {
+        "epochs": 1,
+        "max_batches": None,
+        "first_step_time": 0.0,
+        "validation_samples": 0,
+        "ranks": 1,
+        "nodes": 1,
+    }
+    speeds = []
+    for workers in counts:
+        # A short map-style epoch is stretched: its beginning and end are not the steady state.
+        samples = scenario.data.samples
+        if scenario.data.kind == "map":
+            samples = max(samples, 50 * max(workers, 2) * scenario.loader.batch_size)
+        trial = unhindered.edit(
+            data={"samples": samples}, loader={"num_workers": workers, "drop_last": False}, trainer=trainer
+        )
+        if trial.machine.memory and samples > scenario.data.samples and cacheable_share(scenario) >= 1:
+            trial = trial.edit(machine={"memory": None})
+        predicted = forecast(trial, QUICK_EFFORT)
+        peaks, machine = peaks_of(trial, predicted.trace), scenario.machine
+        if workers and (
+            (peaks.shm_bytes or 0) > (machine.shm or 1e30) or (peaks.memory_bytes or 0) > (machine.memory or 1e30)
+        ):
+            break
+        rate = float(predicted.totals.samples.sum()) / max(predicted.totals.total_s, 1e-12)
+        speeds.append(Speed(workers, rate, scenario.loader.batch_size / rate))
+    return speeds
+
+
+def cheapest_fast(speeds: list[Speed]) -> Speed:
+    best = max(speed.samples_per_s for speed in speeds)
+    return next(speed for speed in speeds if speed.samples_per_s >= _AS_GOOD * best)
+
+
+def speed_finding(speeds: list[Speed]) -> Finding:
+    speed = cheapest_fast(speeds)
+    message = (
+        f"The loader can deliver about {format_rate(speed.samples_per_s)} samples a second, with "
+        f"{plural(speed.workers, 'worker')}. The shortest step that it can feed is {format_seconds(speed.batch_s)}."
+    )
+    return Finding(code="loader-speed", message=message)

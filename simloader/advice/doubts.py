@@ -1,0 +1,102 @@
+"""How far a prediction can be trusted: what it leans on without having measured it, and its 90% range."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from simloader.advice import variants
+from simloader.advice.bottleneck import quick_totals
+from simloader.engine.cache import cacheable_share
+from simloader.engine.forecast import QUICK_EFFORT, Forecast, is_random
+from simloader.scenario.schema import Origin, Scenario
+from simloader.scenario.storage import PRESETS
+from simloader.scenario.units import plural
+from simloader.trace.totals import Totals
+
+_Z_90 = 1.645
+# Standard errors, relative to the cost that they concern. docs/accuracy.md checks the range that they give.
+_MODEL_ERROR = 0.015
+_HANDOVER_ERROR = 0.15
+_STARTUP_ERROR = 0.15
+_SCALES = {
+    "cpu": variants.scale_cpu,
+    "storage": variants.scale_storage,
+    "transfer": variants.scale_handover,
+    "startup": variants.scale_startup,
+    "step": variants.scale_step,
+}
+
+
+class Doubt(NamedTuple):
+    """Something unmeasured, and the relative standard error that it adds to each kind of cost."""
+
+    reason: str
+    errors: dict[str, float]
+
+
+def find_doubts(scenario: Scenario) -> list[Doubt]:
+    doubts = list(_beyond_measurement(scenario, scenario.origin)) if scenario.origin else []
+    if (preset := scenario.machine.storage.name) in PRESETS:
+        doubts.append(Doubt(f"the {preset} preset is an order-of-magnitude figure", {"storage": 0.4}))
+    return doubts
+
+
+def _beyond_measurement(scenario: Scenario, origin: Origin) -> Iterator[Doubt]:
+    loader, machine, trainer = scenario.loader, scenario.machine, scenario.trainer
+    readers, most_probed = loader.num_workers * trainer.ranks_per_node, max(origin.workers, default=0)
+    if origin.cores and machine.cores != origin.cores:
+        yield Doubt(f"it was measured on {plural(origin.cores, 'core')}", {"cpu": 0.15, "transfer": 0.25})
+    if readers > 2 * most_probed:
+        reason = f"it was measured with at most {plural(most_probed, 'worker')}, and a limit may lie beyond"
+        yield Doubt(reason, {"storage": 0.3, "cpu": 0.1, "transfer": 0.25})
+    if origin.batch_size and not 1 / 4 <= loader.batch_size / origin.batch_size <= 4:
+        yield Doubt(f"it was measured at batch size {origin.batch_size}", {"cpu": 0.1, "transfer": 0.25})
+    if trainer.scaled_from_batch_size:
+        yield Doubt("the step was not timed at this batch size", {"step": 0.1})
+    if loader.num_workers and loader.start_method not in origin.start_methods:
+        yield Doubt(f"no worker was started by {loader.start_method}, so its cost is estimated", {"startup": 0.2})
+    if loader.pin_memory and not origin.device.startswith("cuda"):
+        yield Doubt("pinning was not measured, for lack of a CUDA device", {"transfer": 0.4})
+    if trainer.ranks > 1 and not trainer.reduce_time:
+        yield Doubt("the exchange of gradients between ranks is not priced (reduce_time)", {"step": 0.05})
+    reads_cold = machine.cache == "cold" or cacheable_share(scenario) < 1
+    if reads_cold and "cold" not in origin.caches and scenario.data.sample_bytes.mean and not machine.storage.name:
+        yield Doubt("no cold read was seen, so reads that miss the cache are priced too low", {"cpu": 0.3})
+
+
+def _luck_error(scenario: Scenario, predicted: Forecast) -> float:
+    """How much runs differ by the draw of their costs alone."""
+    if not is_random(scenario):
+        return 0.0
+    totals_s, longer = predicted.replica_totals_s, 1.0
+    if len(totals_s) < 5:
+        seeds = range(scenario.trainer.seed, scenario.trainer.seed + 5)
+        totals_s = tuple(quick_totals(scenario.edit(trainer={"seed": seed})).total_s for seed in seeds)
+        longer = max(1.0, float(predicted.totals.batches.sum()) * scenario.trainer.ranks / QUICK_EFFORT)
+    return stdev(totals_s) / fmean(totals_s) / math.sqrt(longer)
+
+
+def total_range_s(scenario: Scenario, predicted: Forecast, base: Totals) -> list[float]:
+    """Move each kind of cost to the ends of its own range, and combine what that does to the run."""
+    total_s, origin = predicted.totals.total_s, scenario.origin
+    if total_s == 0:
+        return [0.0, 0.0]
+    errors = dict.fromkeys(_SCALES, 0.0)
+    shared = _luck_error(scenario, predicted)
+    if origin:
+        errors = {"cpu": origin.cpu_error, "storage": origin.wait_error, "step": origin.step_error}
+        errors |= {"transfer": _HANDOVER_ERROR, "startup": _STARTUP_ERROR}
+        shared = math.hypot(shared, _MODEL_ERROR)
+    for doubt in find_doubts(scenario):
+        errors |= {kind: math.hypot(errors[kind], error) for kind, error in doubt.errors.items()}
+
+    ends_s = []
+    for sign in (-1, 1):
+        shifts = [_Z_90 * shared]
+        for kind, error in errors.items():
+            moved = _SCALES[kind](scenario, math.exp(sign * _Z_90 * error))
+            if moved != scenario:
+                shifts.append(math.log(quick_totals(moved).total_s / base.total_s))
+        ends_s.append(float(f"{total_s * math.exp(sign * math.hypot(*shifts)):.12g}"))
+    return ends_s

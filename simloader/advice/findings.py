@@ -1,0 +1,114 @@
+"""What the user should know about a predicted run, weightiest first."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from simloader.advice.doubts import find_doubts
+from simloader.engine.cache import cacheable_share
+from simloader.engine.forecast import Forecast
+from simloader.engine.layout import count_batches, worker_shares
+from simloader.engine.memory import Peaks
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import format_bytes, format_seconds, plural
+from simloader.trace.summary import Finding
+
+_Found = Iterator[tuple[str, str]]
+
+
+def find_in_prediction(scenario: Scenario, predicted: Forecast, peaks: Peaks) -> list[Finding]:
+    found = [*failures(scenario, peaks), *_waste(scenario, predicted), *_caveats(scenario, predicted)]
+    return [Finding(code=code, message=message) for code, message in found]
+
+
+def failures(scenario: Scenario, peaks: Peaks) -> _Found:
+    """The reasons for which the real run would not finish."""
+    machine = scenario.machine
+    if machine.shm and (needed_bytes := peaks.shm_bytes or 0) > machine.shm:
+        yield (
+            "shm-too-small",
+            (
+                f"This run would fail: its batches need {format_bytes(needed_bytes)} of shared memory and there "
+                f"is {format_bytes(machine.shm)}. Enlarge /dev/shm (in Docker, --shm-size), or lower "
+                "num_workers x prefetch_factor."
+            ),
+        )
+    if machine.memory and (needed_bytes := peaks.memory_bytes or 0) > machine.memory:
+        yield (
+            "memory-too-small",
+            (
+                f"This run would fail: it needs {format_bytes(needed_bytes)} of memory a node and there is "
+                f"{format_bytes(machine.memory)}. Lower num_workers or prefetch_factor."
+            ),
+        )
+
+
+def _waste(scenario: Scenario, predicted: Forecast) -> _Found:
+    data, workers = scenario.data, scenario.loader.num_workers
+    is_iterable = data.kind == "iterable"
+    if is_iterable and data.sharding == "none" and workers > 1:
+        yield (
+            "duplicate-data",
+            (
+                f"Each of the {workers} workers yields the whole dataset, so every sample comes {workers} times. "
+                "Split it by torch.utils.data.get_worker_info()."
+            ),
+        )
+    if is_iterable and data.sharding == "skip" and workers > 1:
+        batches = predicted.trace.rank(0)
+        slowest_s = float((batches["ready_s"] - batches["started_s"]).max())
+        yield (
+            "slow-start",
+            (
+                f"Each worker reads and discards all samples before its share; the last needs "
+                f"{format_seconds(slowest_s)} for its first batch, which looks like a hang. Seek to the share."
+            ),
+        )
+    if is_iterable:
+        busy, unit = int(np.count_nonzero(worker_shares(scenario, scenario.rank_samples))), "shard"
+    else:
+        busy, unit = (
+            count_batches(scenario.edit(trainer={"max_batches": None}), scenario.rank_samples)[0],
+            "batch",
+        )
+    if busy < workers:
+        yield (
+            "idle-workers",
+            (
+                f"{workers - busy} of {workers} workers never get a batch: an epoch has only "
+                f"{plural(busy, unit)}. Use at most {plural(busy, 'worker')}."
+            ),
+        )
+
+
+def _caveats(scenario: Scenario, predicted: Forecast) -> _Found:
+    trainer, machine = scenario.trainer, scenario.machine
+    if trainer.scaled_from_batch_size:
+        yield (
+            "step-scaled",
+            (
+                f"The step was scaled in proportion from batch size {trainer.scaled_from_batch_size} to "
+                f"{scenario.loader.batch_size}, to {format_seconds(trainer.step_s)}. Give --step-time if you know it."
+            ),
+        )
+    if doubts := find_doubts(scenario):
+        reasons = "; ".join(doubt.reason for doubt in doubts)
+        yield (
+            "extrapolated",
+            f"This prediction leans on what was not measured, so its range is wider: {reasons}.",
+        )
+    if machine.storage.name and machine.storage.cached and machine.cache == "warm" and cacheable_share(scenario) >= 1:
+        yield (
+            "cached",
+            "All reads come from the page cache, so the storage does not matter. Try --cache cold.",
+        )
+    if predicted.is_extended:
+        yield (
+            "extended",
+            (
+                "This long run was simulated until it settled, and extended from there. "
+                "--every-event simulates all of it."
+            ),
+        )
+    for note in scenario.origin.notes if scenario.origin else ():
+        yield "measurement", note

@@ -1,0 +1,34 @@
+"""The full summary of a predicted run."""
+
+from simloader.advice.bottleneck import Diagnosis, diagnose, quick_totals
+from simloader.advice.doubts import total_range_s
+from simloader.advice.findings import failures, find_in_prediction
+from simloader.advice.verdict import verdict_of
+from simloader.engine.forecast import Forecast
+from simloader.engine.memory import peaks_of
+from simloader.scenario.schema import Scenario
+from simloader.trace.summary import Summary, summarize_trace
+
+
+def outline_prediction(scenario: Scenario, predicted: Forecast) -> Summary:
+    """The figures that need no further simulation: all but the range, the bottleneck and the verdict."""
+    peaks = peaks_of(scenario, predicted.trace)
+    summary = summarize_trace(predicted.trace, predicted.totals)
+    summary.update(
+        peak_memory_bytes=peaks.memory_bytes,
+        peak_shm_bytes=peaks.shm_bytes,
+        findings=find_in_prediction(scenario, predicted, peaks),
+    )
+    return summary
+
+
+def summarize_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Summary, Diagnosis]:
+    base = quick_totals(scenario)
+    diagnosis = diagnose(scenario, base)
+    summary = outline_prediction(scenario, predicted)
+    summary.update(total_range_s=total_range_s(scenario, predicted, base), bottleneck=diagnosis.bottleneck)
+    verdict = verdict_of(summary, has_step=scenario.trainer.step_s > 0)
+    if any(failures(scenario, peaks_of(scenario, predicted.trace))):
+        verdict = f"This run would fail for lack of memory. If it had enough: {verdict[0].lower()}{verdict[1:]}"
+    summary["verdict"] = verdict
+    return summary, diagnosis

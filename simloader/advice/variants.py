@@ -1,0 +1,70 @@
+"""Copies of a scenario with one kind of cost scaled: the experiments that advice runs on the model."""
+
+from typing import Any
+
+from simloader.scenario.fields import Cost, Table
+from simloader.scenario.schema import MAX_WORKERS, Scenario
+from simloader.scenario.typical import startup_of
+
+
+def _scaled(table: Table, factor: float, *names: str) -> dict[str, Any]:
+    values = {name: getattr(table, name) for name in names}
+    return {
+        name: value.times(factor) if hasattr(value, "times") else value and value * factor
+        for name, value in values.items()
+    }
+
+
+def scale_cpu(scenario: Scenario, factor: float) -> Scenario:
+    return scenario.edit(data=_scaled(scenario.data, factor, "sample_cpu", "batch_cpu", "refill_cpu"))
+
+
+def scale_storage(scenario: Scenario, factor: float) -> Scenario:
+    storage = scenario.machine.storage
+    rates = _scaled(storage, 1 / factor, "stream_rate", "total_rate", "total_reads")
+    times = _scaled(storage, factor, "latency", "slow_read_time")
+    return scenario.edit(
+        data=_scaled(scenario.data, factor, "sample_wait", "cold_wait", "cold_cpu", "batch_wait"),
+        machine={"storage": storage.but(**times, **rates)},
+    )
+
+
+def scale_handover(scenario: Scenario, factor: float) -> Scenario:
+    handover = scenario.machine.handover
+    prices = _scaled(handover, factor, *type(handover).model_fields)
+    return scenario.edit(machine={"handover": handover.but(**prices)})
+
+
+def scale_startup(scenario: Scenario, factor: float) -> Scenario:
+    data, startup = scenario.data, startup_of(scenario)
+    costs = _scaled(startup, factor, "launch_cpu", "boot_cpu", "boot_time", "stop_cpu", "stop_time")
+    names = ["first_batch_cpu", "first_batch_time", "shuffle_cpu"]
+    if data.kind == "iterable" and data.sharding == "skip":
+        names.append("discard_share")
+    known = scenario.machine.startup
+    return scenario.edit(
+        data=_scaled(data, factor, *names),
+        machine={"startup": known and known | {scenario.loader.start_method: startup.but(**costs)}},
+    )
+
+
+def scale_step(scenario: Scenario, factor: float) -> Scenario:
+    return scenario.edit(trainer=_scaled(scenario.trainer, factor, "step_time", "step_cpu"))
+
+
+def without_stragglers(scenario: Scenario) -> Scenario:
+    """Every batch costs the mean, and no read gets stuck."""
+    even = {name: Cost(mean=cost.mean) for name, cost in scenario.data if isinstance(cost, Cost) and cost.varies}
+    return scenario.edit(data=even, machine={"storage": scenario.machine.storage.but(slow_read_chance=0.0)})
+
+
+def with_more_workers(scenario: Scenario) -> Scenario:
+    return scenario.edit(loader={"num_workers": min(max(2, 2 * scenario.loader.num_workers), MAX_WORKERS)})
+
+
+def with_free_loader(scenario: Scenario) -> Scenario:
+    """The run if batches cost nothing: the bound on what any change to the loader can gain."""
+    data = scenario.data
+    kept = ("kind", "samples", "sharding", "shard_samples", "tensor_bytes")
+    free = scenario.but(data=type(data)().but(**{name: getattr(data, name) for name in kept}))
+    return scale_startup(scale_handover(free, 0.0), 0.0)

@@ -1,0 +1,30 @@
+"""Opening scenarios and predicting runs."""
+
+import os
+from typing import Any
+
+from simloader.api.run import Run, predict
+from simloader.scenario.documents import find_scenario, load_example, load_scenario
+from simloader.scenario.schema import Scenario
+
+ScenarioSource = Scenario | str | os.PathLike[str]
+
+
+def load(path: str | os.PathLike[str]) -> Scenario:
+    """Open a TOML or JSON scenario. This never runs code."""
+    return load_scenario(path)
+
+
+def example(name: str) -> Scenario:
+    """A built-in example: every-nth, npy-volumes, npz-shards, zarr-skip or raw-bytes."""
+    return load_example(name)
+
+
+def simulate(scenario: ScenarioSource | None = None, *, every_event: bool = False, **settings: Any) -> Run:
+    """Predict a run of a scenario (or a file, or an example's name), with `settings` named as the flags are.
+
+    With no scenario the settings alone describe an ideal pipeline. A long run is simulated until it settles
+    and extended from there, unless `every_event` is set.
+    """
+    base = Scenario() if scenario is None else find_scenario(scenario)
+    return predict(base.replace(**settings), every_event)

@@ -1,0 +1,63 @@
+"""Checks what calibrate and validate are asked to run, before any process starts."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from simloader.errors import InputError, quote, suggest
+from simloader.probe.jobs import READERS, Source, StepSource
+from simloader.probe.names import split_name
+from simloader.scenario.units import parse_bytes, parse_seconds
+
+Parsed = TypeVar("Parsed")
+
+
+def named(name: str, parse: Callable[..., Parsed], value: object, *limits: Any) -> Parsed:
+    """Parse an option, and name it if that fails."""
+    try:
+        return parse(value, *limits)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def parse_hang_after(value: object) -> float:
+    return named("hang_after", parse_seconds, value, 0.5)
+
+
+def make_source(dataset: Any, data: Any, reader: str, prefix_bytes: Any) -> Source:
+    is_name = isinstance(dataset, str) and re.search(r":[A-Za-z_][\w.]*$|\.py$", dataset) is not None
+    if data is None and isinstance(dataset, str | os.PathLike) and not is_name and os.path.exists(dataset):  # noqa: PTH110
+        dataset, data = None, dataset
+    if (dataset is None) == (data is None):
+        raise InputError("Give either --data PATH or --dataset FILE.py:NAME (in Python: data=, or the dataset).")
+    if reader not in READERS:
+        raise InputError(f"reader: {quote(reader)} is not known. {suggest(str(reader), READERS)}")
+    if data is None:
+        if reader != "auto" or prefix_bytes is not None:
+            raise InputError("--reader and --prefix-bytes belong to --data. Leave them out with --dataset.")
+        if isinstance(dataset, str):
+            split_name(dataset)
+        return Source(dataset=dataset)
+    if not isinstance(data, str | os.PathLike) or not os.fspath(data):
+        raise InputError(f"data: {quote(data)} is not a path. Name a folder or a file.")
+    path = Path(data).expanduser().absolute()
+    if not (os.path.isdir(path) or os.path.isfile(path)):  # noqa: PTH112, PTH113
+        raise InputError(f"{data} is not a folder or a file. Check the path.")
+    if prefix_bytes is not None and reader not in ("auto", "raw"):
+        raise InputError(f"--prefix-bytes reads raw bytes, so it cannot go with the reader {reader!r}. Drop one.")
+    prefix = None if prefix_bytes is None else int(named("prefix_bytes", parse_bytes, prefix_bytes, 1))
+    return Source(str(path), reader, prefix)
+
+
+def make_step_source(step: Any, model: str | None, device: Any, step_time: object) -> StepSource:
+    if sum(value is not None for value in (step, model, step_time)) > 1:
+        raise InputError("Give only one of --step-time, --step and --model.")
+    if device is not None and step is None and model is None:
+        raise InputError("--device says where a step runs. Give --step or --model too, or leave it out.")
+    if isinstance(step, str):
+        split_name(step)
+    elif step is not None and not callable(step):
+        raise InputError(f"step: {quote(step)} is not a function of one batch. For a time, use step_time.")
+    return StepSource(step, model, None if device is None else str(device))

@@ -1,0 +1,136 @@
+"""Checking a prediction against the real DataLoader."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from simloader.advice.bottleneck import quick_totals
+from simloader.api.calibrating import DEFAULT_HANG_AFTER_S
+from simloader.api.run import Run, predict
+from simloader.api.simulating import ScenarioSource
+from simloader.api.sources import make_source, make_step_source, named, parse_hang_after
+from simloader.engine.layout import count_batches
+from simloader.errors import InputError
+from simloader.probe.jobs import StepSource, Validation
+from simloader.probe.supervisor import Progress, supervise
+from simloader.scenario.documents import find_scenario
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import format_seconds, parse_count, parse_seconds
+from simloader.trace.summary import Finding
+from simloader.views.progress import show_progress
+from simloader.views.terminal import comparison_screen, render_text
+
+DEFAULT_BUDGET_S = 60.0
+DEFAULT_REPEATS = 3
+_ONLY_IN_THE_MODEL = ("sample_time", "sample_cpu", "sample_bytes", "cores", "memory", "shm", "storage")
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """A prediction, and the real runs that followed it. `measured` is the one with the median time."""
+
+    predicted: Run
+    measured: Run
+    repeats: tuple[Run, ...]
+
+    @property
+    def error(self) -> float:
+        """Predicted time over measured time, less one."""
+        return float(self.predicted.summary["total_s"] / self.measured.summary["total_s"] - 1)
+
+    @property
+    def spread(self) -> float | None:
+        """The slowest real run less the fastest, as a share of the median; None after a single run."""
+        totals_s = [run.summary["total_s"] for run in self.repeats]
+        return (max(totals_s) - min(totals_s)) / self.measured.summary["total_s"] if len(totals_s) > 1 else None
+
+    def _screen(self) -> Any:
+        predicted, measured = ((run.summary, run._shown_trace) for run in (self.predicted, self.measured))
+        return comparison_screen(
+            self.predicted.scenario, predicted, measured, self.error, self.spread, len(self.repeats)
+        )
+
+    def __repr__(self) -> str:
+        return render_text(self._screen())
+
+
+def validate(
+    scenario: ScenarioSource,
+    dataset: Any = None,
+    *,
+    data: str | os.PathLike[str] | None = None,
+    step: Callable[[Any], object] | str | None = None,
+    model: str | None = None,
+    device: str | None = None,
+    repeats: int | str = DEFAULT_REPEATS,
+    budget: float | str = DEFAULT_BUDGET_S,
+    hang_after: float | str = DEFAULT_HANG_AFTER_S,
+    reader: str = "auto",
+    prefix_bytes: int | str | None = None,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> Comparison:
+    """Predict a run, then run the real DataLoader `repeats` times at the same settings.
+
+    The pipeline and the step are named as for `calibrate`. Without a step, a sleep of the scenario's step
+    time stands in. A run too long for the `budget` is cut short, in the prediction and in reality alike.
+    """
+    source = make_source(dataset, data, reader, prefix_bytes)
+    step_source = make_step_source(step, model, device, settings.get("step_time"))
+    repeat_count, hang_after_s = named("repeats", parse_count, repeats, 1, 1000), parse_hang_after(hang_after)
+    budget_s = named("budget", parse_seconds, budget, 0.1)
+    if unreal := [key for key in _ONLY_IN_THE_MODEL if settings.get(key) is not None]:
+        raise InputError(f"{unreal[0]} cannot be changed in a real run. Leave it out, or use simulate.")
+    wanted = find_scenario(scenario).replace(**settings)
+    if wanted.trainer.ranks > 1:
+        raise InputError(f"validate runs one rank, not {wanted.trainer.ranks}. Give --ranks 1 --nodes 1.")
+    # The real runs follow a rehearsal, and run one loader.
+    wanted = wanted.edit(trainer={"first_step_time": 0.0, "validation_samples": 0})
+    notes = []
+    if step_source.is_live:
+        from simloader.probe.steps import has_accelerator
+
+        if has_accelerator():
+            step_source = StepSource()
+            notes.append(
+                "A forked process cannot use the accelerator. To run the real step, name it as 'FILE.py:NAME'."
+            )
+    if not step_source.is_given:
+        wanted = _as_stand_in(wanted)
+    shortened = _within(wanted, budget_s / (repeat_count + 1), keeps_samples=settings.get("samples") is not None)
+    if shortened != wanted:
+        notes.append(f"Each run was cut short to fit the budget of {format_seconds(budget_s)}; --budget raises it.")
+
+    predicted = predict(shortened)
+    total_s = predicted.summary["total_s"]  # fixed here, before anything real has run
+    with show_progress(progress) as report:
+        report(f"Predicted: {format_seconds(total_s)}. Now the real DataLoader.", None)
+        traces, run_notes = supervise(Validation(source, step_source, shortened, repeat_count), hang_after_s, report)
+    runs = tuple(Run(trace) for trace in traces)
+    measured = sorted(runs, key=lambda run: run.summary["total_s"])[(len(runs) - 1) // 2]
+    if measured.summary.batches != predicted.summary.batches:
+        notes.append(
+            f"The real loader gave {measured.summary.batches:,} batches and the scenario has "
+            f"{predicted.summary.batches:,}: the two runs are not alike. Check --samples."
+        )
+    measured.summary.findings.extend(Finding(code="measurement", message=note) for note in notes + run_notes)
+    return Comparison(predicted, measured, runs)
+
+
+def _as_stand_in(scenario: Scenario) -> Scenario:
+    """A sleep copies nothing to a device and never lets the host run ahead."""
+    return scenario.edit(trainer={"copy_rate": None, "pinned_copy_rate": None, "sync_every": 1})
+
+
+def _within(scenario: Scenario, seconds: float, keeps_samples: bool) -> Scenario:
+    """The scenario with a loop that breaks off in time. A length that the user chose is left alone."""
+    total_s = quick_totals(scenario).total_s
+    if keeps_samples or total_s <= seconds:
+        return scenario
+    epochs = min(scenario.trainer.epochs, 2)
+    batches = count_batches(scenario, scenario.rank_samples)[0]
+    affordable = int(batches * scenario.trainer.epochs * seconds / total_s / epochs)
+    least = 2 * max(scenario.loader.num_workers, 1)
+    limit = max(affordable, least)
+    return scenario.edit(trainer={"epochs": epochs} | ({"max_batches": limit} if limit < batches else {}))

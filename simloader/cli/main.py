@@ -1,0 +1,68 @@
+"""The entry point: it gathers the commands, and turns errors into messages and exit statuses."""
+
+import io
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import simloader
+from simloader.cli import measuring, predicting, showing
+from simloader.cli.output import print_json
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (measuring.demo, measuring.calibrate, predicting.simulate, measuring.validate, *showing.COMMANDS):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"simloader {simloader.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Measure a PyTorch data pipeline, simulate it, and see why it stalls."""
+
+
+def _with_hyphens(arguments: Sequence[str]) -> list[str]:
+    """--num_workers is --num-workers. What follows a bare -- is another program's."""
+    own = arguments.index("--") if "--" in arguments else len(arguments)
+    respelled = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in arguments[:own]]
+    return [*respelled, *arguments[own:]]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _with_hyphens(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    if argv is None and threading.current_thread() is threading.main_thread():
+        # Unwinding lets temporary files and workers be cleaned up.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(arguments, prog_name="simloader")
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except simloader.SimloaderError as error:
+        from simloader.views.text import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        if isinstance(error, simloader.PipelineError) and "--json" in arguments:
+            print_json({"findings": [{"code": error.code, "message": str(error)}]})
+        return error.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

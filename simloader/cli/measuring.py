@@ -1,0 +1,113 @@
+"""Commands that run a real DataLoader."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import simloader
+from simloader.cli import options
+from simloader.cli.output import print_comparison, print_json, print_next, print_screen, summary_json
+from simloader.files import check_writable, fresh_path
+
+
+def _destination(output: str | None, force: bool, data: str | None) -> Path:
+    path = Path(output).expanduser() if output else fresh_path("scenario", ".json")
+    if data and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(Path(data).expanduser())):
+        raise simloader.InputError(
+            f"{path} would lie in the data, where nothing is ever written. Give -o another place."
+        )
+    check_writable(path, force)
+    return path
+
+
+@options.with_settings("Loader", "Run", "Training loop", "Machine")
+def calibrate(
+    settings: dict[str, Any],
+    data: options.Data = None,
+    dataset: options.Dataset = None,
+    output: Annotated[
+        str | None,
+        typer.Option("-o", "--output", metavar="SCENARIO", help="The file to write: JSON, or TOML by its name."),
+    ] = None,
+    step: options.Step = None,
+    model: options.Model = None,
+    device: options.Device = None,
+    reader: options.Reader = "auto",
+    prefix_bytes: options.PrefixBytes = None,
+    budget: options.Budget = "12s",
+    hang_after: options.HangAfter = "60s",
+    as_json: options.Json = False,
+    waits: options.Waits = False,
+    force: options.Force = False,
+) -> None:
+    """Measure a real pipeline for a few seconds, and write its scenario."""
+    from simloader.advice.capacity import cheapest_fast, loader_speeds, speed_finding
+    from simloader.views.calibration import calibration_screen
+    from simloader.views.text import command_line, printable
+
+    path = _destination(output, force, data)
+    pipeline: dict[str, Any] = {"data": data, "dataset": dataset, "prefix_bytes": prefix_bytes}
+    pipeline |= {"reader": reader, "step": step, "model": model, "device": device}
+    scenario = simloader.calibrate(**pipeline, budget=budget, hang_after=hang_after, **settings)
+    if not output:
+        path = fresh_path("scenario", ".json")  # another calibration may have taken the name meanwhile
+    scenario.save(path, force=force)
+    run, speeds = simloader.simulate(scenario), loader_speeds(scenario)
+    run.summary.findings.insert(0, speed_finding(speeds))
+    if as_json:
+        print_json(summary_json(run, waits) | {"scenario": str(path)})
+        return
+    print_screen(calibration_screen(scenario, run.summary, speeds))
+    print(f"\nWrote {printable(str(path))}.")
+    name = os.path.join(os.curdir, path) if str(path).startswith("-") else path  # noqa: PTH118
+    trial = ["--num-workers", cheapest_fast(speeds).workers]
+    if not scenario.trainer.step_s:
+        trial += ["--step-time", f"{max(1, round(cheapest_fast(speeds).batch_s * 1000))}ms"]
+    given = [(f"--{key.replace('_', '-')}", value) for key, value in pipeline.items() if value and value != "auto"]
+    print_next(command_line("simulate", name, *trial), command_line("validate", name, *sum(given, ()), *trial))
+
+
+@options.with_settings("Loader", "Run", "cache")
+def validate(
+    settings: dict[str, Any],
+    scenario: Annotated[str, typer.Argument(help="The scenario to check.")],
+    data: options.Data = None,
+    dataset: options.Dataset = None,
+    step: options.Step = None,
+    model: options.Model = None,
+    device: options.Device = None,
+    reader: options.Reader = "auto",
+    prefix_bytes: options.PrefixBytes = None,
+    repeats: Annotated[str, options.text_option("--repeats", "N", "Real runs to make.")] = "3",
+    tolerance: Annotated[
+        str | None,
+        options.text_option("--tolerance", "SHARE", "Exit with 1 if the error is larger: 0.1 or 10%."),
+    ] = None,
+    budget: options.Budget = "60s",
+    hang_after: options.HangAfter = "60s",
+    as_json: options.Json = False,
+    waits: options.Waits = False,
+) -> None:
+    """Predict a run, then run the real DataLoader and compare."""
+    from simloader.api.sources import named
+    from simloader.scenario.units import parse_share
+
+    allowed = None if tolerance is None else named("tolerance", parse_share, tolerance)
+    pipeline: dict[str, Any] = {"data": data, "reader": reader, "prefix_bytes": prefix_bytes}
+    pipeline |= {"step": step, "model": model, "device": device}
+    comparison = simloader.validate(
+        scenario, dataset, **pipeline, repeats=repeats, budget=budget, hang_after=hang_after, **settings
+    )
+    print_comparison(comparison, as_json, waits)
+    if allowed is not None and abs(comparison.error) > allowed:
+        typer.echo(f"The error of {comparison.error:+.1%} exceeds the tolerance of {allowed:.1%}.", err=True)
+        raise typer.Exit(1)
+
+
+def demo(as_json: options.Json = False, waits: options.Waits = False) -> None:
+    """Write a small real data set, calibrate on it, predict a new setting, and run that for real."""
+    print_comparison(simloader.demo(), as_json, waits)
+    if not as_json:
+        print_next("simloader calibrate --data YOUR_FOLDER --step-time 100ms", "simloader simulate every-nth")

@@ -1,0 +1,46 @@
+"""What commands print."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from simloader.api.run import Run
+    from simloader.api.validating import Comparison
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, allow_nan=False))
+
+
+def print_screen(screen: "RenderableType") -> None:
+    from simloader.views.terminal import make_console
+
+    make_console().print(screen)
+
+
+def print_next(*commands: str) -> None:
+    """Commands stay on one line each, so that they can be pasted."""
+    from simloader.views.text import printable
+
+    print("\nNext:", *(f"  {printable(command)}" for command in commands), sep="\n")
+
+
+def summary_json(run: "Run", waits: bool) -> dict[str, Any]:
+    return {**run.summary, "waits_s": run.waits_s} if waits else dict(run.summary)
+
+
+def print_comparison(comparison: "Comparison", as_json: bool, waits: bool) -> None:
+    if not as_json:
+        print_screen(comparison._screen())
+        return
+    print_json(
+        {
+            "predicted": summary_json(comparison.predicted, waits),
+            "measured": summary_json(comparison.measured, waits),
+            "error": comparison.error,
+            "spread": comparison.spread,
+            "measured_totals_s": [run.summary.total_s for run in comparison.repeats],
+        }
+    )

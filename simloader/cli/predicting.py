@@ -1,0 +1,35 @@
+"""Commands that need only a scenario."""
+
+from typing import Annotated, Any
+
+import typer
+
+import simloader
+from simloader.cli import options
+from simloader.cli.output import print_json, print_screen, summary_json
+
+
+@options.with_settings(*options.ALL_SETTINGS)
+def simulate(
+    settings: dict[str, Any],
+    scenario: Annotated[
+        str | None,
+        typer.Argument(help="A TOML or JSON file, or every-nth, npy-volumes, npz-shards, zarr-skip or raw-bytes."),
+    ] = None,
+    every_event: Annotated[
+        bool, typer.Option("--every-event", help="Never extend a long run from its beginning.")
+    ] = False,
+    as_json: options.Json = False,
+    waits: options.Waits = False,
+) -> None:
+    """Predict a run. Flags override the scenario; with none, they describe an ideal pipeline."""
+    if scenario is None and not settings:
+        raise simloader.InputError(
+            "Nothing to simulate. Name a scenario (try: simloader simulate every-nth), or describe a pipeline "
+            "with flags such as --sample-time 10ms --batch-size 32 --step-time 0.1."
+        )
+    run = simloader.simulate(scenario, every_event=every_event or waits, **settings)
+    if as_json:
+        print_json(summary_json(run, waits))
+    else:
+        print_screen(run._screen())

@@ -1,0 +1,5 @@
+"""Commands that show a run."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()

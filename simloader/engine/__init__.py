@@ -1,0 +1,1 @@
+"""The SimPy model of a DataLoader and its training loop."""

@@ -1,0 +1,34 @@
+"""The page cache: which reads reach the storage."""
+
+import numpy as np
+
+from simloader.engine.memory import resident_bytes
+from simloader.scenario.schema import Scenario
+from simloader.trace.tables import Floats
+
+
+def cacheable_share(scenario: Scenario) -> float:
+    """The share of the data that one node's free memory can hold."""
+    data_bytes = scenario.data.samples * scenario.data.sample_bytes.mean
+    if scenario.machine.memory is None or data_bytes == 0:
+        return 1.0
+    return float(np.clip((scenario.machine.memory - resident_bytes(scenario)) / data_bytes, 0.0, 1.0))
+
+
+def miss_chance(scenario: Scenario, epoch: int, progress: Floats) -> Floats:
+    """The chance that a sample is not cached, when `progress` of the epoch is done."""
+    is_warm = scenario.machine.cache == "warm"
+    if not scenario.machine.storage.cached or (epoch == 0 and not is_warm):
+        return np.ones_like(progress)
+    fits, nodes = cacheable_share(scenario), scenario.trainer.nodes
+    if not scenario.loader.shuffle:
+        # A node rereads its own part in the same order, so each page is evicted just before it is needed.
+        return np.full_like(progress, 0.0 if fits * nodes >= 1 else 1.0)
+    if nodes > 1:
+        # Each epoch deals a node other samples; it has only those that it happened to get before.
+        seen = 1.0 if is_warm else 1 - (1 - 1 / nodes) ** epoch
+        return np.full_like(progress, 1 - min(seen, fits))
+    if fits >= 1:
+        return np.zeros_like(progress)
+    # Under least-recently-used eviction, this epoch's reads push the last epoch's out.
+    return 1 - np.clip((fits - progress) / np.maximum(1 - progress, 1e-12), 0.0, 1.0)

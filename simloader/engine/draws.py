@@ -1,0 +1,51 @@
+"""Costs for many batches at once, drawn ahead of the event loop."""
+
+import zlib
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simloader.scenario.fields import Cost
+from simloader.trace.tables import Floats
+
+
+class Luck:
+    """Random streams named by their purpose, so that two settings meet the same luck."""
+
+    def __init__(self, *key: int) -> None:
+        self._key = key
+
+    def stream(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([*self._key, zlib.crc32(purpose.encode())])
+
+    def draw(self, purpose: str, cost: Cost, counts: NDArray[Any], offsets: NDArray[Any]) -> Floats:
+        """The cost of each group of `counts` samples.
+
+        Measured costs are read as runs of neighbours, from `offsets` into the endlessly repeated measurement.
+        That serves any batch size, and keeps both slow spells and an iterable dataset's rhythm.
+        """
+        if not cost.varies:
+            return np.asarray(counts * cost.mean, dtype=float)
+        if len(cost.values) > 1:
+            sums = _running_sums(cost.values)
+            start = (offsets / cost.per) % len(cost.values)
+            return (_sum_until(sums, start + counts / cost.per) - _sum_until(sums, start)) * cost.per * cost.mean
+        # A sum of log-normal costs is close to log-normal itself.
+        variance = np.log1p(cost.spread**2 / np.maximum(counts, 1))
+        noise = self.stream(purpose).standard_normal(len(counts))
+        return np.asarray(counts * cost.mean * np.exp(noise * np.sqrt(variance) - variance / 2))
+
+
+@lru_cache(maxsize=32)
+def _running_sums(values: tuple[float, ...]) -> Floats:
+    """Scaled so that the values average one."""
+    sums = np.concatenate(([0.0], np.cumsum(values)))
+    return np.asarray(sums / sums[-1] * len(values))
+
+
+def _sum_until(sums: Floats, positions: Floats) -> Floats:
+    length = len(sums) - 1
+    laps, within = np.divmod(positions, length)
+    return np.asarray(laps * length + np.interp(within, np.arange(length + 1), sums))

@@ -1,0 +1,57 @@
+"""How much memory a run needs on one node."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simloader.scenario.schema import Scenario
+from simloader.scenario.typical import startup_of
+from simloader.trace.tables import Columns, Floats, Trace
+
+
+class Peaks(NamedTuple):
+    """None where the scenario does not say how large its batches or processes are."""
+
+    memory_bytes: int | None
+    shm_bytes: int | None
+    pinned_bytes: int | None
+
+
+def resident_bytes(scenario: Scenario) -> float:
+    """The processes of one node, each loader of batches holding the samples that it collates."""
+    data, loader = scenario.data, scenario.loader
+    samples_bytes = (data.tensor_bytes + data.pipe_bytes) * min(loader.batch_size, scenario.rank_samples)
+    own_bytes = data.worker_memory + startup_of(scenario).memory
+    loading_bytes = loader.num_workers * (own_bytes + samples_bytes) if loader.num_workers else samples_bytes
+    return scenario.trainer.ranks_per_node * (scenario.trainer.process_memory + loading_bytes)
+
+
+def peaks_of(scenario: Scenario, trace: Trace) -> Peaks:
+    data, loader = scenario.data, scenario.loader
+    if data.tensor_bytes + data.pipe_bytes == 0:
+        known = scenario.trainer.process_memory + data.worker_memory > 0
+        return Peaks(round(resident_bytes(scenario)) if known else None, None if loader.num_workers else 0, None)
+    on_node = trace.batches["rank"] < scenario.trainer.ranks_per_node
+    batches = {name: values[on_node] for name, values in trace.batches.items()}
+    held_samples = _most_samples_held(batches)
+    tensor_bytes = held_samples * data.tensor_bytes
+    shm_bytes = tensor_bytes if loader.num_workers else 0.0
+    pinned_bytes = 0.0
+    if loader.pin_memory and tensor_bytes:
+        # Torch rounds pinned blocks up to a power of two, and keeps them.
+        batch_bytes = data.tensor_bytes * loader.batch_size
+        pinned_bytes = held_samples / loader.batch_size * 2 ** math.ceil(math.log2(batch_bytes))
+    memory_bytes = resident_bytes(scenario) + max(tensor_bytes, pinned_bytes) + held_samples * data.pipe_bytes
+    return Peaks(round(memory_bytes), round(shm_bytes), round(pinned_bytes))
+
+
+def _most_samples_held(batches: Columns) -> float:
+    """A batch exists from its collation until the loop has the next one."""
+    if len(batches["batch"]) == 0:
+        return 0.0
+    has_next = np.append(np.diff(batches["batch"]) == 1, False)
+    freed_s = np.where(has_next, np.roll(batches["delivered_s"], -1), batches["delivered_s"] + batches["step_s"])
+    moments_s: Floats = np.concatenate((batches["ready_s"], freed_s))
+    changes = np.concatenate((batches["samples"], -batches["samples"]))
+    return float(np.cumsum(changes[np.argsort(moments_s, kind="stable")]).max())

@@ -1,0 +1,169 @@
+"""What every fetch of one rank's epoch will demand, worked out before the epoch runs."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from simloader.engine.cache import miss_chance
+from simloader.engine.draws import Luck
+from simloader.engine.layout import Counts, Layout, lay_out, worker_shares
+from simloader.engine.rates import Mix
+from simloader.scenario.schema import Scenario
+from simloader.trace.tables import Floats
+
+# A fetch whose proportions are this near the workload's runs as mixed work alone.
+_MIX_TOLERANCE = 0.1
+
+
+class Fetch(NamedTuple):
+    """Seconds on a quiet machine: first the phases of a worker, then the stages of the hand-over."""
+
+    samples: int
+    delivered: bool
+    read_s: float
+    delay_s: float
+    mixed_s: float
+    compute_s: float
+    send_share: float  # of the time spent computing
+    receive_s: float
+    busy_s: float
+    pin_s: float
+    free_s: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    fetches: list[Fetch]
+    streams: list[range] | None  # of an iterable dataset: each worker's own fetches
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Seconds that each fetch would take on a quiet machine, by resource."""
+
+    layout: Layout
+    cpu_s: Floats
+    storage_s: Floats
+    delay_s: Floats
+    send_s: Floats
+    # Readers that the storage serves at full speed.
+    streams: float
+
+
+def fetch_threads(scenario: Scenario) -> float:
+    data = scenario.data
+    return data.threads if scenario.loader.num_workers else data.inline_threads or data.threads
+
+
+def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, luck: Luck) -> Demand:
+    data, storage, has_workers = scenario.data, scenario.machine.storage, scenario.loader.num_workers > 0
+    layout = lay_out(scenario, rank_samples)
+    offsets = _offsets(scenario, layout, luck)
+    handled = layout.samples + _discarded(scenario, layout) * data.discard_share
+
+    def per_sample(name: str) -> Floats:
+        return luck.draw(name, getattr(data, name), handled, offsets)
+
+    cpu_s, delay_s, read_bytes = (
+        per_sample("sample_cpu"),
+        per_sample("sample_time"),
+        per_sample("sample_bytes"),
+    )
+    reads = handled * (float(data.sample_bytes.mean > 0) if data.sample_reads is None else data.sample_reads)
+    if data.kind == "iterable":
+        unit = data.shard_samples
+        opened = np.ceil((layout.position + layout.samples) / unit) - np.ceil(layout.position / unit)
+        opened += (handled - layout.samples) / unit
+        cpu_s = cpu_s + luck.draw("refill_cpu", data.refill_cpu, opened, offsets // unit)
+        delay_s = delay_s + luck.draw("refill_time", data.refill_time, opened, offsets // unit)
+        if unit > 1 and not data.sample_bytes.values:
+            # A shard is read whole when its first sample is needed. Measured bytes have their own rhythm.
+            reads = opened * (1.0 if data.sample_reads is None else data.sample_reads * unit)
+            read_bytes = luck.draw("sample_bytes", data.sample_bytes, opened * unit, offsets)
+
+    share = rank_samples if data.kind == "map" else worker_shares(scenario, rank_samples)[layout.worker]
+    missed = miss_chance(scenario, epoch, (layout.position + layout.samples / 2) / share)
+    reads, read_bytes = reads * missed, read_bytes * missed
+    ceiling_s = max(
+        float(read_bytes.sum()) / (storage.total_rate or math.inf),
+        float(reads.sum()) / (storage.total_reads or math.inf),
+    )
+    storage_s = per_sample("sample_wait") + data.batch_wait + per_sample("cold_wait") * missed
+    storage_s += reads * storage.latency + read_bytes / (storage.stream_rate or storage.total_rate or math.inf)
+    if ceiling_s and not storage_s.any():
+        storage_s = reads / (storage.total_reads or math.inf)
+    streams = min(storage.streams or math.inf, float(storage_s.sum()) / ceiling_s if ceiling_s else math.inf)
+    if storage.slow_read_chance:
+        # A stuck read holds up its reader only.
+        slow_reads = luck.stream("slow_reads").poisson(reads * storage.slow_read_chance)
+        delay_s = delay_s + slow_reads * storage.slow_read_time
+
+    cpu_s = cpu_s + data.batch_cpu + handled * missed * data.cold_cpu
+    cpu_s = cpu_s * (1.0 if has_workers else data.inline_cpu_ratio) / fetch_threads(scenario)
+    send_s = scenario.machine.handover.send.of(*data.shape(layout.samples)) * layout.delivered * has_workers
+    return Demand(layout, cpu_s + send_s, storage_s, delay_s, send_s, streams)
+
+
+def _offsets(scenario: Scenario, layout: Layout, luck: Luck) -> Counts:
+    """Where in the measured costs each fetch falls."""
+    data, size, random = scenario.data, scenario.loader.batch_size, luck.stream("offsets")
+    if data.kind == "iterable":
+        # Streams begin where the measurement does, with a refill; whole shards later is as good.
+        measured = max(len(cost.values) * cost.per for cost in (data.sample_cpu, data.sample_wait))
+        shards = max(1, round(measured / data.shard_samples), len(data.refill_cpu.values), len(data.refill_time.values))
+        first = (random.integers(2**16) + np.arange(max(scenario.loader.num_workers, 1)) * 7919) % shards
+        return np.asarray(layout.position + first[layout.worker] * data.shard_samples)
+    start = random.integers(2**16) * size
+    return np.asarray(start + (random.permutation(layout.position) if scenario.loader.shuffle else layout.position))
+
+
+def _discarded(scenario: Scenario, layout: Layout) -> Floats:
+    """Samples that a fetch reads only to throw away, because they are another worker's."""
+    data, workers = scenario.data, max(scenario.loader.num_workers, 1)
+    if data.kind == "iterable" and data.sharding == "stride":
+        return np.asarray(layout.samples * (workers - 1), dtype=float)
+    if data.kind == "iterable" and data.sharding == "skip":
+        return np.where(layout.position == 0, layout.worker * (scenario.rank_samples / workers), 0.0)
+    return np.zeros(len(layout.samples))
+
+
+def mix_of(scenario: Scenario, demand: Demand) -> Mix:
+    """The proportions of the work that fetches have in common; rare long delays are no part of it."""
+    delay_s = np.minimum(demand.delay_s, np.median(demand.delay_s))
+    sums = [float(part.sum()) for part in (demand.cpu_s, demand.storage_s, delay_s)]
+    cpu, storage, delay = (part / sum(sums) for part in sums) if sum(sums) else (0.0, 0.0, 1.0)
+    return Mix(cpu, storage, delay, fetch_threads(scenario))
+
+
+def make_plan(scenario: Scenario, demand: Demand, mix: Mix) -> Plan:
+    layout, handover = demand.layout, scenario.machine.handover
+    parts = np.array([demand.cpu_s, demand.storage_s, demand.delay_s])
+    shares, whole_s = np.array(mix[:3])[:, None], parts.sum(axis=0)
+    is_typical = np.abs(parts - shares * whole_s).sum(axis=0) <= _MIX_TOLERANCE * whole_s
+    # A trace of one resource must not keep the other two from mixing.
+    major = shares[:, 0] > _MIX_TOLERANCE / 4
+    mixed_s = np.where(is_typical, whole_s, np.minimum((parts[major] / shares[major]).min(axis=0), whole_s))
+    compute_s, read_s, delay_s = np.where(is_typical, 0.0, np.maximum(parts - shares * mixed_s, 0.0))
+
+    shape, crosses = scenario.data.shape(layout.samples), scenario.loader.num_workers > 0
+    columns = (
+        layout.samples,
+        layout.delivered,
+        read_s,
+        delay_s,
+        mixed_s,
+        compute_s,
+        demand.send_s / np.maximum(demand.cpu_s, 1e-300),
+        handover.receive.of(*shape) * crosses,
+        handover.busy.of(*shape) * crosses,
+        handover.pin.of(*shape) * scenario.loader.pin_memory,
+        handover.free.of(*shape) * crosses,
+    )
+    fetches = list(map(Fetch._make, zip(*(column.tolist() for column in columns), strict=True)))
+    if scenario.data.kind == "map":
+        return Plan(fetches, None)
+    bounds = np.searchsorted(layout.worker, np.arange(max(scenario.loader.num_workers, 1) + 1)).tolist()
+    return Plan(fetches, [range(start, end) for start, end in pairwise(bounds)])

@@ -1,0 +1,1 @@
+"""From the probe's readings to a scenario."""

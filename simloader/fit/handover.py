@@ -1,0 +1,99 @@
+"""The shape of a batch, and the price of each stage of handing it over."""
+
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from simloader.fit.fetches import runnable_during
+from simloader.scenario.fields import Price
+from simloader.scenario.schema import Data, Handover
+from simloader.scenario.typical import HANDOVER
+from simloader.trace.readings import NAP_S, Pass, Readings, Receipt
+
+
+def shape_fields(readings: Readings) -> dict[str, float]:
+    shaped = [(fetch.samples, *fetch.shape) for record in readings.passes for fetch in record.fetches if fetch.shape]
+    if not shaped:
+        return {}
+    samples, tensors, tensor_bytes, pipe_bytes = np.array(shaped, dtype=float).T
+    # The default collate makes one tensor a field; one that returns lists makes some for each sample.
+    slope = float(np.polyfit(samples, tensors, 1)[0]) if np.ptp(samples) and np.ptp(tensors) else 0.0
+    if not np.ptp(samples) and tensors.mean() >= samples.mean() > 1:
+        slope = float(tensors.mean() // samples.mean())
+    slope = min(max(slope, 0.0), tensors.mean() / samples.mean())
+    return {
+        "sample_tensors": round(slope, 3),
+        "batch_tensors": max(0.0, round(float(tensors.mean() - slope * samples.mean()), 3)),
+        "tensor_bytes": round(tensor_bytes.sum() / samples.sum(), 1),
+        "pipe_bytes": round(pipe_bytes.sum() / samples.sum(), 1),
+    }
+
+
+def _steady(record: Pass) -> list[Receipt]:
+    """A worker's first hand-over also starts its threads."""
+    return record.receipts[record.loader.num_workers :] or record.receipts
+
+
+def _mean_s(receipts: list[Receipt]) -> float:
+    return fmean(receipt.end_s - receipt.start_s for receipt in receipts) if receipts else 0.0
+
+
+def _feeder_s(passes: list[Pass]) -> float:
+    """The feeder's CPU for each batch. It works on a batch after the fetch, so the last is not counted yet."""
+    lasts = [fetch for record in passes for fetch in {fetch.worker: fetch for fetch in record.fetches}.values()]
+    sent = sum(fetch.number for fetch in lasts)
+    return sum(fetch.feeder_cpu_s for fetch in lasts) / sent if sent else 0.0
+
+
+def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
+    """Fields of the machine. Each stage's measured total is divided among a batch's parts as is typical."""
+    passes = [
+        record for record in readings.passes if record.purpose == "load" and record.turns and record.loader.num_workers
+    ]
+    lone = [record for record in passes if record.loader.num_workers == 1] or passes
+    if not lone:
+        return {"handover": HANDOVER}
+    shape = data.shape(fmean(fetch.samples for record in lone for fetch in record.fetches))
+
+    def priced(typical: Price, total_s: float) -> Price:
+        return typical.times(max(total_s, 0.0) / typical.of(*shape))
+
+    idle, busy = (
+        [receipt for record in lone if (record.loader.prefetch_factor > 1) == is_busy for receipt in _steady(record)]
+        for is_busy in (False, True)
+    )
+    turns = [turn for record in lone for turn in record.turns[1:] or record.turns]
+    idle_s = _mean_s(idle) if idle else median(turn.next_cpu_s for turn in turns) * 1.3
+    # The rest of next(): waking up, and sending the next task.
+    received_cpu_s = fmean(receipt.cpu_s for receipt in idle + busy) if idle + busy else None
+    dispatch_s = max(0.0, fmean(turn.next_cpu_s for turn in turns) - received_cpu_s) if received_cpu_s else 0.0
+    receive = priced(HANDOVER.receive, idle_s)
+    pin_rate = readings.step.pin_rate if readings.step else None
+    busy_s = max(0.0, _mean_s(busy) - idle_s)
+    handover = Handover(
+        send=priced(HANDOVER.send, _feeder_s(lone)),
+        receive=receive.but(batch=receive.batch + dispatch_s),
+        busy=priced(HANDOVER.busy, busy_s),
+        pin=priced(HANDOVER.pin, shape[1] / pin_rate) if pin_rate else HANDOVER.pin,
+        free=priced(HANDOVER.free, fmean(turn.free_s for turn in turns)),
+    )
+    crowds = [record for record in passes if record.loader.num_workers > 1]
+    return {"handover": handover, **_waits_for_cores(crowds, readings.host.cores, idle_s, busy_s)}
+
+
+def _waits_for_cores(crowds: list[Pass], cores: float, idle_s: float, busy_s: float) -> dict[str, float]:
+    """A thread that wakes waits out others' time slices, which costs short work more than its fair share."""
+    late_s, excess = {"wake_time": 0.0, "reply_time": 0.0}, {"wake_time": 0.0, "reply_time": 0.0}
+    for record in crowds:
+        naps = [(turn.delivered_s + turn.free_s, turn.delivered_s + turn.free_s + turn.step_s) for turn in record.turns]
+        receipts = [(receipt.start_s, receipt.end_s) for receipt in _steady(record)]
+        for key, windows in (("wake_time", naps), ("reply_time", receipts)):
+            if not windows:
+                continue
+            from_s, to_s = np.array(windows).T
+            too_many = np.maximum(0.0, (runnable_during(record, from_s, to_s) + 1) / cores - 1)
+            fair_s = NAP_S + 1e-4 if key == "wake_time" else idle_s * (1 + too_many) + busy_s
+            late_s[key] += float((to_s - from_s - fair_s)[too_many > 0].sum())
+            excess[key] += float(too_many.sum())
+    return {key: max(0.0, late_s[key] / excess[key]) if excess[key] > 3 else 0.0 for key in late_s}

@@ -1,0 +1,79 @@
+"""How an iterable dataset divides itself among workers, and how long it is."""
+
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from simloader.fit.contention import growth
+from simloader.fit.fetches import Fetch, by_workers, streams_of
+from simloader.fit.loading import Loading
+from simloader.trace.readings import Pass, Readings
+
+
+def _samples_in(record: Pass) -> int:
+    return sum(fetch.samples for fetch in record.fetches)
+
+
+def count_stream(readings: Readings) -> int | None:
+    """The length of an epoch, if a pass reached its end. The fewer the workers, the less chance of repeats."""
+    ended = [record for record in readings.passes if record.reached_end and record.purpose != "split"]
+    if not ended:
+        return None
+    record = min(ended, key=lambda record: record.loader.num_workers)
+    return max(1, _samples_in(record) // (record.loader.num_workers if _repeats_itself(record) else 1))
+
+
+def _repeats_itself(record: Pass) -> bool:
+    """Every worker gave the same batches, and these differ from one another: constant data proves nothing."""
+    digests: dict[int, dict[int, str]] = {}
+    for fetch in record.fetches:
+        if fetch.digest:
+            digests.setdefault(fetch.number, {})[fetch.worker] = fetch.digest
+    shared = [set(found.values()) for found in digests.values() if len(found) > 1]
+    return len(shared) > 1 and all(len(found) == 1 for found in shared) and len(set.union(*shared)) > 1
+
+
+def _is_unsharded(readings: Readings) -> bool:
+    loads = [record for record in readings.passes if record.purpose == "load"]
+    lengths = [_samples_in(record) for record in loads if record.reached_end and record.loader.num_workers <= 1]
+    for record in (record for record in loads if record.loader.num_workers > 1):
+        if _repeats_itself(record) or (lengths and _samples_in(record) > 1.9 * max(lengths)):
+            return True
+    return False
+
+
+def sharding_fields(readings: Readings, loading: Loading, samples: int, sample_s: float) -> dict[str, Any]:
+    state = loading.found
+    fields: dict[str, Any] = {"kind": "iterable"}
+    fields["shard_samples"] = readings.shard_samples or (state.rhythm.period_samples if state.rhythm else 1)
+    crowds = by_workers(fetch for fetch in loading.fetches if fetch.workers > 1 and fetch.record.purpose == "load")
+    if readings.shard_samples or not crowds:
+        return fields
+    workers, fetches = max(crowds.items())
+    if _is_unsharded(readings):
+        return fields | {"sharding": "none"}
+    if (step_s := _first_fetch_step_s(fetches)) and sample_s:
+        return fields | {
+            "sharding": "skip",
+            "discard_share": min(10.0, step_s / (samples / workers * sample_s)),
+        }
+    factor = growth(state.alone, [fetch for fetch in state.crowds if fetch.workers == workers], "cpu_s", True).factor
+    if factor > max(1.7, 1 + 0.15 * (workers - 1)):
+        return fields | {"sharding": "stride", "discard_share": min(10.0, (factor - 1) / (workers - 1))}
+    # Workers that got nothing show how few shards there are.
+    if (busy := len({fetch.reading.worker for fetch in fetches})) < workers:
+        fields["shard_samples"] = -(-samples // busy)
+    return fields
+
+
+def _first_fetch_step_s(fetches: list[Fetch]) -> float:
+    """How much longer each worker's first fetch took than that of the worker before, if they clearly rise."""
+    firsts: dict[int, list[float]] = {}
+    for stream in streams_of(fetches):
+        firsts.setdefault(stream[0].reading.worker, []).append(stream[0].cost_s)
+    if len(firsts) < 2:
+        return 0.0
+    numbers, costs_s = np.array([(worker, median(found)) for worker, found in sorted(firsts.items())]).T
+    rises = costs_s[-1] > 3 * costs_s[0] + 0.02 and np.corrcoef(numbers, costs_s)[0, 1] > 0.9
+    return float(np.polyfit(numbers, costs_s, 1)[0]) if rises else 0.0

@@ -1,0 +1,1 @@
+"""Everything that touches torch: readers, timers and the supervised process that runs them."""

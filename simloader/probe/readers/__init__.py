@@ -1,0 +1,1 @@
+"""Built-in readers for `--data`: stand-ins for a user's own Dataset. None unpickles or writes."""

@@ -1,0 +1,1 @@
+"""What a pipeline is: its schema, units, presets, files and built-in examples."""

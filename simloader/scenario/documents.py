@@ -1,0 +1,125 @@
+"""Scenario files: TOML as people type it, JSON as the probe writes it, and the built-in examples."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from simloader.errors import InputError, quote, suggest
+from simloader.files import atomic_write, decode_text, read_bytes
+from simloader.scenario.checking import check
+from simloader.scenario.schema import FORMAT_VERSION, Scenario
+
+MAX_FILE_BYTES = 32 * 2**20
+MAX_DEPTH = 8
+EXAMPLES = ("every-nth", "npy-volumes", "npz-shards", "zarr-skip", "raw-bytes")
+_TABLES = ("data", "loader", "trainer", "machine")
+
+
+def load_example(name: str) -> Scenario:
+    if name not in EXAMPLES:
+        raise InputError(f"{quote(name)} is not a built-in example. {suggest(str(name), EXAMPLES)}")
+    file = resources.files("simloader.scenario") / "examples" / f"{name}.toml"
+    return parse_scenario(file.read_bytes(), name)
+
+
+def load_scenario(path: str | os.PathLike[str]) -> Scenario:
+    return parse_scenario(read_bytes(Path(path).expanduser(), MAX_FILE_BYTES), str(path))
+
+
+def find_scenario(source: Scenario | str | os.PathLike[str]) -> Scenario:
+    """A scenario from itself, its file or an example's name. A file wins over an example."""
+    if isinstance(source, Scenario):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"{quote(source)} is not a scenario. Pass a Scenario, a path or an example's name.")
+    name = os.fspath(source)
+    if name in EXAMPLES and not Path(name).is_file():
+        return load_example(name)
+    if not os.path.lexists(os.path.expanduser(name)):  # noqa: PTH111
+        raise InputError(f"{name} is neither a file nor a built-in example. {suggest(name, EXAMPLES)}")
+    return load_scenario(name)
+
+
+def parse_scenario(content: bytes, label: str) -> Scenario:
+    """A scenario from a file's bytes. `label` names the file in messages."""
+    text = decode_text(content)
+    try:
+        document = _parse_document(text)
+        _check_version(document)
+        return check(Scenario, document, text)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
+
+
+def _parse_document(text: str) -> dict[str, Any]:
+    is_json = re.match(r"\s*(\{|\[\s*[\[\]{\d\"])", text) is not None
+    try:
+        parsed = json.loads(text, object_pairs_hook=_unique_keys) if is_json else tomllib.loads(text)
+        document = _plain_keys(parsed, depth=0)
+    except RecursionError:
+        raise InputError(f"nested too deeply. A scenario has at most {MAX_DEPTH} levels.") from None
+    except InputError:
+        raise
+    except ValueError as error:
+        advice = "The file may be cut off." if is_json else 'Values with units need quotes, as in "250ms".'
+        raise InputError(f"not valid {'JSON' if is_json else 'TOML'}: {error}. {advice}") from None
+    if not isinstance(document, dict) or not document.keys() - {"version", "name", "description"}:
+        raise InputError(f"holds no scenario. Give it at least one of the tables {', '.join(_TABLES)}.")
+    return document
+
+
+def _unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise InputError(f"the key {quote(key)} is given twice. Keep one.")
+        table[key] = value
+    return table
+
+
+def _plain_keys(value: Any, depth: int) -> Any:
+    """Keys may be spelled like their flags (`num-workers`), in any letter case."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict):
+        return _unique_keys(
+            (key.strip().lower().replace("-", "_"), _plain_keys(item, depth + 1)) for key, item in value.items()
+        )
+    return [_plain_keys(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def _check_version(document: dict[str, Any]) -> None:
+    version = document.get("version")
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
+        raise InputError(
+            f"format version {quote(version)} is newer than this simloader reads ({FORMAT_VERSION}). Upgrade simloader."
+        )
+
+
+def dump_scenario(scenario: Scenario, as_toml: bool = False) -> str:
+    """The text of a scenario file. Loader settings are spelled out; other defaults are left unsaid."""
+    changed = scenario.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+    heading = {key: changed.pop(key) for key in ("name", "description") if key in changed}
+    document: dict[str, Any] = {"version": scenario.version, **heading, **{table: {} for table in _TABLES}, **changed}
+    document["loader"] = scenario.loader.model_dump(mode="json")
+    document["data"] = {"samples": scenario.data.samples, **document["data"]}
+    document["machine"] = {"cache": scenario.machine.cache, **document["machine"]}
+    if as_toml:
+        return tomli_w.dumps(document)
+    text = json.dumps(document, indent=2)
+    # Measured values stay on one line, so that the settings around them can be found and edited.
+    return re.sub(r"\[\n[-+\d\s.,e]+\]", lambda found: "".join(found[0].split()), text) + "\n"
+
+
+def save_scenario(scenario: Scenario, path: str | os.PathLike[str], force: bool) -> None:
+    destination = Path(path).expanduser()
+    text = dump_scenario(scenario, as_toml=destination.suffix.lower() == ".toml")
+    with atomic_write(destination, force) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")

@@ -1,0 +1,93 @@
+"""The flat names that flags and keywords use, and what changing each does to a scenario."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from simloader.errors import InputError, quote, suggest
+from simloader.scenario.checking import check
+from simloader.scenario.fields import Cost, Table
+from simloader.scenario.schema import Data, Loader, Machine, Scenario, Trainer
+
+_TABLES: dict[str, type[Table]] = {"data": Data, "loader": Loader, "trainer": Trainer, "machine": Machine}
+# Every key of the four tables is a setting, and no two tables share a key.
+TABLE_OF = {key: name for name, table in _TABLES.items() for key in table.model_fields}
+
+
+def setting_value(scenario: Scenario, key: str) -> Any:
+    """A setting as a flag would give it: the mean of a cost, the name of a storage."""
+    value = getattr(getattr(scenario, TABLE_OF[key]), key)
+    if key == "storage":
+        return value.name
+    return value.mean if isinstance(value, Cost) else value
+
+
+def parse_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked values for the settings that are given. None means not given, as in DataLoader."""
+    parsed = {}
+    for key, value in settings.items():
+        if key not in TABLE_OF:
+            raise InputError(f"{quote(key)} is not a setting. {suggest(key, TABLE_OF)}")
+        if value is not None:
+            parsed[key] = getattr(check(_TABLES[TABLE_OF[key]], {key: value}), key)
+    return parsed
+
+
+def apply_settings(scenario: Scenario, settings: Mapping[str, Any]) -> Scenario:
+    changes = parse_settings(settings)
+    if not changes:
+        return scenario
+    changes = _implied_by_storage(scenario, changes) | _implied_by_batch_size(scenario, changes) | changes
+    if "sample_time" in changes and _waiting_is_plain_delay(scenario):
+        changes["sample_wait"] = changes.pop("sample_time")
+
+    tables: dict[str, Any] = {name: getattr(scenario, name) for name in _TABLES}
+    for key, value in changes.items():
+        table = tables[TABLE_OF[key]]
+        if isinstance(value, Cost) and not value.varies:
+            value = getattr(table, key).but(mean=value.mean)
+        tables[TABLE_OF[key]] = table.but(**{key: value})
+    return check(Scenario, dict(scenario) | tables)
+
+
+def _waiting_is_plain_delay(scenario: Scenario) -> bool:
+    """Measured waiting that met no ceiling is the delay that `sample_time` means."""
+    data = scenario.data
+    return data.sample_wait.mean > 0 and data.sample_time.mean == 0 and scenario.machine.storage.streams is None
+
+
+def _implied_by_storage(scenario: Scenario, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Measured waiting belongs to the storage, and to the bytes, that it was measured with."""
+    data = scenario.data
+    if "storage" in changes and changes["storage"].name != scenario.machine.storage.name:
+        implied: dict[str, Any] = {"sample_wait": Cost(), "cold_wait": Cost(), "batch_wait": 0.0}
+        if data.sample_wait.mean > 0 and not data.sample_reads and not data.sample_bytes.mean:
+            implied["sample_reads"] = 1.0
+        return implied
+    if "sample_bytes" in changes and data.sample_bytes.mean > 0:
+        factor = changes["sample_bytes"].mean / data.sample_bytes.mean
+        return {
+            "sample_wait": data.sample_wait.times(factor),
+            "cold_wait": data.cold_wait.times(factor),
+            "cold_cpu": data.cold_cpu * factor,
+        }
+    return {}
+
+
+def _implied_by_batch_size(scenario: Scenario, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A new batch size scales the step. A new step time replaces the whole of a measured step."""
+    trainer, old_size = scenario.trainer, scenario.loader.batch_size
+    if "step_time" in changes:
+        # The host's work beside an accelerator stays, as far as it fits; a step on the CPU goes.
+        kept = min(1.0, changes["step_time"].mean / trainer.step_s) if trainer.step_time.mean else 0.0
+        return {"step_cpu": trainer.step_cpu.times(kept), "scaled_from_batch_size": None}
+    new_size = changes.get("batch_size", old_size)
+    if new_size == old_size or trainer.step_s == 0:
+        return {}
+    factor = new_size / old_size
+    first_size = trainer.scaled_from_batch_size or old_size
+    return {
+        "step_time": trainer.step_time.times(factor),
+        # Launching a step on an accelerator costs the host the same at any batch size.
+        "step_cpu": trainer.step_cpu.times(1.0 if trainer.step_time.mean else factor),
+        "scaled_from_batch_size": None if first_size == new_size else first_size,
+    }

@@ -1,0 +1,70 @@
+"""Which waits matter, and whether they recur."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simloader.trace.tables import Columns, Floats
+
+JITTER_S = 0.004  # scheduling noise, however short the step
+_SHARE_OF_STEP = 0.1
+_SHARE_OF_PEAKS = 0.3
+_MAX_PERIOD = 4096
+
+
+def stall_mask(batches: Columns) -> NDArray[np.bool_]:
+    """The waits that are more than jitter and more than a trifle beside the step."""
+    steps_s = batches["step_s"][np.isfinite(batches["step_s"])]
+    step_s = float(np.median(steps_s)) if len(steps_s) else 0.0
+    return np.asarray(batches["wait_s"] > max(JITTER_S, _SHARE_OF_STEP * step_s))
+
+
+def stall_period(batches: Columns) -> int | None:
+    """N where one rank's stalls recur every N batches. A wait before every batch has no period."""
+    waits_s, stalls = batches["wait_s"], stall_mask(batches)
+    later = batches["batch"] > 0
+    if not (stalls & later).any():
+        return None
+    # Every batch may wait a little, for its hand-over say. The pattern is in what stands out from that.
+    usual_s = float(np.quantile(waits_s[later], 0.25))
+    standing_out = stalls & (waits_s > 2 * usual_s + JITTER_S)
+    if not (standing_out & later).any():
+        return None
+    peak_s = float(np.quantile(waits_s[standing_out & later], 0.75))
+    peaks = standing_out & (waits_s >= _SHARE_OF_PEAKS * peak_s)
+    return _period_of_gaps(batches, peaks) or _period_of_echo(np.minimum(waits_s, peak_s), batches["epoch"])
+
+
+def _period_of_gaps(batches: Columns, peaks: NDArray[np.bool_]) -> int | None:
+    """The gap between most neighbouring peaks."""
+    same_epoch = np.diff(batches["epoch"][peaks]) == 0
+    gaps = np.diff(batches["batch"][peaks])[same_epoch]
+    if len(gaps) < 2:
+        return None
+    lengths, counts = np.unique(gaps, return_counts=True)
+    gap, count = int(lengths[counts.argmax()]), int(counts.max())
+    # A few chance neighbours in a long run are no pattern.
+    is_lasting = count >= 4 or count * gap >= 0.25 * len(peaks)
+    return gap if gap > 1 and count >= 2 and count >= 0.6 * len(gaps) and is_lasting else None
+
+
+def _period_of_echo(waits_s: Floats, epochs: NDArray[np.int64]) -> int | None:
+    """The shortest lag at which waits repeat: for cycles whose stall is split over several batches."""
+    parts = np.split(waits_s, np.flatnonzero(np.diff(epochs)) + 1)
+    lags = min(_MAX_PERIOD, max(map(len, parts)) // 4)
+    if lags < 2:
+        return None
+    echo = np.zeros(lags + 1)
+    for part in parts:
+        spectrum = np.fft.rfft(part - part.mean(), len(part) + lags + 1)
+        echo += np.fft.irfft(np.abs(spectrum) ** 2, len(part) + lags + 1)[: lags + 1]
+    if echo[0] <= 0:
+        return None
+    echo /= echo[0]
+    # A slow drift echoes at every lag. A cycle first falls out of step with itself.
+    out_of_step = np.flatnonzero(echo < 0)
+    if len(out_of_step) == 0:
+        return None
+    echo[: out_of_step[0]] = 0
+    if echo.max() < max(0.5, 3.5 / np.sqrt(len(waits_s))):
+        return None
+    return int(np.flatnonzero(echo >= 0.8 * echo.max())[0])

@@ -1,0 +1,55 @@
+"""What a calibration found, for the terminal."""
+
+from rich.console import Group, RenderableType
+
+from simloader.advice.capacity import Speed
+from simloader.scenario.schema import Origin, Scenario
+from simloader.scenario.units import format_bytes, format_rate, format_seconds, plural
+from simloader.trace.summary import Summary
+from simloader.views.terminal import findings_list, grid, plain, title
+
+
+def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:
+    """Labels and values for what the probe saw."""
+    data, machine = scenario.data, scenario.machine
+    size = scenario.loader.batch_size
+    tensors, tensor_bytes, pipe_bytes = data.shape(size)
+    costs = [f"{format_seconds(data.sample_cpu.mean + data.batch_cpu / size)} of CPU"]
+    if wait_s := data.sample_wait.mean + data.batch_wait / size:
+        costs.append(f"{format_seconds(wait_s)} of waiting")
+    if data.sample_bytes.mean:
+        costs.append(f"{format_bytes(data.sample_bytes.mean)} read")
+    cache = f"found {machine.cache}; a cold read was not seen"
+    if "cold" in origin.caches:
+        cache = (
+            f"found {machine.cache}; a cold read adds {format_seconds(data.cold_wait.mean + data.cold_cpu)} a sample"
+        )
+    rows = {
+        "Seen": f"{origin.samples_seen:,} of {data.samples:,} samples ({origin.samples_seen / data.samples:.1%}) "
+        f"in {format_seconds(origin.measured_s)}, with {', '.join(map(str, origin.workers))} workers",
+        "A sample": ", ".join(costs),
+        "A batch": f"{size:,} samples, {format_bytes(tensor_bytes + pipe_bytes)}, {plural(round(tensors), 'tensor')}; "
+        f"{format_seconds(machine.handover.receive.of(tensors, tensor_bytes, pipe_bytes))} to take over",
+    }
+    if data.sample_bytes.mean or "cold" in origin.caches:
+        rows["Page cache"] = cache
+    if machine.storage.streams:
+        rows["Storage"] = f"shared: at most {machine.storage.streams:.1f} readers' worth at once"
+    if origin.device:
+        rows["Step"] = f"{format_seconds(scenario.trainer.step_s)} on {origin.device}"
+    return rows
+
+
+def calibration_screen(scenario: Scenario, summary: Summary, speeds: list[Speed]) -> RenderableType:
+    measured = describe_measurement(scenario, scenario.origin) if scenario.origin else {}
+    speed_rows = (
+        ["Workers", *(str(speed.workers) for speed in speeds)],
+        ["Samples a second", *(format_rate(speed.samples_per_s) for speed in speeds)],
+        ["Shortest step fed", *(format_seconds(speed.batch_s) for speed in speeds)],
+    )
+    parts: list[RenderableType] = [plain(f"Measured {scenario.name}", "bold"), grid(measured.items()), ""]
+    parts += [plain("Predicted speed of the loader alone", "bold"), grid(speed_rows)]
+    if scenario.trainer.step_s:
+        epoch = f"An epoch takes {format_seconds(summary.epoch_s[0] or 0.0)}."
+        parts += ["", title("Predicted", scenario.but(name="")), plain(f"{epoch} {summary.verdict}")]
+    return Group(*parts, *findings_list(summary.findings))

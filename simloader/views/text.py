@@ -1,0 +1,58 @@
+"""Words for scenarios and summaries that every view shares, and users' text made harmless."""
+
+import re
+import shlex
+
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import format_bytes, format_rate, format_seconds, plural
+from simloader.trace.summary import Summary
+
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+UNKNOWN_FIGURE = "not known"
+
+
+def printable(text: str) -> str:
+    """A name from a file must not be able to steer the terminal."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["simloader", *map(str, words)])
+
+
+def describe_settings(scenario: Scenario) -> str:
+    loader, trainer = scenario.loader, scenario.trainer
+    parts = [plural(loader.num_workers, "worker")]
+    if loader.num_workers:
+        parts.append(f"prefetch {loader.prefetch_factor}")
+        parts += ["persistent"] * loader.persistent_workers + ["any order"] * (not loader.in_order)
+        parts += [loader.start_method] * (loader.start_method != "fork")
+    parts += ["pinned"] * loader.pin_memory
+    parts.append(f"batch {loader.batch_size:,}")
+    parts.append(f"step {format_seconds(trainer.step_s)}" if trainer.step_s else "no step")
+    parts += [plural(count, noun) for count, noun in ((trainer.epochs, "epoch"), (trainer.ranks, "rank")) if count > 1]
+    if scenario.machine.cores:
+        parts.append(plural(scenario.machine.cores, "core"))
+    return ", ".join(parts)
+
+
+def key_figures(summary: Summary) -> dict[str, str]:
+    """Labels and values, the same in every view. Figures that do not apply are left out."""
+    total = UNKNOWN_FIGURE if summary.total_s is None else format_seconds(summary.total_s)
+    if summary.total_range_s and len({*map(format_seconds, summary.total_range_s)}) > 1:
+        total += f" (90%: {' to '.join(map(format_seconds, summary.total_range_s))})"
+    waiting = UNKNOWN_FIGURE
+    if summary.wait_s is not None and summary.wait_fraction is not None:
+        waiting = f"{format_seconds(summary.wait_s)} ({summary.wait_fraction:.0%})"
+    figures = {
+        "Total time": total,
+        "Waiting for data": waiting,
+        "Samples a second": format_rate(summary.samples_per_s) if summary.samples_per_s else UNKNOWN_FIGURE,
+        "Batches": f"{summary.batches:,}",
+        "Stalls": f"every {summary.stall_period} batches" if summary.stall_period else "no rhythm",
+        "Bottleneck": summary.bottleneck,
+    }
+    if summary.peak_memory_bytes:
+        shared = f" ({format_bytes(summary.peak_shm_bytes)} shared)" if summary.peak_shm_bytes else ""
+        figures["Peak memory"] = format_bytes(summary.peak_memory_bytes) + shared
+    return figures
