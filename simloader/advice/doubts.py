@@ -16,9 +16,11 @@ from simloader.trace.totals import Totals
 
 _Z_90 = 1.645
 # Standard errors, relative to the cost that they concern. docs/accuracy.md checks the range that they give.
-_MODEL_ERROR = 0.015
+_MODEL_ERROR = 0.02
 _HANDOVER_ERROR = 0.15
 _STARTUP_ERROR = 0.15
+_MAPPED_BYTES = 128 * 1024  # from here on glibc may take memory straight from the kernel
+_FAULT_S_PER_BYTE = 3.5e-10
 _SCALES = {
     "cpu": variants.scale_cpu,
     "storage": variants.scale_storage,
@@ -65,6 +67,17 @@ def _beyond_measurement(scenario: Scenario, origin: Origin) -> Iterator[Doubt]:
         yield Doubt("no cold read was seen, so reads that miss the cache are priced too low", {"cpu": 0.3})
 
 
+def _allocator_error(scenario: Scenario) -> float:
+    """Whether malloc reuses a large sample's pages or faults them in afresh depends on the process's history."""
+    data = scenario.data
+    sample_bytes, cpu_s = data.tensor_bytes + data.pipe_bytes, data.sample_cpu.mean
+    if not scenario.loader.num_workers:
+        cpu_s *= data.inline_cpu_ratio / (data.inline_threads or 1.0)
+    if sample_bytes < _MAPPED_BYTES or not cpu_s:
+        return 0.0
+    return min(0.5, 0.5 * sample_bytes * _FAULT_S_PER_BYTE / cpu_s)
+
+
 def _luck_error(scenario: Scenario, predicted: Forecast) -> float:
     """How much runs differ by the draw of their costs alone."""
     if not is_random(scenario):
@@ -85,7 +98,11 @@ def total_range_s(scenario: Scenario, predicted: Forecast, base: Totals) -> list
     errors = dict.fromkeys(_SCALES, 0.0)
     shared = _luck_error(scenario, predicted)
     if origin:
-        errors = {"cpu": origin.cpu_error, "storage": origin.wait_error, "step": origin.step_error}
+        errors = {
+            "cpu": math.hypot(origin.cpu_error, _allocator_error(scenario)),
+            "storage": origin.wait_error,
+            "step": origin.step_error,
+        }
         errors |= {"transfer": _HANDOVER_ERROR, "startup": _STARTUP_ERROR}
         shared = math.hypot(shared, _MODEL_ERROR)
     for doubt in find_doubts(scenario):

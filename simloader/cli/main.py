@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import simloader
-from simloader.cli import measuring, predicting, showing
+from simloader.cli import measuring, predicting, recording, showing
 from simloader.cli.output import print_json
 
 app = typer.Typer(
@@ -21,7 +21,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (measuring.demo, measuring.calibrate, predicting.simulate, measuring.validate, *showing.COMMANDS):
+for _command in (
+    measuring.demo,
+    measuring.calibrate,
+    predicting.simulate,
+    measuring.validate,
+    *recording.COMMANDS,
+    *showing.COMMANDS,
+):
     app.command()(_command)
 
 

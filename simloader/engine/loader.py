@@ -159,10 +159,12 @@ class WorkerLoader:
             return
         if fetch.busy_s and batch.worker < len(self._workers) and self._workers[batch.worker].is_fetching:
             yield self._env.timeout(fetch.busy_s) | self._workers[batch.worker].rested()
-        if (reply_s := self._scenario.machine.reply_time) and (excess := self._node.excess):
-            yield self._env.timeout(reply_s * excess)
         if fetch.receive_s:
-            yield self._node.compute(fetch.receive_s)
+            # The scheduler favours threads that mostly sleep, so this takes a core's time from the workers
+            # without queueing among them. What a crowd really adds to it is measured.
+            late_s = fetch.crowded_s and fetch.crowded_s * self._node.excess
+            self._node.compute(fetch.receive_s)
+            yield self._env.timeout(fetch.receive_s + late_s)
 
     def _pin(self) -> Process[None]:
         """The pin thread receives eagerly, copies, and frees the shared segment."""

@@ -30,6 +30,7 @@ class Fetch(NamedTuple):
     send_share: float  # of the time spent computing
     receive_s: float
     busy_s: float
+    crowded_s: float
     pin_s: float
     free_s: float
 
@@ -159,6 +160,7 @@ def make_plan(scenario: Scenario, demand: Demand, mix: Mix) -> Plan:
         demand.send_s / np.maximum(demand.cpu_s, 1e-300),
         handover.receive.of(*shape) * crosses,
         handover.busy.of(*shape) * crosses,
+        handover.crowded.of(*shape) * crosses,
         handover.pin.of(*shape) * scenario.loader.pin_memory,
         handover.free.of(*shape) * crosses,
     )

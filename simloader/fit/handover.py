@@ -1,5 +1,6 @@
 """The shape of a batch, and the price of each stage of handing it over."""
 
+from collections.abc import Callable
 from statistics import fmean, median
 from typing import Any
 
@@ -10,6 +11,9 @@ from simloader.scenario.fields import Price
 from simloader.scenario.schema import Data, Handover
 from simloader.scenario.typical import HANDOVER
 from simloader.trace.readings import NAP_S, Pass, Readings, Receipt
+
+_TIMER_SLACK_S = 1e-4
+_Windows = list[tuple[float, float]]
 
 
 def shape_fields(readings: Readings) -> dict[str, float]:
@@ -71,29 +75,34 @@ def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
     receive = priced(HANDOVER.receive, idle_s)
     pin_rate = readings.step.pin_rate if readings.step else None
     busy_s = max(0.0, _mean_s(busy) - idle_s)
+    crowds = [record for record in passes if record.loader.num_workers > 1]
+    cores = readings.host.cores
     handover = Handover(
         send=priced(HANDOVER.send, _feeder_s(lone)),
         receive=receive.but(batch=receive.batch + dispatch_s),
         busy=priced(HANDOVER.busy, busy_s),
+        crowded=priced(HANDOVER.busy, _lateness_s(crowds, cores, _receipt_windows, idle_s + busy_s)),
         pin=priced(HANDOVER.pin, shape[1] / pin_rate) if pin_rate else HANDOVER.pin,
         free=priced(HANDOVER.free, fmean(turn.free_s for turn in turns)),
     )
-    crowds = [record for record in passes if record.loader.num_workers > 1]
-    return {"handover": handover, **_waits_for_cores(crowds, readings.host.cores, idle_s, busy_s)}
+    return {"handover": handover, "wake_time": _lateness_s(crowds, cores, _nap_windows, NAP_S + _TIMER_SLACK_S)}
 
 
-def _waits_for_cores(crowds: list[Pass], cores: float, idle_s: float, busy_s: float) -> dict[str, float]:
-    """A thread that wakes waits out others' time slices, which costs short work more than its fair share."""
-    late_s, excess = {"wake_time": 0.0, "reply_time": 0.0}, {"wake_time": 0.0, "reply_time": 0.0}
+def _receipt_windows(record: Pass) -> _Windows:
+    return [(receipt.start_s, receipt.end_s) for receipt in _steady(record)]
+
+
+def _nap_windows(record: Pass) -> _Windows:
+    return [(began_s := turn.delivered_s + turn.free_s, began_s + turn.step_s) for turn in record.turns]
+
+
+def _lateness_s(crowds: list[Pass], cores: float, windows_of: Callable[[Pass], _Windows], quiet_s: float) -> float:
+    """A thread that wakes waits out others' time slices: by how much, for each thread a core too many."""
+    late_s = excess = 0.0
     for record in crowds:
-        naps = [(turn.delivered_s + turn.free_s, turn.delivered_s + turn.free_s + turn.step_s) for turn in record.turns]
-        receipts = [(receipt.start_s, receipt.end_s) for receipt in _steady(record)]
-        for key, windows in (("wake_time", naps), ("reply_time", receipts)):
-            if not windows:
-                continue
+        if windows := windows_of(record):
             from_s, to_s = np.array(windows).T
             too_many = np.maximum(0.0, (runnable_during(record, from_s, to_s) + 1) / cores - 1)
-            fair_s = NAP_S + 1e-4 if key == "wake_time" else idle_s * (1 + too_many) + busy_s
-            late_s[key] += float((to_s - from_s - fair_s)[too_many > 0].sum())
-            excess[key] += float(too_many.sum())
-    return {key: max(0.0, late_s[key] / excess[key]) if excess[key] > 3 else 0.0 for key in late_s}
+            late_s += float((to_s - from_s - quiet_s)[too_many > 0].sum())
+            excess += float(too_many.sum())
+    return max(0.0, late_s / excess) if excess > 3 else 0.0

@@ -208,6 +208,6 @@ def _fixed_share(fetches: list[Fetch], part: str) -> float:
         return 0.0
     fraction = fmean(fetch.samples for fetch in small) / fmean(fetch.samples for fetch in full)
     ratio, error = growth(full, small, part, is_stream=False)
-    if fraction >= 1 or ratio - 1 < 3 * error * ratio:
+    if fraction >= 1 or ratio - 1 < 2 * error * ratio:
         return 0.0
     return min(1.0, (ratio - 1) * fraction / (1 - fraction))

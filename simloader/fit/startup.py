@@ -34,6 +34,16 @@ def fit_startup(readings: Readings) -> dict[str, Startup]:
     return known
 
 
+def _first_handover_s(lone: list[Pass]) -> float:
+    """What a worker's first hand-over takes beyond the later ones: it imports modules and starts threads."""
+    extras_s = []
+    for record in lone:
+        delays_s = [turn.delivered_s - fetch.end_s for turn, fetch in zip(record.turns, record.fetches, strict=False)]
+        if record.loader.prefetch_factor == 1 and record.purpose == "load" and len(delays_s) > 1:
+            extras_s.append(delays_s[0] - median(delays_s[1:]))
+    return max(0.0, min(extras_s, default=0.0))
+
+
 def _measure(lone: list[Pass], passes: list[Pass], serial: bool) -> Startup:
     launch_cpu_s = median(record.launch_cpu_s / record.loader.num_workers for record in passes)
     boot_cpu_s = median(record.fetches[0].process_cpu_s - record.fetches[0].cpu_s for record in lone)
@@ -44,7 +54,7 @@ def _measure(lone: list[Pass], passes: list[Pass], serial: bool) -> Startup:
     stop_cpu_s = min(stop_cpu_s, stop_s) if stop_cpu_s > 0 else stop_s
     return Startup(
         launch_cpu=launch_cpu_s,
-        boot_cpu=max(0.0, boot_cpu_s),
+        boot_cpu=max(0.0, boot_cpu_s) + _first_handover_s(lone),
         boot_time=max(0.0, first_fetch_s - launch_cpu_s - boot_cpu_s),
         serial=serial,
         stop_cpu=max(0.0, stop_cpu_s),

@@ -46,6 +46,7 @@ def step_fields(readings: Readings, step: StepReading) -> dict[str, Any]:
 def _spinning(readings: Readings, alone_s: float, threads: float) -> float:
     """The step's extra work for each second that its threads queued behind workers."""
     extra_s = queued_s = 0.0
+    quiet_next_cpu_s = fmean(turn.next_cpu_s for turn in readings.passes[0].turns) if readings.passes[0].turns else 0.0
     for record in readings.passes:
         if record.purpose == "step" and record.fetches and (turns := record.turns):
             from_s = np.array([turn.delivered_s + turn.free_s for turn in turns])
@@ -53,7 +54,9 @@ def _spinning(readings: Readings, alone_s: float, threads: float) -> float:
             wanting = threads + runnable_during(record, from_s, from_s + steps_s)
             running_s = float((steps_s * np.minimum(1.0, readings.host.cores / wanting)).sum())
             queued_s += float(steps_s.sum()) - running_s
-            extra_s += running_s - alone_s * len(turns)
+            # The threads go on spinning for a while after the step, during the next hand-over.
+            lingering_s = sum(max(0.0, turn.next_cpu_s - quiet_next_cpu_s) for turn in turns[1:]) / (threads - 1)
+            extra_s += running_s + lingering_s - alone_s * len(turns)
     return max(0.0, extra_s / queued_s) if queued_s > alone_s / 2 else 0.0
 
 

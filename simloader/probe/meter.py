@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,8 +45,10 @@ def _data_files() -> list[str]:
 
 def _held_files() -> list[str]:
     """Files that C code opened, which the audit hook cannot see."""
-    folder = Path("/proc/self/fd")
-    links = [os.path.realpath(link) for link in folder.iterdir()] if folder.is_dir() else []
+    folder, links = Path("/proc/self/fd"), []
+    for link in folder.iterdir() if folder.is_dir() else ():
+        with suppress(OSError):  # closed since it was listed
+            links.append(str(link.readlink()))
     return [name for name in links if name.startswith("/") and not name.startswith(_NOT_DATA)]
 
 

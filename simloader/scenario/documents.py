@@ -106,7 +106,7 @@ def _check_version(document: dict[str, Any]) -> None:
 def dump_scenario(scenario: Scenario, as_toml: bool = False) -> str:
     """The text of a scenario file. Loader settings are spelled out; other defaults are left unsaid."""
     changed = scenario.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
-    heading = {key: changed.pop(key) for key in ("name", "description") if key in changed}
+    heading: dict[str, Any] = {key: changed.pop(key) for key in ("name", "description") if key in changed}
     document: dict[str, Any] = {"version": scenario.version, **heading, **{table: {} for table in _TABLES}, **changed}
     document["loader"] = scenario.loader.model_dump(mode="json")
     document["data"] = {"samples": scenario.data.samples, **document["data"]}

@@ -147,6 +147,7 @@ class Handover(Table):
     send: Price = Field(default_factory=Price)
     receive: Price = Field(default_factory=Price)
     busy: Price = Field(default_factory=Price)
+    crowded: Price = Field(default_factory=Price)
     pin: Price = Field(default_factory=Price)
     free: Price = Field(default_factory=Price)
 
@@ -173,9 +174,8 @@ class Machine(Table):
     cache: Annotated[str, one_of("cold", "warm")] = "cold"
     # Points of (running threads per core, factor on CPU time).
     crowding: tuple[tuple[Amount, Annotated[float, between(0.1, 100)]], ...] = ()
-    # Extra waits for a core, for each thread a core too many: after a step, and over a hand-over's exchanges.
+    # How late the loop wakes after a step, for each thread a core too many
     wake_time: Seconds = 0.0
-    reply_time: Seconds = 0.0
     handover: Handover = Field(default_factory=Handover)
     startup: dict[StartMethod, Startup] = Field(default_factory=dict)
 

@@ -9,6 +9,7 @@ JITTER_S = 0.004  # scheduling noise, however short the step
 _SHARE_OF_STEP = 0.1
 _SHARE_OF_PEAKS = 0.3
 _MAX_PERIOD = 4096
+_LEAST_ECHOES = 6
 
 
 def stall_mask(batches: Columns) -> NDArray[np.bool_]:
@@ -31,7 +32,10 @@ def stall_period(batches: Columns) -> int | None:
         return None
     peak_s = float(np.quantile(waits_s[standing_out & later], 0.75))
     peaks = standing_out & (waits_s >= _SHARE_OF_PEAKS * peak_s)
-    return _period_of_gaps(batches, peaks) or _period_of_echo(np.minimum(waits_s, peak_s), batches["epoch"])
+    period = _period_of_gaps(batches, peaks)
+    if period is None and (peaks & later).sum() >= _LEAST_ECHOES:
+        return _period_of_echo(np.minimum(waits_s, peak_s), batches["epoch"])
+    return period
 
 
 def _period_of_gaps(batches: Columns, peaks: NDArray[np.bool_]) -> int | None:

@@ -1,0 +1,124 @@
+"""Fitting, on readings made up from known costs."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from simloader.fit.scenario import fit_scenario
+from simloader.scenario.schema import Loader
+from simloader.trace.readings import FetchReading, Host, Pass, Readings, StepReading, Turn
+
+SIZE = 4
+
+
+def make_pass(workers, cost, cache="warm", purpose="load", fetches=12):
+    """`cost(worker, number, workers, samples)` gives a fetch's CPU and waiting. Two cores are shared fairly."""
+    record = Pass(Loader(num_workers=workers, batch_size=SIZE), purpose, cache)
+    for worker in range(workers):
+        now_s = 0.0
+        for number in range(fetches):
+            samples = 1 if purpose == "split" and number % 2 else SIZE
+            cpu_s, wait_s = cost(worker, number, workers, samples)
+            queued_s = cpu_s * (max(1, workers / 2) - 1) if cpu_s > wait_s else 0.0
+            fields = dict.fromkeys(FetchReading._fields, 0) | {
+                "sample_wall_s": [],
+                "sample_cpu_s": [],
+                "files": [],
+                "problems": [],
+            }
+            fields |= {
+                "worker": worker,
+                "number": number,
+                "samples": samples,
+                "shape": (2, 100 * samples, 0),
+                "digest": "",
+            }
+            fields |= {
+                "start_s": now_s,
+                "end_s": (now_s := now_s + cpu_s + wait_s + queued_s),
+                "cpu_s": cpu_s,
+                "queued_s": queued_s,
+            }
+            record.fetches.append(FetchReading(**fields | {"read_bytes": 10_000 * samples}))
+            record.turns.append(Turn(now_s, now_s, 1e-3, 0, 0, 0))
+    record.fetches.sort(key=lambda fetch: fetch.start_s)
+    return record
+
+
+def fit(cost, more=(), **facts):
+    passes = [make_pass(workers, cost) for workers in (1, 2, 8, 1)]
+    facts = {"is_iterable": False, "samples": 1000} | facts
+    return fit_scenario(
+        Readings("test", Host(2, 2**34, None, ""), Loader(batch_size=SIZE), passes=[*passes, *more], **facts)
+    )
+
+
+def test_cpu_crowding_and_a_dearer_first_batch():
+    scenario = fit(lambda _, number, workers, __: ((0.04 + 0.02 * (number == 0)) * (1.25 if workers == 8 else 1), 0))
+    data = scenario.data
+    assert (data.sample_cpu.mean, data.first_batch_cpu, data.sample_wait.mean) == approx((0.01, 0.02, 0))
+    assert np.array(scenario.machine.crowding) == approx(np.array([(0.5, 1), (1, 1), (4, 1.25)]))
+    assert (data.sample_bytes.mean, data.batch_tensors, data.tensor_bytes) == (10_000, 2, 100)
+
+
+@pytest.mark.parametrize(
+    ("slowdown", "streams", "crowding"),
+    [({}, None, 0), ({8: 2}, 4, 0), ({2: 2, 8: 8}, 1, 0), ({2: 2**1.2, 8: 8**1.2}, 1, 0.2)],
+)
+def test_waiting_that_grows_with_readers_gives_the_ceiling(slowdown, streams, crowding):
+    scenario = fit(lambda _, __, workers, ___: (0, 0.1 * slowdown.get(workers, 1)))
+    assert scenario.data.sample_wait.mean == approx(0.025)
+    assert (scenario.machine.storage.streams, scenario.machine.storage.crowding) == approx(
+        (streams, crowding), abs=0.01
+    )
+
+
+def test_noisy_waiting_is_no_ceiling():
+    random = np.random.default_rng(0)
+    for _ in range(10):
+        assert fit(lambda *_: (0, random.lognormal(-3, 0.8))).machine.storage.streams is None
+
+
+def test_cold_and_warm_are_kept_apart():
+    cold = [make_pass(workers, lambda *_: (0.004, 0.3), "cold") for workers in (1, 8)]
+    scenario = fit(lambda *_: (0.004, 0.1), cold, found_cache="cold")
+    assert (scenario.data.sample_wait.mean, scenario.data.cold_wait.mean) == approx((0.025, 0.05))
+    assert (scenario.machine.cache, scenario.origin.caches) == ("cold", ("warm", "cold"))
+
+
+def test_a_cached_sample_of_data_that_cannot_fit_is_not_passed_off_as_the_whole():
+    assert "does not fit" in fit(lambda *_: (0.04, 0), samples=10**9).origin.notes[0]
+
+
+def test_a_cost_for_each_batch_is_told_from_the_cost_for_each_sample():
+    def cost(_, __, ___, samples):
+        return 0, 0.05 + 0.01 * samples
+
+    data = fit(cost, [make_pass(1, cost, purpose="split")]).data
+    assert (data.batch_wait, data.sample_wait.mean) == approx((0.05, 0.01))
+
+
+def test_a_streams_refills_keep_their_rhythm():
+    data = fit(lambda _, number, *__: (0.004, 0.6 * (number % 3 == 0)), is_iterable=True).data
+    assert (data.shard_samples, data.sample_wait.mean, data.first_batch_time) == approx((12, 0.05, 0))
+    assert data.sample_wait.values[:13] == approx([0.15] * 4 + [0] * 8 + [0.15])
+
+
+def test_workers_that_skip_to_their_share():
+    data = fit(
+        lambda worker, number, workers, _: (0.04 + (number == 0) * worker * 1000 / workers * 0.01, 0), is_iterable=True
+    ).data
+    assert (data.sharding, data.discard_share) == ("skip", approx(1, rel=0.02))
+
+
+def test_an_unknown_length_is_said_to_be_unknown():
+    assert "--samples" in fit(lambda *_: (0.04, 0), is_iterable=True, samples=None, distinct_samples=99).origin.notes[0]
+
+
+def test_a_step_on_a_device_and_one_on_the_cpu():
+    on_device = StepReading("cuda", 2.1, [0.01] * 3, [0.01] * 3, [0.1] * 3, False, 5e9, 2e10, 8e9)
+    trainer = fit(lambda *_: (0.04, 0), step=on_device).trainer
+    assert (trainer.step_time.mean, trainer.step_cpu.mean, trainer.first_step_time) == approx((0.1, 0.01, 2))
+    assert trainer.sync_every > 1 and trainer.pinned_copy_rate == 2e10
+    trainer = fit(lambda *_: (0.04, 0), step=StepReading("cpu", 0.1, [0.1] * 3, [0.2] * 3, [])).trainer
+    assert (trainer.step_time.mean, trainer.step_cpu.mean, trainer.step_threads) == approx((0, 0.2, 2))

@@ -1,0 +1,67 @@
+"""Nothing outlives a calibration, however it ends."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+PIPELINES = Path(__file__).with_name("pipelines.py")
+
+
+def wait_until(condition):
+    deadline_s = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.05)
+
+
+def processes_in(folder):
+    return [process.pid for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(folder)]
+
+
+@pytest.mark.parametrize(
+    ("name", "ending", "status"),
+    [
+        ("announcing", signal.SIGINT, 130),
+        ("announcing", signal.SIGTERM, 143),
+        ("announcing", signal.SIGKILL, -9),
+        ("dying", None, 1),
+    ],
+)
+def test_nothing_is_left_behind(name, ending, status, tmp_path):
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            sys.executable,
+            "-m",
+            "simloader",
+            "calibrate",
+            "--dataset",
+            f"{PIPELINES}:{name}",
+            "--budget",
+            "600",
+        ]
+        process = subprocess.Popen(
+            command,
+            cwd=tmp_path,
+            env=os.environ | {"TMPDIR": scratch},
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+        pids = []
+        if ending:
+            wait_until((tmp_path / "started").exists)
+            pids = processes_in(tmp_path)
+            assert len(pids) >= 3 and list(Path(scratch).iterdir())
+            process.send_signal(ending)
+        errors = process.communicate(timeout=90)[1]
+        assert process.returncode == status and b"Traceback" not in errors
+        if ending == signal.SIGKILL:
+            wait_until(lambda: not processes_in(tmp_path))
+        assert (processes_in(tmp_path), list(Path(scratch).iterdir())) == ([], [])
+        assert not [segment for pid in pids for segment in Path("/dev/shm").glob(f"torch_{pid}_*")]
