@@ -69,9 +69,13 @@ def predict(scenario, setting):
 
 
 def measure(name, repeats):
-    scenario, settings = kit.calibrate(name), settings_of(name)
+    """The calibration is interleaved with the repeats too: it comes after the first, and sees none of them."""
+    settings = settings_of(name)
+    before = kit.real_runs(name, settings)
+    scenario = kit.calibrate(name)
     predictions = [predict(scenario, setting) for setting in settings]
-    runs = kit.repeated_runs(name, settings, repeats)
+    after = kit.repeated_runs(name, settings, repeats - 1)
+    runs = [[first, *later] for first, later in zip(before, after, strict=True)]
     kit.save(
         "accuracy",
         name,
@@ -134,8 +138,8 @@ def report(results, detail):
     if detail:
         for one in scores:
             print(
-                f"{one['name']:18} real {one['real_s']:5.2f} s  error {one['error']:+6.1%}  spread {one['spread']:5.1%}  "
-                f"range ±{one['width']:5.1%}  period {one['period']}/{one['predicted_period']}  ",
+                f"{one['name']:18} real {one['real_s']:5.2f} s  error {one['error']:+6.1%}  "
+                f"spread {one['spread']:5.1%}  range ±{one['width']:5.1%}  period {one['period']}/{one['predicted_period']}  ",
                 *(f"{key}={value}" for key, value in one["setting"].items()),
             )
     groups = {name: [one for one in scores if one["name"] == name] for name in results}

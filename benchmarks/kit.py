@@ -54,8 +54,7 @@ def real_runs(name, settings):
 
 def repeated_runs(name, settings, repeats):
     """For each setting its runs, interleaved with the other settings' so that drift falls on all alike."""
-    runs = real_runs(name, settings * repeats)
-    return [runs[number :: len(settings)] for number in range(len(settings))]
+    return list(zip(*(real_runs(name, settings) for _ in range(repeats)), strict=True))
 
 
 def calibrate(name):

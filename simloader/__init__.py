@@ -9,40 +9,52 @@ from typing import TYPE_CHECKING, Any
 from simloader.errors import HangError, InputError, PipelineError, SimloaderError
 
 if TYPE_CHECKING:
+    from simloader.api.advising import Explanation, Tuning, explain, tune
     from simloader.api.calibrating import calibrate
     from simloader.api.demo import demo
     from simloader.api.run import Run
     from simloader.api.simulating import example, load, simulate
+    from simloader.api.sweeping import sweep
     from simloader.api.validating import Comparison, validate
     from simloader.scenario.schema import Scenario
 
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
+    "Explanation",
     "HangError",
     "InputError",
     "PipelineError",
     "Run",
     "Scenario",
     "SimloaderError",
+    "Tuning",
     "calibrate",
     "demo",
     "example",
+    "explain",
     "load",
     "simulate",
+    "sweep",
+    "tune",
     "validate",
 ]
 
 # Imported on first use, so that `import simloader` is instant.
 _HOMES = {
     "Comparison": "api.validating",
+    "Explanation": "api.advising",
     "Run": "api.run",
     "Scenario": "scenario.schema",
+    "Tuning": "api.advising",
     "calibrate": "api.calibrating",
     "demo": "api.demo",
     "example": "api.simulating",
+    "explain": "api.advising",
     "load": "api.simulating",
     "simulate": "api.simulating",
+    "sweep": "api.sweeping",
+    "tune": "api.advising",
     "validate": "api.validating",
 }
 

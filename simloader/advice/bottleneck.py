@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from simloader.advice import variants
-from simloader.engine.forecast import QUICK_EFFORT, forecast
+from simloader.engine.forecast import Forecast, forecast, quick_effort
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.trace.totals import Totals
@@ -31,15 +31,23 @@ class Diagnosis:
     rivals: tuple[str, ...] = ()
 
 
+def quick_forecast(scenario: Scenario) -> Forecast:
+    return forecast(scenario, quick_effort(scenario))
+
+
 def quick_totals(scenario: Scenario) -> Totals:
-    return forecast(scenario, QUICK_EFFORT).totals
+    return quick_forecast(scenario).totals
 
 
 def diagnose(scenario: Scenario, base: Totals) -> Diagnosis:
     """`base` is the scenario's own `quick_totals`."""
     if base.total_s == 0:
         return Diagnosis("trainer", {})
-    gains = {name: _gain(name, scenario, base) for name in _RELIEFS}
+    gains = {name: _gain(name, relieve(scenario), scenario, base) for name, relieve in _RELIEFS.items()}
+    if not scenario.loader.num_workers:
+        # There is no doubling none. One worker is the least change, and two may be needed to pay for hand-over.
+        one = scenario.edit(loader={"num_workers": 1})
+        gains["workers"] = max(gains["workers"], _gain("workers", one, scenario, base))
     best = max(gains.values())
     if best >= NOTICEABLE_GAIN:
         first, *rivals = (name for name, gain in gains.items() if gain >= _ABOUT_THE_SAME * best)
@@ -51,8 +59,7 @@ def diagnose(scenario: Scenario, base: Totals) -> Diagnosis:
     return Diagnosis("startup" if first_wait_s > base.total_s - wait_s else "trainer", gains)
 
 
-def _gain(name: str, scenario: Scenario, base: Totals) -> float:
-    relieved = _RELIEFS[name](scenario)
+def _gain(name: str, relieved: Scenario, scenario: Scenario, base: Totals) -> float:
     if relieved == scenario:
         return 0.0
     try:

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from simloader.advice import variants
+from simloader.advice.bottleneck import quick_forecast
+from simloader.advice.findings import failures
 from simloader.engine.cache import cacheable_share
-from simloader.engine.forecast import QUICK_EFFORT, forecast
 from simloader.engine.memory import peaks_of
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_rate, format_seconds, plural
@@ -44,11 +45,8 @@ def loader_speeds(scenario: Scenario) -> list[Speed]:
         )
         if trial.machine.memory and samples > scenario.data.samples and cacheable_share(scenario) >= 1:
             trial = trial.edit(machine={"memory": None})
-        predicted = forecast(trial, QUICK_EFFORT)
-        peaks, machine = peaks_of(trial, predicted.trace), scenario.machine
-        if workers and (
-            (peaks.shm_bytes or 0) > (machine.shm or 1e30) or (peaks.memory_bytes or 0) > (machine.memory or 1e30)
-        ):
+        predicted = quick_forecast(trial)
+        if workers and any(failures(trial, peaks_of(trial, predicted.trace))):
             break
         rate = float(predicted.totals.samples.sum()) / max(predicted.totals.total_s, 1e-12)
         speeds.append(Speed(workers, rate, scenario.loader.batch_size / rate))

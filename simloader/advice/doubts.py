@@ -8,7 +8,7 @@ from typing import NamedTuple
 from simloader.advice import variants
 from simloader.advice.bottleneck import quick_totals
 from simloader.engine.cache import cacheable_share
-from simloader.engine.forecast import QUICK_EFFORT, Forecast, is_random
+from simloader.engine.forecast import Forecast, is_random, quick_effort
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.storage import PRESETS
 from simloader.scenario.units import plural
@@ -21,6 +21,7 @@ _HANDOVER_ERROR = 0.15
 _STARTUP_ERROR = 0.15
 _MAPPED_BYTES = 128 * 1024  # from here on glibc may take memory straight from the kernel
 _FAULT_S_PER_BYTE = 3.5e-10
+_NEGLIGIBLE_SHIFT = 0.005
 _SCALES = {
     "cpu": variants.scale_cpu,
     "storage": variants.scale_storage,
@@ -83,37 +84,58 @@ def _luck_error(scenario: Scenario, predicted: Forecast) -> float:
     if not is_random(scenario):
         return 0.0
     totals_s, longer = predicted.replica_totals_s, 1.0
-    if len(totals_s) < 5:
+    if len(totals_s) < 3:
         seeds = range(scenario.trainer.seed, scenario.trainer.seed + 5)
         totals_s = tuple(quick_totals(scenario.edit(trainer={"seed": seed})).total_s for seed in seeds)
-        longer = max(1.0, float(predicted.totals.batches.sum()) * scenario.trainer.ranks / QUICK_EFFORT)
+        longer = max(1.0, float(predicted.totals.batches.sum()) * scenario.trainer.ranks / quick_effort(scenario))
     return stdev(totals_s) / fmean(totals_s) / math.sqrt(longer)
 
 
-def total_range_s(scenario: Scenario, predicted: Forecast, base: Totals) -> list[float]:
-    """Move each kind of cost to the ends of its own range, and combine what that does to the run."""
-    total_s, origin = predicted.totals.total_s, scenario.origin
-    if total_s == 0:
-        return [0.0, 0.0]
-    errors = dict.fromkeys(_SCALES, 0.0)
-    shared = _luck_error(scenario, predicted)
-    if origin:
-        errors = {
-            "cpu": math.hypot(origin.cpu_error, _allocator_error(scenario)),
-            "storage": origin.wait_error,
-            "step": origin.step_error,
-        }
-        errors |= {"transfer": _HANDOVER_ERROR, "startup": _STARTUP_ERROR}
-        shared = math.hypot(shared, _MODEL_ERROR)
+class Uncertainty(NamedTuple):
+    """Log changes of a run's time at the ends of the 90% range."""
+
+    # By (kind of cost, -1 or 1), when that cost alone is at the low or the high end of its own range
+    shifts: dict[tuple[str, int], float]
+    # From luck and from the model itself
+    rest: float
+
+
+def uncertainty_of(scenario: Scenario, predicted: Forecast, base: Totals) -> Uncertainty:
+    """`base` is the scenario's own `quick_totals`."""
+    if base.total_s == 0:
+        return Uncertainty({}, 0.0)
+    errors, rest = dict.fromkeys(_SCALES, 0.0), _luck_error(scenario, predicted)
+    if origin := scenario.origin:
+        errors = {"cpu": math.hypot(origin.cpu_error, _allocator_error(scenario)), "storage": origin.wait_error}
+        errors |= {"step": origin.step_error, "transfer": _HANDOVER_ERROR, "startup": _STARTUP_ERROR}
+        rest = math.hypot(rest, _MODEL_ERROR)
     for doubt in find_doubts(scenario):
         errors |= {kind: math.hypot(errors[kind], error) for kind, error in doubt.errors.items()}
-
-    ends_s = []
-    for sign in (-1, 1):
-        shifts = [_Z_90 * shared]
-        for kind, error in errors.items():
+    shifts = {}
+    for kind, error in errors.items():
+        for sign in (1, -1):
             moved = _SCALES[kind](scenario, math.exp(sign * _Z_90 * error))
-            if moved != scenario:
-                shifts.append(math.log(quick_totals(moved).total_s / base.total_s))
-        ends_s.append(float(f"{total_s * math.exp(sign * math.hypot(*shifts)):.12g}"))
-    return ends_s
+            if moved == scenario:
+                break
+            shifts[kind, sign] = shift = math.log(quick_totals(moved).total_s / base.total_s)
+            if abs(shift) < _NEGLIGIBLE_SHIFT:
+                break  # a cost that does not matter when dearer does not when cheaper
+    return Uncertainty(shifts, _Z_90 * rest)
+
+
+def range_of(value: float, uncertainty: Uncertainty) -> list[float]:
+    """The ends of the range, the causes being independent."""
+    ends = []
+    for side in (-1, 1):
+        worst: dict[str, float] = {}
+        for (kind, _), shift in uncertainty.shifts.items():
+            worst[kind] = max(worst.get(kind, 0.0), side * shift)
+        ends.append(float(f"{value * math.exp(side * math.hypot(uncertainty.rest, *worst.values())):.12g}"))
+    return ends
+
+
+def uncertainty_of_ratio(above: Uncertainty, below: Uncertainty) -> Uncertainty:
+    """What moves both runs alike cancels."""
+    keys = above.shifts.keys() | below.shifts.keys()
+    shifts = {key: above.shifts.get(key, 0.0) - below.shifts.get(key, 0.0) for key in sorted(keys)}
+    return Uncertainty(shifts, math.hypot(above.rest, below.rest))

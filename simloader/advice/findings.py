@@ -8,7 +8,7 @@ from simloader.advice.doubts import find_doubts
 from simloader.engine.cache import cacheable_share
 from simloader.engine.forecast import Forecast
 from simloader.engine.layout import count_batches, worker_shares
-from simloader.engine.memory import Peaks
+from simloader.engine.memory import Peaks, full_window, open_files_needed
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace.summary import Finding
@@ -17,29 +17,37 @@ _Found = Iterator[tuple[str, str]]
 
 
 def find_in_prediction(scenario: Scenario, predicted: Forecast, peaks: Peaks) -> list[Finding]:
-    found = [*failures(scenario, peaks), *_waste(scenario, predicted), *_caveats(scenario, predicted)]
+    seen = scenario.origin.findings if scenario.origin else ()
+    waste = [found for found in _waste(scenario, predicted) if found[0] not in dict(seen)]
+    found = [*failures(scenario, peaks), *seen, *waste, *_caveats(scenario, predicted)]
     return [Finding(code=code, message=message) for code, message in found]
 
 
 def failures(scenario: Scenario, peaks: Peaks) -> _Found:
     """The reasons for which the real run would not finish."""
-    machine = scenario.machine
-    if machine.shm and (needed_bytes := peaks.shm_bytes or 0) > machine.shm:
+    machine, (memory_bytes, shm_bytes) = scenario.machine, full_window(scenario)
+    if machine.shm and (needed_bytes := max(peaks.shm_bytes or 0, shm_bytes)) > machine.shm:
         yield (
             "shm-too-small",
             (
-                f"This run would fail: its batches need {format_bytes(needed_bytes)} of shared memory and there "
+                f"This run would fail: its batches need up to {format_bytes(needed_bytes)} of shared memory and there "
                 f"is {format_bytes(machine.shm)}. Enlarge /dev/shm (in Docker, --shm-size), or lower "
                 "num_workers x prefetch_factor."
             ),
         )
-    if machine.memory and (needed_bytes := peaks.memory_bytes or 0) > machine.memory:
+    if machine.memory and (needed_bytes := max(peaks.memory_bytes or 0, memory_bytes)) > machine.memory:
         yield (
             "memory-too-small",
             (
-                f"This run would fail: it needs {format_bytes(needed_bytes)} of memory a node and there is "
+                f"This run would fail: it needs up to {format_bytes(needed_bytes)} of memory a node and there is "
                 f"{format_bytes(machine.memory)}. Lower num_workers or prefetch_factor."
             ),
+        )
+    if machine.open_files and (needed := open_files_needed(scenario)) > machine.open_files:
+        yield (
+            "too-many-open-files",
+            f"This run may fail: every tensor in flight holds a file descriptor, up to {needed:,} here, and the "
+            f"limit is {machine.open_files:,}. Raise `ulimit -n`, or pack the batch into fewer tensors.",
         )
 
 
@@ -70,6 +78,13 @@ def _waste(scenario: Scenario, predicted: Forecast) -> _Found:
         busy, unit = (
             count_batches(scenario.edit(trainer={"max_batches": None}), scenario.rank_samples)[0],
             "batch",
+        )
+    threads, cores = data.threads * workers * scenario.trainer.ranks_per_node, scenario.machine.cores
+    if cores and data.threads >= 1.5 and workers > 1 and threads > 1.5 * cores:
+        yield (
+            "thread-oversubscription",
+            f"Each worker runs about {data.threads:.0f} threads, {threads:.0f} in all on {plural(cores, 'core')}. "
+            "Limit the libraries' threads first: OMP_NUM_THREADS=1, cv2.setNumThreads(0).",
         )
     if busy < workers:
         yield (

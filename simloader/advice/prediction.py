@@ -1,7 +1,7 @@
 """The full summary of a predicted run."""
 
 from simloader.advice.bottleneck import Diagnosis, diagnose, quick_totals
-from simloader.advice.doubts import total_range_s
+from simloader.advice.doubts import Uncertainty, range_of, uncertainty_of
 from simloader.advice.findings import failures, find_in_prediction
 from simloader.advice.verdict import verdict_of
 from simloader.engine.forecast import Forecast
@@ -23,12 +23,16 @@ def outline_prediction(scenario: Scenario, predicted: Forecast) -> Summary:
 
 
 def summarize_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Summary, Diagnosis]:
+    return assess(scenario, predicted)[:2]
+
+
+def assess(scenario: Scenario, predicted: Forecast) -> tuple[Summary, Diagnosis, Uncertainty]:
     base = quick_totals(scenario)
-    diagnosis = diagnose(scenario, base)
+    diagnosis, uncertainty = diagnose(scenario, base), uncertainty_of(scenario, predicted, base)
     summary = outline_prediction(scenario, predicted)
-    summary.update(total_range_s=total_range_s(scenario, predicted, base), bottleneck=diagnosis.bottleneck)
+    summary.update(total_range_s=range_of(predicted.totals.total_s, uncertainty), bottleneck=diagnosis.bottleneck)
     verdict = verdict_of(summary, has_step=scenario.trainer.step_s > 0)
     if any(failures(scenario, peaks_of(scenario, predicted.trace))):
-        verdict = f"This run would fail for lack of memory. If it had enough: {verdict[0].lower()}{verdict[1:]}"
+        verdict = f"This run would fail, as noted below. If it did not: {verdict[0].lower()}{verdict[1:]}"
     summary["verdict"] = verdict
-    return summary, diagnosis
+    return summary, diagnosis, uncertainty

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import simloader
-from simloader.cli import measuring, predicting, recording, showing
+from simloader.cli import advising, measuring, predicting, recording, showing
 from simloader.cli.output import print_json
 
 app = typer.Typer(
@@ -26,6 +26,8 @@ for _command in (
     measuring.calibrate,
     predicting.simulate,
     measuring.validate,
+    advising.explain,
+    advising.tune,
     *recording.COMMANDS,
     *showing.COMMANDS,
 ):

@@ -43,33 +43,31 @@ def calibrate(
     force: options.Force = False,
 ) -> None:
     """Measure a real pipeline for a few seconds, and write its scenario."""
-    from simloader.advice.capacity import cheapest_fast, loader_speeds, speed_finding
-    from simloader.views.calibration import calibration_screen
+    from simloader.api.briefing import brief_on
+    from simloader.views.advice import settings_flags
     from simloader.views.text import command_line, printable
 
     path = _destination(output, force, data)
     pipeline: dict[str, Any] = {"data": data, "dataset": dataset, "prefix_bytes": prefix_bytes}
     pipeline |= {"reader": reader, "step": step, "model": model, "device": device}
     scenario = simloader.calibrate(**pipeline, budget=budget, hang_after=hang_after, **settings)
+    flags = settings_flags({key: value for key, value in pipeline.items() if value != "auto"})
+    scenario = scenario.edit(origin={"flags": tuple(flags)})
     if not output:
         path = fresh_path("scenario", ".json")  # another calibration may have taken the name meanwhile
     scenario.save(path, force=force)
-    run, speeds = simloader.simulate(scenario), loader_speeds(scenario)
-    run.summary.findings.insert(0, speed_finding(speeds))
+    briefing = brief_on(scenario)
     if as_json:
-        print_json(summary_json(run, waits) | {"scenario": str(path)})
+        print_json(summary_json(briefing.run, waits) | {"scenario": str(path), "settings": briefing.settings})
         return
-    print_screen(calibration_screen(scenario, run.summary, speeds))
+    print_screen(briefing.screen())
     print(f"\nWrote {printable(str(path))}.")
     name = os.path.join(os.curdir, path) if str(path).startswith("-") else path  # noqa: PTH118
-    trial = ["--num-workers", cheapest_fast(speeds).workers]
-    if not scenario.trainer.step_s:
-        trial += ["--step-time", f"{max(1, round(cheapest_fast(speeds).batch_s * 1000))}ms"]
-    given = [(f"--{key.replace('_', '-')}", value) for key, value in pipeline.items() if value and value != "auto"]
-    print_next(command_line("simulate", name, *trial), command_line("validate", name, *sum(given, ()), *trial))
+    trial = settings_flags(briefing.trial)
+    print_next(command_line("simulate", name, *trial), command_line("validate", name, *flags, *trial))
 
 
-@options.with_settings("Loader", "Run", "cache")
+@options.with_settings(*options.REAL_SETTINGS)
 def validate(
     settings: dict[str, Any],
     scenario: Annotated[str, typer.Argument(help="The scenario to check.")],

@@ -53,6 +53,17 @@ _FLAGS = {
     ),
 }
 ALL_SETTINGS = tuple(_FLAGS)
+REAL_SETTINGS = ("Loader", "Run", "cache")  # those that a real run can follow
+
+
+def flags_of(*wanted: str) -> dict[str, tuple[str, str, str, str]]:
+    """The flags of some panels, or single flags, by name."""
+    return {
+        flag[0]: (panel, *flag)
+        for panel, flags in _FLAGS.items()
+        for flag in flags
+        if panel in wanted or flag[0] in wanted
+    }
 
 
 def _parameter(panel: str, name: str, placeholder: str, help_text: str) -> inspect.Parameter:
@@ -70,12 +81,7 @@ def _parameter(panel: str, name: str, placeholder: str, help_text: str) -> inspe
 
 def with_settings(*wanted: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the flags of some panels (or single flags), gathered into its first argument."""
-    added = [
-        _parameter(panel, *flag)
-        for panel, flags in _FLAGS.items()
-        for flag in flags
-        if panel in wanted or flag[0] in wanted
-    ]
+    added = [_parameter(*flag) for flag in flags_of(*wanted).values()]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)

@@ -37,6 +37,15 @@ class Luck:
         noise = self.stream(purpose).standard_normal(len(counts))
         return np.asarray(counts * cost.mean * np.exp(noise * np.sqrt(variance) - variance / 2))
 
+    def rare(self, purpose: str, expected: Floats, exactly: bool) -> Floats:
+        """How many rare events befall each group. A run that stands for a longer one gets `exactly` its share."""
+        random = self.stream(purpose)
+        if not exactly or expected.sum() > len(expected):
+            return np.asarray(random.poisson(expected), dtype=float)
+        running = np.cumsum(expected)
+        moments = random.random(round(running[-1])) * running[-1]
+        return np.bincount(np.searchsorted(running, moments), minlength=len(expected)).astype(float)
+
 
 @lru_cache(maxsize=32)
 def _running_sums(values: tuple[float, ...]) -> Floats:

@@ -14,7 +14,7 @@ from simloader.trace.totals import Totals, totals_of
 
 # Batches, over all ranks and epochs, that are simulated one by one.
 FULL_EFFORT = 40_000
-QUICK_EFFORT = 1_500
+QUICK_EFFORT = 600
 _MAX_REPLICAS = 9
 
 
@@ -30,6 +30,15 @@ def is_random(scenario: Scenario) -> bool:
     costs = [value for table in (scenario.data, scenario.trainer) for _, value in table]
     varies = any(isinstance(cost, Cost) and cost.varies for cost in costs)
     return varies or scenario.machine.storage.slow_read_chance > 0
+
+
+def quick_effort(scenario: Scenario) -> float:
+    """The least effort at which a run still meets its rare events often enough to compare two settings."""
+    data, size = scenario.data, scenario.loader.batch_size
+    measured = max(len(cost.values) * cost.per / size for cost in (data.sample_cpu, data.sample_wait))
+    reads = size * (data.sample_reads or 1 / (data.shard_samples if data.kind == "iterable" else 1))
+    chance = scenario.machine.storage.slow_read_chance * reads
+    return min(max(QUICK_EFFORT, min(measured, 4 * QUICK_EFFORT), 30 / chance if chance else 0), FULL_EFFORT / 8)
 
 
 def forecast(scenario: Scenario, effort: float = FULL_EFFORT) -> Forecast:

@@ -9,6 +9,9 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.typical import startup_of
 from simloader.trace.tables import Columns, Floats, Trace
 
+_OWN_FILES = 32
+_FILES_PER_WORKER = 4
+
 
 class Peaks(NamedTuple):
     """None where the scenario does not say how large its batches or processes are."""
@@ -25,6 +28,25 @@ def resident_bytes(scenario: Scenario) -> float:
     own_bytes = data.worker_memory + startup_of(scenario).memory
     loading_bytes = loader.num_workers * (own_bytes + samples_bytes) if loader.num_workers else samples_bytes
     return scenario.trainer.ranks_per_node * (scenario.trainer.process_memory + loading_bytes)
+
+
+def full_window(scenario: Scenario) -> tuple[float, float]:
+    """Memory and shared memory with every slot full, as after any pause of the loop: what a run must have."""
+    data, loader = scenario.data, scenario.loader
+    slots = loader.num_workers * loader.prefetch_factor + 1
+    samples = scenario.trainer.ranks_per_node * min(slots * loader.batch_size, scenario.rank_samples)
+    shm_bytes = samples * data.tensor_bytes if loader.num_workers else 0.0
+    return resident_bytes(scenario) + samples * (data.tensor_bytes + data.pipe_bytes), shm_bytes
+
+
+def open_files_needed(scenario: Scenario) -> int:
+    """In a rank's own process, if all prefetched batches arrive before the one that the loop waits for."""
+    loader = scenario.loader
+    tensors = scenario.data.shape(loader.batch_size)[0] if loader.num_workers else 0
+    # The pin thread lets each batch's descriptors go at once, as does a loop that takes batches as they come.
+    waits_in_order = loader.in_order and not loader.pin_memory
+    held = (loader.num_workers - 1) * loader.prefetch_factor + 2 if waits_in_order else 2
+    return round(_OWN_FILES + _FILES_PER_WORKER * loader.num_workers + max(held, 2 * loader.prefetch_factor) * tensors)
 
 
 def peaks_of(scenario: Scenario, trace: Trace) -> Peaks:

@@ -25,6 +25,7 @@ class Fetch(NamedTuple):
     delivered: bool
     read_s: float
     delay_s: float
+    stuck_s: float
     mixed_s: float
     compute_s: float
     send_share: float  # of the time spent computing
@@ -49,6 +50,7 @@ class Demand:
     cpu_s: Floats
     storage_s: Floats
     delay_s: Floats
+    stuck_s: Floats  # a stuck read holds up its own reader only
     send_s: Floats
     # Readers that the storage serves at full speed.
     streams: float
@@ -82,7 +84,9 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, luck: Luck) -
         delay_s = delay_s + luck.draw("refill_time", data.refill_time, opened, offsets // unit)
         if unit > 1 and not data.sample_bytes.values:
             # A shard is read whole when its first sample is needed. Measured bytes have their own rhythm.
-            reads = opened * (1.0 if data.sample_reads is None else data.sample_reads * unit)
+            reads = opened * (
+                float(data.sample_bytes.mean > 0) if data.sample_reads is None else data.sample_reads * unit
+            )
             read_bytes = luck.draw("sample_bytes", data.sample_bytes, opened * unit, offsets)
 
     share = rank_samples if data.kind == "map" else worker_shares(scenario, rank_samples)[layout.worker]
@@ -97,15 +101,15 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, luck: Luck) -
     if ceiling_s and not storage_s.any():
         storage_s = reads / (storage.total_reads or math.inf)
     streams = min(storage.streams or math.inf, float(storage_s.sum()) / ceiling_s if ceiling_s else math.inf)
+    stuck_s = np.zeros(len(reads))
     if storage.slow_read_chance:
-        # A stuck read holds up its reader only.
-        slow_reads = luck.stream("slow_reads").poisson(reads * storage.slow_read_chance)
-        delay_s = delay_s + slow_reads * storage.slow_read_time
+        is_shortened = rank_samples < scenario.rank_samples
+        stuck_s += luck.rare("slow_reads", reads * storage.slow_read_chance, is_shortened) * storage.slow_read_time
 
     cpu_s = cpu_s + data.batch_cpu + handled * missed * data.cold_cpu
     cpu_s = cpu_s * (1.0 if has_workers else data.inline_cpu_ratio) / fetch_threads(scenario)
     send_s = scenario.machine.handover.send.of(*data.shape(layout.samples)) * layout.delivered * has_workers
-    return Demand(layout, cpu_s + send_s, storage_s, delay_s, send_s, streams)
+    return Demand(layout, cpu_s + send_s, storage_s, delay_s, stuck_s, send_s, streams)
 
 
 def _offsets(scenario: Scenario, layout: Layout, luck: Luck) -> Counts:
@@ -155,6 +159,7 @@ def make_plan(scenario: Scenario, demand: Demand, mix: Mix) -> Plan:
         layout.delivered,
         read_s,
         delay_s,
+        demand.stuck_s,
         mixed_s,
         compute_s,
         demand.send_s / np.maximum(demand.cpu_s, 1e-300),

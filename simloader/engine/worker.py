@@ -44,8 +44,9 @@ def load(env: simpy.Environment, node: Node, batch: Batch, fetch: Fetch, threads
         began_s = env.now
         yield node.read(fetch.read_s)
         batch.read_s += env.now - began_s
-    if fetch.delay_s:
-        yield env.timeout(fetch.delay_s)
+    if fetch.delay_s or fetch.stuck_s:
+        yield env.timeout(fetch.delay_s + fetch.stuck_s)
+        batch.read_s += fetch.stuck_s
     if fetch.mixed_s:
         done = node.mix(fetch.mixed_s)
         running_s, queued_s, reading_s = node.mixed_running_s, node.mixed_queued_s, node.mixed_reading_s

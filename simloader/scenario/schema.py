@@ -170,6 +170,7 @@ class Machine(Table):
     cores: Annotated[float, between(0.01, 100_000)] | None = None
     memory: Capacity | None = None
     shm: Capacity | None = None
+    open_files: Annotated[int, whole(1, 2**53)] | None = None
     storage: Annotated[Storage, BeforeValidator(expand_preset)] = Field(default_factory=Storage)
     cache: Annotated[str, one_of("cold", "warm")] = "cold"
     # Points of (running threads per core, factor on CPU time).
@@ -184,6 +185,8 @@ class Origin(Table):
     """Where a fitted scenario's figures came from, and so what a prediction may lean on."""
 
     source: str = ""
+    # The flags that named the pipeline, only ever printed
+    flags: tuple[str, ...] = ()
     date: str = ""
     system: str = ""
     device: str = ""
@@ -199,6 +202,8 @@ class Origin(Table):
     wait_error: Share = 0.0
     step_error: Share = 0.0
     notes: tuple[str, ...] = ()
+    # Faults that were seen in the real pipeline, as (code, message)
+    findings: tuple[tuple[str, str], ...] = ()
 
 
 class Scenario(Table):

@@ -103,3 +103,11 @@ def plural(count: float, noun: str) -> str:
 def ordinal(number: int) -> str:
     ending = "th" if 10 < number % 100 < 14 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
     return f"{number}{ending}"
+
+
+def format_speedup(ratio: float) -> str:
+    if ratio < 0.995:
+        return f"{1 / ratio - 1:.0%} slower"
+    if ratio < 1.005:
+        return "no faster"
+    return f"{ratio - 1:.0%} faster" if ratio < 1.5 else f"{_three_digits(round(ratio, 1))}x as fast"

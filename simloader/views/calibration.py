@@ -3,9 +3,11 @@
 from rich.console import Group, RenderableType
 
 from simloader.advice.capacity import Speed
+from simloader.advice.tuning import Advice
 from simloader.scenario.schema import Origin, Scenario
-from simloader.scenario.units import format_bytes, format_rate, format_seconds, plural
+from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import Summary
+from simloader.views.advice import arguments_text, changed_settings, remedy_rows, sections_list
 from simloader.views.terminal import findings_list, grid, plain, title
 
 
@@ -40,7 +42,9 @@ def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:
     return rows
 
 
-def calibration_screen(scenario: Scenario, summary: Summary, speeds: list[Speed]) -> RenderableType:
+def calibration_screen(
+    scenario: Scenario, summary: Summary, speeds: list[Speed], advice: Advice, speedup: float
+) -> RenderableType:
     measured = describe_measurement(scenario, scenario.origin) if scenario.origin else {}
     speed_rows = (
         ["Workers", *(str(speed.workers) for speed in speeds)],
@@ -52,4 +56,8 @@ def calibration_screen(scenario: Scenario, summary: Summary, speeds: list[Speed]
     if scenario.trainer.step_s:
         epoch = f"An epoch takes {format_seconds(summary.epoch_s[0] or 0.0)}."
         parts += ["", title("Predicted", scenario.but(name="")), plain(f"{epoch} {summary.verdict}")]
-    return Group(*parts, *findings_list(summary.findings))
+    rows = [("Settings", "They are as good as any; leave them alone.")]
+    if changed_settings(scenario, advice.tuned):
+        rows = [(format_speedup(speedup), arguments_text(advice.tuned.loader.arguments()))]
+    rows += [(f"then {gain}", how) for gain, how in remedy_rows(advice.remedies[:2], advice.tuned)]
+    return Group(*parts, *findings_list(summary.findings), *sections_list({"Advice, predicted": rows}))

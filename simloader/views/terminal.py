@@ -14,7 +14,7 @@ from simloader.trace.tables import Trace
 from simloader.views.strip import Strip, strip_scale_s
 from simloader.views.text import describe_settings, key_figures, printable
 
-_KINDS = {"simulated": "Predicted", "measured": "Measured", "logged": "From a log"}
+KINDS = {"simulated": "Predicted", "measured": "Measured", "logged": "From a log"}
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -62,7 +62,7 @@ def title(kind: str, scenario: Scenario | None) -> Text:
 
 def run_screen(summary: Summary, trace: Trace, scenario: Scenario | None) -> RenderableType:
     return Group(
-        title(_KINDS[summary.kind], scenario),
+        title(KINDS[summary.kind], scenario),
         "",
         plain(summary.verdict, "bold"),
         "",

@@ -24,7 +24,7 @@ def test_npy_volumes_stall_at_every_sixth_batch_until_they_are_cached():
 
 def test_a_buffer_that_fills_during_a_slow_first_step_postpones_the_stalls():
     even = example("npy-volumes").replace(cold_wait={"mean": "8ms", "spread": 0.1})
-    run = simulate(even, num_workers=8, step_time=0.5, first_step_time=40, max_batches=50)
+    run = simulate(even, num_workers=8, step_time=0.3, first_step_time=40, max_batches=50)
     stalls = np.flatnonzero(run.batches.wait_s > 2)[1:]
     assert 16 <= stalls[0] <= 32
     assert set(np.diff(stalls)) == {8}

@@ -1,0 +1,170 @@
+"""The search for the best loader settings within a machine's limits."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from simloader.advice.bottleneck import quick_forecast
+from simloader.advice.findings import failures
+from simloader.engine.memory import peaks_of
+from simloader.errors import InputError
+from simloader.scenario.schema import MAX_WORKERS, Loader, Scenario
+
+_PREFETCHES = (2, 4, 8, 16, 32, 64)
+_WORKERS_PER_CORE = 16  # as far as the search goes unasked, for work that only waits
+_MOST_WORKERS = 256
+# Real runs of one setting differ by more than this, so a smaller gain is not worth a process.
+_MEASURED_NOISE = 0.02
+_IDEAL_NOISE = 0.01
+
+
+def noise_of(scenario: Scenario) -> float:
+    return _MEASURED_NOISE if scenario.origin else _IDEAL_NOISE
+
+
+def worker_cap(scenario: Scenario, max_workers: int | None) -> int:
+    """For each rank."""
+    if max_workers is not None:
+        return min(max_workers, MAX_WORKERS)
+    cores = scenario.machine.cores
+    on_node = min(_MOST_WORKERS, _WORKERS_PER_CORE * cores) if cores else _MOST_WORKERS
+    return max(1, scenario.loader.num_workers, int(max(on_node, cores or 0) / scenario.trainer.ranks_per_node))
+
+
+def feasible_total_s(scenario: Scenario) -> float:
+    """Infinite for a run that would fail, or that would not deliver the samples that it should."""
+    data = scenario.data
+    if data.kind == "iterable" and data.sharding == "none" and scenario.loader.num_workers > 1:
+        return math.inf
+    try:
+        predicted = quick_forecast(scenario)
+    except InputError:
+        return math.inf
+    if any(failures(scenario, peaks_of(scenario, predicted.trace))):
+        return math.inf
+    totals = predicted.totals
+    # With drop_last each worker of an iterable dataset drops a batch, and less work is no gain.
+    expected = scenario.rank_samples * scenario.trainer.ranks * scenario.trainer.epochs
+    drops = scenario.loader.drop_last and data.kind == "iterable" and scenario.trainer.max_batches is None
+    return totals.total_s * (expected / float(totals.samples.sum()) if drops else 1.0)
+
+
+def _expense(loader: Loader, current: Loader) -> tuple[int, ...]:
+    """Order counts first, then processes, then memory, then any needless change. Torch's own prefetch is free."""
+    return (
+        not loader.in_order and current.in_order,
+        loader.num_workers,
+        max(loader.prefetch_factor, 2) if loader.num_workers else 0,
+        loader.prefetch_factor == 1,
+        (loader.persistent_workers != current.persistent_workers) + (loader.pin_memory != current.pin_memory),
+    )
+
+
+class Search:
+    """Each setting is searched in turn, from the fastest so far, until none moves."""
+
+    def __init__(self, scenario: Scenario, cap: int, allow_reorder: bool) -> None:
+        self._scenario = scenario
+        self._cap = cap
+        self._allow_reorder = allow_reorder
+        self._slack = 1 + noise_of(scenario)
+        self._times_s: dict[Loader, float] = {}
+
+    def best(self) -> Loader | None:
+        """The cheapest of the settings that are as fast as any, or None if none can run."""
+        current = self._scenario.loader
+        start = current.but(num_workers=min(current.num_workers, self._cap))
+        self._time_s(start)
+        start = start.but(prefetch_factor=2)
+        if self._scenario.trainer.epochs > 1:
+            start = start.but(persistent_workers=True)
+        self._climb_workers(start)
+        for _ in range(3):
+            before_s = self._fastest_s()
+            self._vary_switches(self._fastest())
+            self._climb_prefetch(self._fastest())
+            if before_s <= self._fastest_s() * self._slack:
+                break
+            self._climb_workers(self._fastest())
+        if math.isinf(self._fastest_s()):
+            return None
+        self._shed_workers()
+        self._vary_switches(self._cheapest())
+        self._climb_prefetch(self._cheapest())
+        return self._cheapest()
+
+    def _time_s(self, loader: Loader) -> float:
+        if not loader.num_workers:
+            current = self._scenario.loader
+            loader = loader.but(prefetch_factor=2, persistent_workers=False, in_order=current.in_order)
+        if loader not in self._times_s:
+            self._times_s[loader] = feasible_total_s(self._scenario.but(loader=loader))
+        return self._times_s[loader]
+
+    def _fastest_s(self) -> float:
+        return min(self._times_s.values())
+
+    def _fastest(self) -> Loader:
+        return min(self._times_s, key=self._times_s.__getitem__)
+
+    def _cheapest(self) -> Loader:
+        enough_s = self._fastest_s() * self._slack
+        equals = [loader for loader, time_s in self._times_s.items() if time_s <= enough_s]
+        return min(equals, key=lambda loader: _expense(loader, self._scenario.loader))
+
+    def _climb(self, start: Loader, key: str, values: Iterable[Any], patience: int) -> None:
+        best_s, misses = math.inf, 0
+        for value in values:
+            loader = start.but(**{key: value})
+            time_s = self._time_s(loader)
+            if math.isinf(time_s) and key == "num_workers":
+                # One slot each may fit where two do not.
+                time_s = self._time_s(loader.but(prefetch_factor=1))
+            misses = 0 if time_s * self._slack < best_s else misses + 1
+            best_s = min(best_s, time_s)
+            if misses == patience:
+                return
+
+    def _climb_workers(self, start: Loader) -> None:
+        self._time_s(start.but(num_workers=0))
+        cores = round((self._scenario.machine.cores or 0) / self._scenario.trainer.ranks_per_node)
+        ladder = {1, self._cap, *(size * 2**power for size in (2, 3) for power in range(12))}
+        # Few batches or shards divide unevenly, so one more worker may gain nothing where two more do.
+        self._climb(start, "num_workers", sorted(count for count in ladder if 0 < count <= self._cap), patience=3)
+        self._time_s(start.but(num_workers=min(cores, self._cap)))
+
+    def _climb_prefetch(self, start: Loader) -> None:
+        # Nothing is gained until the slots bridge a whole refill, however many that takes.
+        refill_batches = self._scenario.data.shard_samples / start.batch_size
+        patience = 2 + (math.ceil(math.log2(refill_batches)) if refill_batches > 4 else 0)
+        if start.num_workers:
+            self._climb(start, "prefetch_factor", _PREFETCHES, patience)
+
+    def _vary_switches(self, start: Loader) -> None:
+        scenario = self._scenario
+        # In a single epoch persistence would only move the shutdown out of sight.
+        if scenario.trainer.epochs > 1:
+            self._time_s(start.but(persistent_workers=not start.persistent_workers))
+        if _knows_pinning(scenario):
+            self._time_s(start.but(pin_memory=not start.pin_memory))
+        if self._allow_reorder and scenario.loader.in_order:
+            self._time_s(start.but(in_order=not start.in_order))
+
+    def _shed_workers(self) -> None:
+        """Bisect between the ladder's rungs for the fewest workers that are as fast."""
+        start = self._cheapest()
+        enough_s = self._fastest_s() * self._slack
+        too_few, enough = start.num_workers // 2, start.num_workers
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            if self._time_s(start.but(num_workers=middle)) <= enough_s:
+                enough = middle
+            else:
+                too_few = middle
+
+
+def _knows_pinning(scenario: Scenario) -> bool:
+    """Pinning is left as it is where its price was neither measured nor given."""
+    if scenario.origin:
+        return scenario.origin.device.startswith("cuda")
+    return bool(scenario.trainer.pinned_copy_rate or scenario.machine.handover.pin.of(1, 1, 0))

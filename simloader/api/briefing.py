@@ -1,0 +1,45 @@
+"""What a calibration ends with, so that one command is enough."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from simloader.advice.bottleneck import quick_totals
+from simloader.advice.capacity import Speed, cheapest_fast, loader_speeds, speed_finding
+from simloader.advice.tuning import Advice, advise
+from simloader.api.run import Run, predict
+from simloader.scenario.schema import Scenario
+from simloader.views.advice import changed_settings
+from simloader.views.calibration import calibration_screen
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+@dataclass(frozen=True)
+class Briefing:
+    scenario: Scenario
+    run: Run
+    speeds: list[Speed]
+    advice: Advice
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.advice.tuned.loader.arguments()
+
+    @property
+    def trial(self) -> dict[str, Any]:
+        """Settings worth trying next: the tuned ones and, if there is no step, the shortest that can be fed."""
+        trial = changed_settings(self.scenario, self.advice.tuned)
+        if not self.scenario.trainer.step_s:
+            trial["step_time"] = f"{max(1, round(cheapest_fast(self.speeds).batch_s * 1000))}ms"
+        return trial
+
+    def screen(self) -> "RenderableType":
+        speedup = quick_totals(self.scenario).total_s / max(quick_totals(self.advice.tuned).total_s, 1e-12)
+        return calibration_screen(self.scenario, self.run.summary, self.speeds, self.advice, speedup)
+
+
+def brief_on(scenario: Scenario) -> Briefing:
+    run, speeds = predict(scenario), loader_speeds(scenario)
+    run.summary.findings.append(speed_finding(speeds))
+    return Briefing(scenario, run, speeds, advise(scenario, brief=True))

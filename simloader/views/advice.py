@@ -1,0 +1,107 @@
+"""Explanations and tuning advice, in words and for the terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+
+from simloader.advice.explanation import headline
+from simloader.advice.remedies import Remedy
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import format_speedup
+from simloader.trace.summary import Finding, Record, Summary
+from simloader.trace.tables import Trace
+from simloader.views.strip import Strip
+from simloader.views.terminal import KINDS, findings_list, grid, plain, title
+from simloader.views.text import key_figures
+
+Sections = Mapping[str, Sequence[tuple[str, str]]]
+
+
+def arguments_text(settings: Mapping[str, Any]) -> str:
+    return f"DataLoader(..., {', '.join(f'{key}={value!r}' for key, value in settings.items())})"
+
+
+def settings_flags(settings: Mapping[str, Any]) -> list[str]:
+    """The flags that set these keywords."""
+    flags = []
+    for key, value in settings.items():
+        flag = key.replace("_", "-")
+        if isinstance(value, bool):
+            flags.append(f"--{'' if value else 'no-'}{flag}")
+        elif value is not None:
+            flags += [f"--{flag}", str(value)]
+    return flags
+
+
+def changed_settings(given: Scenario, tuned: Scenario) -> dict[str, Any]:
+    """What must change, leaving out what has no effect without workers."""
+    changes = {key: value for key, value in tuned.loader if value != getattr(given.loader, key)}
+    return {
+        key: value for key, value in changes.items() if tuned.loader.num_workers or key in ("num_workers", "pin_memory")
+    }
+
+
+def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
+    if not changed_settings(given, tuned):
+        return "These settings are as good as any; leave them alone."
+    would_fail = {"shm-too-small", "memory-too-small", "too-many-open-files"}
+    if would_fail & {finding.code for finding in tuning.current.findings}:
+        return "The present settings do not fit this machine. These are the best that the search found:"
+    if abs(tuning.speedup - 1) < 0.025:
+        return "No setting is clearly faster. These do as well with less:"
+    low, high = tuning.speedup_range
+    doubt = f" (90%: {low:.2f}x to {high:.2f}x)" if high - low >= 0.01 else ""
+    return f"With these settings the run is predicted to be {format_speedup(tuning.speedup)}{doubt}:"
+
+
+def remedy_rows(remedies: Sequence[Remedy], tuned: Scenario) -> list[tuple[str, str]]:
+    rows = []
+    for remedy in remedies:
+        workers = f", with {remedy.num_workers} workers" if remedy.num_workers != tuned.loader.num_workers else ""
+        when = ", from the second epoch on" if remedy.later_epochs_only else ""
+        rows.append((format_speedup(remedy.speedup), f"{remedy.title}{workers}{when}. {remedy.how}"))
+    return rows
+
+
+def futile_rows(futile: Sequence[Remedy]) -> list[tuple[str, str]]:
+    figures = [f"{remedy.title.lower()} ({remedy.speedup - 1:+.0%})" for remedy in futile]
+    return [("little or none", ", ".join(figures))] if figures else []
+
+
+def sections_list(sections: Sections) -> list[RenderableType]:
+    return [part for name, rows in sections.items() if rows for part in ("", plain(name, "bold"), grid(rows))]
+
+
+def explanation_screen(
+    explained: Summary, trace: Trace, scenario: Scenario | None, sections: Sections
+) -> RenderableType:
+    has_waits = len(trace.batches["wait_s"]) > 0
+    return Group(
+        title(KINDS[explained.kind], scenario),
+        "",
+        plain(f"{headline(explained)} {explained.verdict}".strip(), "bold"),
+        "",
+        grid(key_figures(explained).items()),
+        *(["", Strip(trace, "Wait before each batch", rows=3)] if has_waits else []),
+        *sections_list(sections),
+        *findings_list(explained.findings),
+    )
+
+
+def tuning_screen(tuning: Record, given: Scenario, tuned: Scenario) -> RenderableType:
+    now, best = key_figures(tuning.current), key_figures(tuning.best)
+    rows = ([label, now[label], best[label]] for label in now if label in best and label != "Batches")
+    notes = [Finding(code="measurement", message=note) for note in tuning.notes]
+    remedies = remedy_rows(tuning.remedies, tuned) + futile_rows(tuning.futile)
+    return Group(
+        title("Tuning", given),
+        "",
+        plain(gain_text(tuning, given, tuned), "bold"),
+        Padding(plain(arguments_text(tuning.settings)), (0, 2), expand=False),
+        "",
+        grid(rows, ("Predicted", "Now", "Tuned")),
+        *sections_list({"What no setting can do, on top of that": remedies}),
+        *findings_list(notes + [finding for finding in tuning.best.findings if finding.code != "measurement"]),
+    )
