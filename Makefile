@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test lint bench bench-demo bench-accuracy
+.PHONY: setup demo app browser test lint bench bench-demo bench-accuracy
 
 setup: $(INSTALLED)
 
 # The pinned torch comes first: any other order may resolve to a CUDA build of several GB.
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml setup.py constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
@@ -16,7 +16,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: setup
 	$(BIN)/simloader demo
 
-test: setup
+app: setup
+	$(BIN)/simloader app
+
+# The browser tests use SIMLOADER_CHROMIUM, a Chromium on the PATH, or Playwright's own.
+browser: setup
+	@test -n "$$SIMLOADER_CHROMIUM" || command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| $(BIN)/python -m playwright install chromium \
+		|| echo "No Chromium was found or could be installed: the browser tests will be SKIPPED."
+
+test: setup browser
 	$(BIN)/python -m pytest --numprocesses 2
 
 lint: setup

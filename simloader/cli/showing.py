@@ -1,5 +1,84 @@
 """Commands that show a run."""
 
+import json
+import os
+import subprocess
+import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+import typer
+
+import simloader
+from simloader.cli import options
+
+_LOOPBACK = "127.0.0.1"
+_FILE_HELP = "A scenario file, or the name of a built-in example."
+
+
+@options.with_settings(*options.ALL_SETTINGS)
+def report(
+    settings: dict[str, Any],
+    file: Annotated[str, typer.Argument(help=_FILE_HELP)],
+    output: Annotated[
+        str,
+        typer.Option("-o", "--output", metavar="OUT", help=".html, .png, .svg, .gif, .csv, or .json for Perfetto."),
+    ],
+    force: options.Force = False,
+) -> None:
+    """Write a run as an offline page with the player, a picture, a GIF, a table of batches or a Perfetto trace."""
+    from simloader.api.opening import open_run
+    from simloader.api.reporting import check_destination, write_report
+    from simloader.scenario.units import format_bytes
+    from simloader.views.text import printable
+
+    path = Path(output).expanduser()
+    check_destination(path, force)
+    if path.exists() and (source := Path(file).expanduser()).exists() and path.samefile(source):
+        raise simloader.InputError(f"{path} is the file that is being read. Choose another name.")
+    notes = write_report(open_run(file, **settings), path, force)
+    print(f"Wrote {printable(str(path))} ({format_bytes(path.stat().st_size)}).", *notes, sep="\n")
+
+
+def app_script() -> Path:
+    """An installed package carries the app inside itself; a checkout has it next to the package."""
+    package = Path(simloader.__file__).parent
+    inside = package / "app" / "main.py"
+    return inside if inside.is_file() else package.parent / "app" / "main.py"
+
+
+@options.with_settings(*options.ALL_SETTINGS)
+def app(
+    settings: dict[str, Any],
+    file: Annotated[str | None, typer.Argument(help=_FILE_HELP)] = None,
+    port: Annotated[str | None, options.text_option("--port", "N", "Default: the first free one from 8501.")] = None,
+    host: Annotated[str, options.text_option("--host", "ADDRESS", "The address to listen on.")] = _LOOPBACK,
+    browser: Annotated[bool, typer.Option("--browser/--no-browser", help="Open the page in a browser.")] = True,
+) -> None:
+    """Open the app: watch a pipeline stall, and try what ends it."""
+    from simloader.api.opening import OPEN_AT_START, open_run
+    from simloader.api.sources import named
+    from simloader.scenario.units import parse_count
+
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(app_script()), f"--server.address={host}"]
+    if port is not None:
+        command.append(f"--server.port={named('port', parse_count, port, 1, 65535)}")
+    if not browser:
+        command.append("--server.headless=true")
+    environment = dict(os.environ)
+    if file is not None or settings:
+        source = file or "every-nth"
+        open_run(source, **settings)  # a bad file is reported here, before a server starts
+        environment[OPEN_AT_START] = json.dumps({"source": source, "settings": settings})
+    if host not in (_LOOPBACK, "localhost"):
+        command.append("--server.allowedHosts=*")
+        typer.echo("Whoever can reach this address can use the app, and have it read your files.", err=True)
+    try:
+        status = subprocess.run(command, env=environment, check=False).returncode
+    except KeyboardInterrupt:
+        status = 0
+    raise typer.Exit(status)
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (report, app)

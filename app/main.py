@@ -1,0 +1,26 @@
+"""The app's entry point. To add a page, put a script in screens/ and list it here."""
+
+import streamlit as st
+
+from simloader_ui import sidebar, state
+from simloader_ui.messages import problems_shown
+
+PAGES = (
+    ("watch", "Watch", "play_circle"),
+    ("what_if", "What if", "tune"),
+    ("stories", "Stories", "auto_stories"),
+    ("your_pipeline", "Your pipeline", "folder_open"),
+)
+
+st.set_page_config(page_title="simloader", page_icon=":material/hourglass:", layout="wide", initial_sidebar_state=330)
+st.html("<style>.stMainBlockContainer { padding: 4.2rem 2rem 3rem; max-width: 1400px; }</style>")
+page = st.navigation(
+    [st.Page(f"screens/{name}.py", title=title, icon=f":material/{icon}:") for name, title, icon in PAGES],
+    position="top",
+)
+with problems_shown():
+    state.begin()
+sidebar.show()
+state.write_url()
+with problems_shown():
+    page.run()

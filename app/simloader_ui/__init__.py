@@ -1,0 +1,1 @@
+"""What the pages of the app share. Streamlit puts the folder of main.py on the import path."""

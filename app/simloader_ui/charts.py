@@ -1,0 +1,94 @@
+"""Altair charts, which follow the page's theme."""
+
+from typing import Any
+
+import altair as alt
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from simloader.advice.sweep import Glance, WorkerCurve
+from simloader.api.run import Run
+from simloader.scenario.units import format_rate, format_seconds
+from simloader.views.palette import OTHER_RUN, colour
+
+_GREY = "#858a93"
+# The field of a Glance, how it reads, and whether more of it is better
+MEASURES: dict[str, tuple[str, Any, bool]] = {
+    "Samples a second": ("samples_per_s", format_rate, True),
+    "Total time": ("total_s", format_seconds, False),
+    "Share spent waiting": ("wait_fraction", "{:.0%}".format, False),
+}
+
+
+def waits_overlay(runs: dict[str, Run]) -> None:
+    """Bars for the first run's waits, and rings for the second's."""
+    names = list(runs)
+    first, second = (
+        pd.DataFrame({"run": name, "batch": run._showing.waits["position"], "wait_s": run._showing.waits["wait_s"]})
+        for name, run in runs.items()
+    )
+    last = int(max(first["batch"].max(), second["batch"].max()))
+    legend = alt.Legend(orient="top", title=None)
+    channels: dict[str, Any] = {
+        "x": alt.X("batch:Q", title="batch")
+        .scale(domain=[-0.6, last + 0.6], nice=False)
+        .axis(tickMinStep=1, tickCount=min(last + 1, 8), format=",d", grid=False),
+        "y": alt.Y("wait_s:Q", title="wait before the batch (s)").scale(padding=6, nice=False),
+        "color": alt.Color("run:N", legend=legend).scale(domain=names, range=[colour("starving"), OTHER_RUN]),
+        "tooltip": ["run:N", "batch:Q", alt.Tooltip("wait_s:Q", format=".3~g")],
+    }
+    bars = alt.Chart(first).mark_bar(size=float(np.clip(300 / (last + 1), 1, 24))).encode(**channels)
+    rings = alt.Chart(second).mark_point(size=60 if last < 150 else 10, strokeWidth=2, opacity=1).encode(**channels)
+    st.altair_chart((bars + rings).properties(height=300).interactive(bind_y=False))
+    for name, run in runs.items():
+        for note in (*run._showing.shortening_notes, *run._showing.bar_notes):
+            st.caption(f"{name}. {note}")
+
+
+def throughput(curve: WorkerCurve, current: int) -> None:
+    points = pd.DataFrame([{"workers": count, **point._asdict()} for count, point in curve.points.items()])
+    most = max(curve.points)
+    x = alt.X("workers:Q", title="workers").scale(domain=[0, most], nice=False, padding=12)
+    x = x.axis(tickMinStep=1, tickCount=8, format="d")
+    y = alt.Y("samples_per_s:Q", title="samples a second").scale(domainMax=1.3 * points["samples_per_s"].max())
+    tooltip = [alt.Tooltip("workers:Q"), alt.Tooltip("samples_per_s:Q", title="samples a second", format=",.3~r")]
+    line = alt.Chart(points.dropna()).mark_line(color=OTHER_RUN, point={"color": OTHER_RUN, "size": 45})
+    layers: list[Any] = [line.encode(x, y, tooltip=tooltip)]
+    marks = (("knee", curve.knee, colour("training")), ("rule of thumb", curve.rule_of_thumb, _GREY))
+    for place, (label, count, ink) in enumerate(marks):
+        if count is not None and count <= most:
+            mark = alt.Chart(pd.DataFrame({"workers": [count], "label": f"{label}: {count}"})).encode(x)
+            side: dict[str, Any] = {"align": "left", "dx": 6} if count < 0.7 * most else {"align": "right", "dx": -6}
+            layers.append(mark.mark_rule(color=ink, strokeWidth=2, strokeDash=[5, 5] if place else [1, 0]))
+            layers.append(mark.mark_text(color=ink, fontSize=13, y=8 + 18 * place, **side).encode(text="label:N"))
+    now = alt.Chart(points[points["workers"] == current].dropna()).encode(x, y)
+    layers.append(now.mark_point(size=220, strokeWidth=2, color=OTHER_RUN))
+    layers.append(now.mark_text(text="now", dx=20, dy=18, color=OTHER_RUN, fontSize=13))
+    st.altair_chart(alt.layer(*layers).properties(height=340))
+
+
+def heat_map(cells: dict[tuple[str, str], Glance], labels: tuple[str, str], measure: str) -> None:
+    field, spell, more_is_better = MEASURES[measure]
+    table = pd.DataFrame(
+        {"across": across, "down": down, "value": getattr(cell, field), "problem": cell.problem}
+        for (across, down), cell in cells.items()
+    )
+    table["text"] = ["fails" if np.isnan(value) else spell(value) for value in table["value"]]
+    # Shades start from zero, so that a small difference looks small.
+    table["shade"] = table["value"] / (table["value"].max() or 1.0)
+    base = alt.Chart(table).encode(
+        alt.X("across:O", title=labels[0], sort=list(table["across"].unique())).axis(labelAngle=0),
+        alt.Y("down:O", title=labels[1], sort=list(table["down"].unique())[::-1]),
+    )
+    details = [alt.Tooltip("across:O", title=labels[0]), alt.Tooltip("down:O", title=labels[1])]
+    shades = ["#eef6fb", OTHER_RUN] if more_is_better else ["#fdf1e8", colour("starving")]
+    tiles = base.mark_rect(stroke="white", strokeOpacity=0.35).encode(
+        alt.Color("shade:Q", legend=None).scale(domain=[0, 1], range=shades, interpolate="rgb"),
+        tooltip=[*details, alt.Tooltip("text:N", title=measure)],
+    )
+    failed = base.transform_filter("datum.problem != ''").mark_rect(color="#d5d8dd")
+    words = base.mark_text(fontSize=13).encode(
+        text="text:N", color=alt.when("datum.shade > 0.7").then(alt.value("white")).otherwise(alt.value("#14181f"))
+    )
+    st.altair_chart(alt.layer(tiles, failed.encode(tooltip=[*details, "problem:N"]), words).properties(height=300))

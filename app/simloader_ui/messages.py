@@ -1,0 +1,33 @@
+"""Text from files and users stays text, and a failure is a message."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import streamlit as st
+
+from simloader.errors import SimloaderError
+from simloader.views.text import printable
+
+_MARKUP = re.compile(r"[\\`*_{}\[\]<>()#+\-.!|~$&=]")
+# Streamlit finds addresses, emoji codes and arrows after it has read the escapes; a word joiner hides them.
+_FOUND_LATER = re.compile(r":(?=\S)|@|www(?=\.)|-(?=>)|-(?=- )|<(?=[-=])|[>~](?==)", re.IGNORECASE)
+_MOST_CHARACTERS = 3000
+
+
+def literal(text: str) -> str:
+    """Markdown that shows `text` as it is."""
+    joined = _FOUND_LATER.sub("\\g<0>\u2060", printable(text[:_MOST_CHARACTERS]))
+    return "  \n".join(line.strip() for line in _MARKUP.sub(r"\\\g<0>", joined).splitlines())
+
+
+@contextmanager
+def problems_shown() -> Iterator[None]:
+    try:
+        yield
+    except SimloaderError as error:
+        st.error(literal(str(error)), icon=":material/error:")
+    except Exception as error:
+        logging.getLogger("simloader").exception("The app failed")
+        st.error(literal(f"simloader itself failed here ({type(error).__name__}). Its terminal has the details."))

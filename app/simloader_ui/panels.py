@@ -1,0 +1,126 @@
+"""The parts that several pages show."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
+import streamlit as st
+
+from simloader.advice.sweep import WorkerCurve, worker_curve
+from simloader.api.reporting import FORMATS
+from simloader.api.run import Run
+from simloader.scenario.documents import dump_scenario
+from simloader.scenario.schema import Scenario
+from simloader.views.controls import FLAG_NAMES, spell
+from simloader.views.player import asset, player_data, player_script
+from simloader.views.snippets import loader_call, simulate_command
+from simloader.views.text import key_figures
+from simloader_ui.messages import literal
+from simloader_ui.state import BY_CONTENT, desk
+
+# Streamlit calls this again on every rerun; the player starts afresh only when its run is another.
+_MOUNT = """
+export default function ({ parentElement: host, data }) {
+  if (host.shown?.data !== data) {
+    host.shown?.stop();
+    const root = host.querySelector(".player").cloneNode(true);
+    host.querySelector(".player").replaceWith(root);
+    host.shown = { data, stop: mountPlayer(root, JSON.parse(data)) };
+  }
+  return () => {
+    host.shown?.stop();
+    host.shown = null;
+  };
+}
+"""
+_DOWNLOADS = {
+    ".html": ("Report", "text/html"),
+    ".png": ("PNG", "image/png"),
+    ".svg": ("SVG", "image/svg+xml"),
+    ".gif": ("GIF", "image/gif"),
+    ".csv": ("CSV of batches", "text/csv"),
+    ".json": ("Perfetto trace", "application/json"),
+}
+_MOST_CSV_BATCHES = 200_000
+
+
+def player(run: Run) -> None:
+    component = st.components.v2.component(
+        "simloader_player", html=asset("player.html"), css=asset("player.css"), js=player_script() + _MOUNT
+    )
+    component(data=player_data(run._showing), key="player")
+
+
+def figures(run: Run) -> None:
+    with st.container(horizontal=True, gap="medium", key="figures"):
+        for label, value in key_figures(run.summary).items():
+            st.metric(label, literal(value), width="content")
+    st.html("<style>.st-key-figures [data-testid=stMetricValue] { font-size: 1.15rem; font-weight: 600; }</style>")
+
+
+def side_by_side(runs: dict[str, Run], more_rows: dict[str, tuple[str, str]] | None = None) -> None:
+    columns = [key_figures(run.summary) for run in runs.values()]
+    rows = {label: [column.get(label, "") for column in columns] for label in columns[0] | columns[1]}
+    cells = {label: [literal(cell) for cell in row] for label, row in (*(more_rows or {}).items(), *rows.items())}
+    st.table(pd.DataFrame.from_dict(cells, orient="index", columns=list(runs)), border="horizontal")
+
+
+def findings(run: Run, leave_out: tuple[str, ...] = ()) -> None:
+    for finding in run.summary.findings:
+        if finding.code not in leave_out:
+            st.caption(literal(finding.message))
+
+
+@st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Trying other numbers of workers")
+def curve_of(scenario: Scenario) -> WorkerCurve:
+    return worker_curve(scenario)
+
+
+def downloads(run: Run) -> None:
+    """Each file is made only when it is asked for."""
+    too_long = run.summary.batches * (run.scenario.trainer.ranks if run.scenario else 0) > _MOST_CSV_BATCHES
+    timeless = "" if run._showing.scenes else "This run does not tell how its time passed."
+    obstacles = {".csv": "Too long for the app: use simloader report." * too_long, ".gif": timeless, ".json": timeless}
+    with st.container(horizontal=True):
+        for suffix, (label, mime) in _DOWNLOADS.items():
+            content = partial(lambda make: make(run).content, FORMATS[suffix])
+            _download(label, content, f"simloader{suffix}", mime, obstacles.get(suffix, ""))
+
+
+def _download(label: str, content: str | Callable[[], bytes], name: str, mime: str, obstacle: str = "") -> None:
+    st.download_button(
+        label,
+        content,
+        name,
+        mime,
+        key=f"download {name}",
+        icon=":material/download:",
+        on_click="ignore",
+        disabled=bool(obstacle),
+        help=obstacle or None,
+    )
+
+
+def snippets(scenario: Scenario) -> None:
+    current = desk()
+    # Measured values are many, and JSON keeps them on one line.
+    file_format = "json" if scenario.origin else "toml"
+    file_name = f"scenario.{file_format}"
+    call, command, file = st.tabs(["DataLoader arguments", "Command line", "Scenario file"])
+    call.code(loader_call(scenario), "python")
+    if current.path and current.changes.keys() <= FLAG_NAMES:
+        flags = {
+            name: value if isinstance(value, bool) else spell("number", value).replace(" ", "")
+            for name, value in current.changes.items()
+        }
+        command.code(simulate_command(current.path, flags), "bash", wrap_lines=True)
+    else:
+        command.code(simulate_command(file_name, {}), "bash")
+        command.caption("Flags alone cannot describe this pipeline: download its scenario file first.")
+    with file:
+        # A description speaks of the settings that it was written for.
+        text = dump_scenario(
+            scenario.but(description="") if current.changes else scenario, as_toml=file_format == "toml"
+        )
+        _download(file_name, text, file_name, "text/plain")
+        st.code(text, file_format, height=300)

@@ -1,0 +1,149 @@
+"""The settings that the app offers: their labels, how their values read, and values worth trying."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from simloader.advice.sweep import value_of
+from simloader.scenario.schema import START_METHODS, Scenario
+from simloader.scenario.storage import PRESETS
+from simloader.scenario.units import format_bytes, format_seconds
+
+Kind = Literal["workers", "count", "switch", "choice", "number", "time", "size", "rate"]
+
+
+class Control(NamedTuple):
+    name: str
+    label: str
+    kind: Kind
+    help: str = ""
+    choices: tuple[str, ...] = ()
+
+
+_FLAGS = {
+    "Loader": (
+        Control("num_workers", "Workers", "workers", "Processes that load batches, on each rank."),
+        Control("prefetch_factor", "Prefetch", "count", "Batches that each worker may have on their way."),
+        Control("batch_size", "Batch size", "count", "Scales the step in proportion, unless you set that too."),
+        Control("in_order", "Deliver in order", "switch"),
+        Control("persistent_workers", "Persistent workers", "switch"),
+        Control("pin_memory", "Pin memory", "switch"),
+        Control("shuffle", "Shuffle", "switch"),
+        Control("drop_last", "Drop a short last batch", "switch"),
+        Control("start_method", "Start method", "choice", choices=START_METHODS),
+    ),
+    "Costs": (
+        Control("step_time", "Training step", "time", "For a batch, on an accelerator: 0.25 or 250ms."),
+        Control("sample_time", "Sample delay", "time", "Plain delay for a sample, contending for nothing."),
+        Control("sample_cpu", "Sample CPU", "time", "A sample's time on a core."),
+        Control("sample_bytes", "Sample size", "size", "Read from storage: 110kB or 2MiB."),
+    ),
+    "Machine": (
+        Control("cores", "Cores", "number", "On each node."),
+        Control("memory", "Memory", "size", "On each node: 64GiB."),
+        Control("shm", "/dev/shm", "size", "Shared memory on each node."),
+        Control("cache", "Page cache", "choice", "As the run begins.", ("cold", "warm")),
+        Control("storage", "Storage", "choice", "Presets are orders of magnitude.", tuple(PRESETS)),
+    ),
+    "Run": (
+        Control("samples", "Samples", "number", "In an epoch, all ranks together."),
+        Control("epochs", "Epochs", "count"),
+        Control("ranks", "Ranks", "count", "Data-parallel ranks, all nodes together."),
+        Control("nodes", "Nodes", "count"),
+        Control("max_batches", "Batch limit", "number", "Break off each epoch after so many batches."),
+        Control("seed", "Seed", "number"),
+    ),
+    "Training loop": (
+        Control("step_cpu", "Step CPU", "time", "The loop's own time on a core, in each step."),
+        Control("first_step_time", "First step", "time", "Extra time in the very first step."),
+        Control("sync_every", "Sync every", "count", "Steps that the host runs ahead of the accelerator."),
+        Control("accumulate", "Accumulate", "count", "Steps between the ranks' exchanges of gradients."),
+        Control("validation_samples", "Val. samples", "number", "Of a validation pass after each epoch."),
+        Control("validation_step_time", "Val. step", "time", "The step of that pass."),
+        Control("reduce_time", "Gradient exchange", "time"),
+    ),
+}
+# These have no flag: a scenario file carries them.
+_ADVANCED = (
+    Control("storage.latency", "Read latency", "time"),
+    Control("storage.stream_rate", "One stream", "rate", "The rate of a single reader: 200MB/s."),
+    Control("storage.total_rate", "All streams", "rate", "The rate of all readers together."),
+    Control("storage.total_reads", "Reads a second", "number", "Of all readers together."),
+    Control("storage.streams", "Full-speed readers", "number"),
+    Control(
+        "storage.crowding", "Crowding", "number", "Past its ceiling, the total rate falls as readers to this power."
+    ),
+    Control("storage.slow_read_chance", "Slow-read chance", "number"),
+    Control("storage.slow_read_time", "Slow-read time", "time"),
+    Control("threads", "Worker threads", "number", "Threads that each worker computes with."),
+    Control("batch_tensors", "Tensors a batch", "number"),
+    Control("sample_tensors", "Tensors a sample", "number", "Those that stay apart after collating."),
+    Control("tensor_bytes", "Tensor bytes", "size", "For a sample, in the finished batch."),
+    Control("handover.send.batch", "Send a batch", "time"),
+    Control("handover.send.tensor", "Send a tensor", "time"),
+    Control("handover.receive.batch", "Receive a batch", "time"),
+    Control("handover.receive.tensor", "Receive a tensor", "time"),
+    Control("handover.receive.byte", "Receive a byte", "time"),
+    Control("handover.pin.byte", "Pin a byte", "time"),
+    Control("startup.launch_cpu", "Launch CPU", "time", "The loop's time to launch one worker."),
+    Control("startup.boot_cpu", "Boot CPU", "time", "A worker's own start, on a core."),
+    Control("startup.boot_time", "Boot delay", "time"),
+    Control("startup.stop_cpu", "Stop CPU", "time"),
+    Control("kind", "Dataset", "choice", choices=("map", "iterable")),
+    Control("sharding", "Sharding", "choice", "Of an iterable dataset.", ("shards", "skip", "stride", "none")),
+)
+GROUPS = _FLAGS | {"Advanced": _ADVANCED}
+CONTROLS = {control.name: control for controls in GROUPS.values() for control in controls}
+FLAG_NAMES = frozenset(control.name for controls in _FLAGS.values() for control in controls)
+# What a real run can be made to follow
+REAL_NAMES = frozenset({"step_time", "cache", *(control.name for control in (*_FLAGS["Loader"], *_FLAGS["Run"]))})
+
+# By kind, for a setting that is zero or absent and so gives no scale; by name, for one with narrow bounds
+_FIRST_TRIES: dict[str, tuple[float, ...]] = {
+    "time": (0, 0.001, 0.01, 0.1, 1),
+    "size": (1e3, 1e5, 1e7, 1e9, 1e11),
+    "rate": (1e7, 1e8, 1e9, 1e10),
+    "threads": (1, 2, 4, 8),
+    "storage.crowding": (0, 0.1, 0.2, 0.4),
+    "storage.slow_read_chance": (0, 0.001, 0.01, 0.1),
+}
+
+
+def spell(kind: Kind, value: Any) -> str:
+    """A value as one would type it; nothing for an absent limit."""
+    if value is None:
+        return ""
+    if isinstance(value, bool | str):
+        return str(value).lower() if kind == "switch" else str(value)
+    if kind == "time":
+        return f"{value * 1e9:.3g} ns" if 0 < value < 1e-6 else format_seconds(value).replace(",", "")
+    if kind in ("size", "rate"):
+        return format_bytes(value).replace(",", "") + ("/s" if kind == "rate" else "")
+    return f"{value:.15g}"
+
+
+def spelled_value(scenario: Scenario, name: str) -> str:
+    return spell(CONTROLS[name].kind, value_of(scenario, name))
+
+
+def differences(first: Scenario, second: Scenario) -> dict[str, tuple[str, str]]:
+    """The controls that read differently in two scenarios, by label."""
+    pairs = {
+        control.label: (spelled_value(first, name), spelled_value(second, name)) for name, control in CONTROLS.items()
+    }
+    return {label: pair for label, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def trial_values(scenario: Scenario, name: str) -> list[str]:
+    """A few values around the scenario's own, for one side of a heat map."""
+    control, value = CONTROLS[name], value_of(scenario, name)
+    if control.kind == "switch":
+        return ["false", "true"]
+    if control.kind == "choice":
+        return list(control.choices)
+    tried: Iterable[float] = _FIRST_TRIES.get(name) or _FIRST_TRIES.get(control.kind) or (1, 2, 4, 8, 16)
+    if control.kind == "workers":
+        tried = {0, 1, 2, 4, 8, 16, value, 2 * value}
+    elif value and name not in _FIRST_TRIES:
+        tried = [value * factor for factor in (0.25, 0.5, 1, 2, 4)]
+        tried = {max(1, round(each)) for each in tried} if isinstance(value, int) else tried
+    return list(dict.fromkeys(spell(control.kind, each) for each in sorted(tried)))

@@ -1,0 +1,176 @@
+import json
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+import simloader
+from simloader.api.opening import OPEN_AT_START
+from simloader.scenario.documents import EXAMPLES, parse_scenario
+from simloader.trace.tables import Trace, batch_table
+from simloader.views.stories import STORIES
+
+
+def plain(markdown):
+    return re.sub(r"\\(.)", r"\1", markdown).replace("\u2060", "")
+
+
+def figures(app):
+    assert not app.exception
+    assert not [error.value for error in app.error]
+    return {metric.label: plain(metric.value) for metric in app.metric}
+
+
+def problem(app):
+    assert not app.exception
+    return plain(" ".join(error.value for error in app.error))
+
+
+def parameters(app):
+    return {name: value[0] if isinstance(value, list) else value for name, value in app.query_params.items()}
+
+
+def test_it_opens_on_a_stall_and_offers_the_fix(visit):
+    app = visit()
+    assert figures(app)["Stalls"] == "every 3 batches"
+    assert len(app.get("bidi_component")) == 1
+    app.button("fix").click().run()
+    assert figures(app)["Bottleneck"] == "trainer"
+    assert app.slider("num_workers").value == 4
+
+
+def test_any_shortage_of_workers_offers_the_knee(visit):
+    assert visit(samples="400", step_time="300ms").button("fix").label == "Use 7 workers"
+
+
+def test_the_url_carries_the_controls_and_the_pin(visit):
+    app = visit(example="npy-volumes")
+    app.button("pin").click().run()
+    app.slider("num_workers").set_value(2).run()
+    app.toggle("in_order").set_value(False).run()
+    app.selectbox("storage").set_value("ssd").run()
+    app.text_input("storage.latency").set_value("5 ms").run()
+    again = visit(**parameters(app))
+    assert figures(again) == figures(app) != figures(visit(example="npy-volumes"))
+    assert again.session_state.desk.scenario() == app.session_state.desk.scenario()
+    assert again.session_state.desk.pinned.scenario == simloader.example("npy-volumes")
+
+
+def test_a_new_batch_size_shows_the_scaled_step_until_reset(visit):
+    app = visit()
+    app.number_input("batch_size").set_value(4).run()
+    assert app.text_input("step_time").value == "1 s"
+    app.button("reset").click().run()
+    assert (app.number_input("batch_size").value, app.text_input("step_time").value) == (2, "500 ms")
+
+
+def test_a_bad_value_gives_a_message_and_the_controls_keep_theirs(visit):
+    app = visit(num_workers="5")
+    app.text_input("step_time").set_value("soon").run()
+    assert "step_time: 'soon' is not a time" in problem(app)
+    assert (app.text_input("step_time").value, app.slider("num_workers").value) == ("soon", 5)
+    app.text_input("step_time").set_value("").run()
+    assert figures(app)["Total time"] == "6 s"
+
+
+@pytest.mark.parametrize(
+    ("link", "words"),
+    [
+        ({"ranks": "3", "nodes": "2"}, "multiple of nodes"),
+        ({"num_workers": "many"}, "left out"),
+        ({"example": "every-other"}, "not a built-in example"),
+        ({"file": "mine", "num_workers": "8"}, "not open"),
+    ],
+)
+def test_a_senseless_link_gives_a_message(visit, link, words):
+    assert words in problem(visit(**link))
+
+
+def test_what_if_marks_the_knee_and_compares_with_the_pin(visit):
+    app = visit("what_if")
+    app.button("pin").click().run()
+    app.slider("num_workers").set_value(4).run()
+    assert not problem(app)
+    assert any("knee is at 4 workers" in caption.value and "says 4" in caption.value for caption in app.caption)
+    assert app.table[0].value.loc["Total time"].tolist() == ["6 s", "7 s"]
+    assert len(app.get("vega_lite_chart")) == 3
+
+
+def test_the_heat_map_takes_any_two_settings(visit):
+    app = visit("what_if")
+    app.selectbox("down").set_value("num_workers").run()
+    assert "two different settings" in problem(app)
+    app.selectbox("across").set_value("storage").run()
+    assert not problem(app)
+    assert app.text_input("across_values").value.startswith("hdd, ssd")
+    assert visit("what_if", **parameters(app)).selectbox("across").value == "storage"
+
+
+def test_the_copied_command_and_file_give_the_run_on_the_page(visit, cli):
+    app = visit(example="raw-bytes", num_workers="2", in_order="false", step_time="20 ms")
+    _, command, file = (code.value for code in app.code)
+    total_s = app.session_state.desk.run().summary.total_s
+    assert cli(*shlex.split(command)[1:], "--json").json["total_s"] == total_s
+    assert simloader.simulate(parse_scenario(file.encode(), "copy")).summary.total_s == total_s
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_a_story_is_fixed_in_one_click(visit, example):
+    app = visit("stories")
+    app.button(f"fix {example}").click().run()
+    desk = app.session_state.desk
+    assert figures(app)["Bottleneck"] == desk.run().summary.bottleneck
+    assert desk.scenario() == simloader.example(example).replace(**STORIES[example].fix)
+
+
+def test_a_bad_upload_is_named_and_changes_nothing(visit):
+    app = visit("your_pipeline", num_workers="5")
+    app.file_uploader("upload").set_value(("mine.toml", b"[loader]\nnum_wrkers = 2", "text/plain")).run()
+    assert re.match(r"mine\.toml.*num_workers", problem(app))
+    assert app.slider("num_workers").value == 5
+
+
+def test_uploaded_code_is_not_run(visit, tmp_path):
+    app = visit("your_pipeline")
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
+    app.file_uploader("upload").set_value(("data.py", code, "text/plain")).run()
+    assert "data.py" in problem(app)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_command_chooses_what_opens(visit, tmp_path, monkeypatch):
+    simloader.example("every-nth").replace(samples=20).save(path := tmp_path / "mine.toml")
+    monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(path), "settings": {"num_workers": "4"}}))
+    app = visit()
+    assert (figures(app)["Batches"], app.slider("num_workers").value) == ("10", 4)
+
+
+def test_a_run_without_a_scenario_has_views_and_no_controls(visit):
+    app = visit()
+    app.session_state.desk.open(simloader.Run(Trace("logged", batch_table({"wait_s": [1.0, 0.0]}), (np.nan,))))
+    app.run()
+    assert figures(app)["Batches"] == "2"
+    assert len(app.get("bidi_component")) == 1
+    assert not app.slider
+    assert "no scenario" in problem(app.switch_page("screens/what_if.py").run())
+
+
+def test_a_folder_is_calibrated_and_validated(visit, tmp_path):
+    for number in range(48):
+        np.save(tmp_path / f"{number}.npy", np.zeros((64, 64)))
+    app = visit("your_pipeline")
+    app.text_input("folder").set_value(str(tmp_path / "missing"))
+    assert "not a folder" in problem(app.button("calibrate").click().run())
+    typed = {"folder": tmp_path, "probe_batch_size": 8, "probe_step_time": "5ms", "probe_budget": "1s", "repeats": 1}
+    for key, value in typed.items():
+        app.text_input(key).set_value(str(value))
+    assert not problem(app.button("calibrate").click().run())
+    assert app.text_input("samples").value == "48"
+
+    app.text_input("cores").set_value("99").run()
+    assert "Cores" in problem(app.button("validate").click().run())
+    app.button("reset").click().run()
+    assert not problem(app.button("validate").click().run())
+    assert app.table[0].value.loc["Batches"].to_dict() == {"Predicted": "6", "Measured": "6"}
+    assert len(app.get("vega_lite_chart")) == 1
