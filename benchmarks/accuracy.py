@@ -139,7 +139,8 @@ def report(results, detail):
         for one in scores:
             print(
                 f"{one['name']:18} real {one['real_s']:5.2f} s  error {one['error']:+6.1%}  "
-                f"spread {one['spread']:5.1%}  range ±{one['width']:5.1%}  period {one['period']}/{one['predicted_period']}  ",
+                f"spread {one['spread']:5.1%}  range ±{one['width']:5.1%}  "
+                f"period {one['period']}/{one['predicted_period']}  ",
                 *(f"{key}={value}" for key, value in one["setting"].items()),
             )
     groups = {name: [one for one in scores if one["name"] == name] for name in results}

@@ -67,4 +67,5 @@ def rule_of_thumb(batches: Columns) -> str | None:
     if not step_s > 0 or not load_s > 0:
         return None
     workers = plural(math.ceil(load_s / step_s - 1e-9), "worker")
-    return f"{format_seconds(load_s)} a batch over {format_seconds(step_s)} a step asks for {workers}, given spare cores and storage."
+    ratio = f"{format_seconds(load_s)} a batch over {format_seconds(step_s)} a step"
+    return f"{ratio} asks for {workers}, given spare cores and storage."

@@ -11,6 +11,7 @@ from simloader.engine.cache import cacheable_share
 from simloader.engine.forecast import Forecast, is_random, quick_effort
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.storage import PRESETS
+from simloader.scenario.typical import FAULT_S_PER_BYTE
 from simloader.scenario.units import plural
 from simloader.trace.totals import Totals
 
@@ -18,11 +19,11 @@ _Z_90 = 1.645
 # Standard errors, relative to the cost that they concern. docs/accuracy.md checks the range that they give.
 _MODEL_ERROR = 0.02
 _HANDOVER_ERROR = 0.15
-_STARTUP_ERROR = 0.15
+_STARTUP_ERROR = 0.08
 _MAPPED_BYTES = 128 * 1024  # from here on glibc may take memory straight from the kernel
-_FAULT_S_PER_BYTE = 3.5e-10
 _NEGLIGIBLE_SHIFT = 0.005
 _SCALES = {
+    "machine": variants.scale_machine,
     "cpu": variants.scale_cpu,
     "storage": variants.scale_storage,
     "transfer": variants.scale_handover,
@@ -58,7 +59,7 @@ def _beyond_measurement(scenario: Scenario, origin: Origin) -> Iterator[Doubt]:
     if trainer.scaled_from_batch_size:
         yield Doubt("the step was not timed at this batch size", {"step": 0.1})
     if loader.num_workers and loader.start_method not in origin.start_methods:
-        yield Doubt(f"no worker was started by {loader.start_method}, so its cost is estimated", {"startup": 0.2})
+        yield Doubt(f"no worker was started by {loader.start_method}, so its cost is estimated", {"startup": 0.1})
     if loader.pin_memory and not origin.device.startswith("cuda"):
         yield Doubt("pinning was not measured, for lack of a CUDA device", {"transfer": 0.4})
     if trainer.ranks > 1 and not trainer.reduce_time:
@@ -76,7 +77,7 @@ def _allocator_error(scenario: Scenario) -> float:
         cpu_s *= data.inline_cpu_ratio / (data.inline_threads or 1.0)
     if sample_bytes < _MAPPED_BYTES or not cpu_s:
         return 0.0
-    return min(0.5, 0.5 * sample_bytes * _FAULT_S_PER_BYTE / cpu_s)
+    return min(0.5, 0.5 * sample_bytes * FAULT_S_PER_BYTE / cpu_s)
 
 
 def _luck_error(scenario: Scenario, predicted: Forecast) -> float:
@@ -106,7 +107,7 @@ def uncertainty_of(scenario: Scenario, predicted: Forecast, base: Totals) -> Unc
         return Uncertainty({}, 0.0)
     errors, rest = dict.fromkeys(_SCALES, 0.0), _luck_error(scenario, predicted)
     if origin := scenario.origin:
-        errors = {"cpu": math.hypot(origin.cpu_error, _allocator_error(scenario)), "storage": origin.wait_error}
+        errors = {"machine": origin.cpu_error, "cpu": _allocator_error(scenario), "storage": origin.wait_error}
         errors |= {"step": origin.step_error, "transfer": _HANDOVER_ERROR, "startup": _STARTUP_ERROR}
         rest = math.hypot(rest, _MODEL_ERROR)
     for doubt in find_doubts(scenario):

@@ -75,7 +75,7 @@ def explain_sections(
             rows.append(
                 (
                     "",
-                    f"You gain about as much from {names[diagnosis.bottleneck]} as from {rivals}; the first is cheaper.",
+                    f"About as much from {names[diagnosis.bottleneck]} as from {rivals}; the first is cheaper.",
                 )
             )
         sections["Time saved by relieving each limit, in the model"] = rows

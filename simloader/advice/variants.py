@@ -16,7 +16,10 @@ def _scaled(table: Table, factor: float, *names: str) -> dict[str, Any]:
 
 
 def scale_cpu(scenario: Scenario, factor: float) -> Scenario:
-    return scenario.edit(data=_scaled(scenario.data, factor, "sample_cpu", "batch_cpu", "refill_cpu"))
+    return scenario.edit(
+        data=_scaled(scenario.data, factor, "sample_cpu", "batch_cpu", "refill_cpu"),
+        machine=_scaled(scenario.machine, factor, "fault_time"),
+    )
 
 
 def scale_storage(scenario: Scenario, factor: float) -> Scenario:
@@ -52,6 +55,14 @@ def scale_step(scenario: Scenario, factor: float) -> Scenario:
     return scenario.edit(trainer=_scaled(scenario.trainer, factor, "step_time", "step_cpu"))
 
 
+def scale_machine(scenario: Scenario, factor: float) -> Scenario:
+    """Everything that runs on a core, as when the machine itself is faster or slower."""
+    slower = scale_startup(scale_handover(scale_cpu(scenario, factor), factor), factor)
+    return slower.edit(
+        data={"discard_share": scenario.data.discard_share}, trainer=_scaled(scenario.trainer, factor, "step_cpu")
+    )
+
+
 def without_stragglers(scenario: Scenario) -> Scenario:
     """Every batch costs the mean, and no read gets stuck."""
     even = {name: Cost(mean=cost.mean) for name, cost in scenario.data if isinstance(cost, Cost) and cost.varies}
@@ -67,4 +78,4 @@ def with_free_loader(scenario: Scenario) -> Scenario:
     data = scenario.data
     kept = ("kind", "samples", "sharding", "shard_samples", "tensor_bytes")
     free = scenario.but(data=type(data)().but(**{name: getattr(data, name) for name in kept}))
-    return scale_startup(scale_handover(free, 0.0), 0.0)
+    return scale_cpu(scale_startup(scale_handover(free, 0.0), 0.0), 0.0)

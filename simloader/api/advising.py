@@ -32,9 +32,8 @@ class Explanation(Summary):
         summary, diagnosis = run._assessment
         super().__init__(summary, **explain_figures(summary, run._shown_trace, run.scenario, diagnosis))
         self.run = run
-        self._sections: dict[str, Any] = explain_sections(self, run._shown_trace, run.scenario, diagnosis)
-        if isinstance(run, ObservedRun):
-            self._sections |= run._sections
+        own = run._sections if isinstance(run, ObservedRun) else {}
+        self._sections = {**explain_sections(self, run._shown_trace, run.scenario, diagnosis), **own}
 
     @property
     def summary(self) -> Summary:

@@ -12,6 +12,7 @@ from simloader.engine.draws import Luck
 from simloader.engine.layout import Counts, Layout, lay_out, worker_shares
 from simloader.engine.rates import Mix
 from simloader.scenario.schema import Scenario
+from simloader.scenario.typical import fresh_bytes
 from simloader.trace.tables import Floats
 
 # A fetch whose proportions are this near the workload's runs as mixed work alone.
@@ -108,6 +109,8 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, luck: Luck) -
 
     cpu_s = cpu_s + data.batch_cpu + handled * missed * data.cold_cpu
     cpu_s = cpu_s * (1.0 if has_workers else data.inline_cpu_ratio) / fetch_threads(scenario)
+    if not has_workers:
+        cpu_s = cpu_s + scenario.machine.fault_time * fresh_bytes(*data.shape(layout.samples)[:2])
     send_s = scenario.machine.handover.send.of(*data.shape(layout.samples)) * layout.delivered * has_workers
     return Demand(layout, cpu_s + send_s, storage_s, delay_s, stuck_s, send_s, streams)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simloader.fit.fetches import Fetch, by_workers, per_sample
+from simloader.fit.fetches import Fetch, by_pass, by_workers, per_sample
 
 # How much crowding usually adds. An estimate that is less sure than this is drawn towards none.
 _USUAL_CROWDING = 0.1
@@ -51,11 +51,21 @@ def growth(alone: list[Fetch], together: list[Fetch], part: str, is_stream: bool
     return Growth(factor, math.hypot(error, own_error))
 
 
+def _drift(alone: list[Fetch], crowds: list[Fetch], is_stream: bool) -> float:
+    """How much like passes differ in CPU time. The machine's speed wanders, and that is not crowding."""
+    deviations: list[float] = []
+    groups = [by_pass(alike) for alike in by_workers(alone + crowds).values()]
+    for passes in groups:
+        factors = [growth(alone, one, "cpu_s", is_stream).factor for one in passes]
+        deviations += [factor / max(fmean(factors), 1e-12) - 1 for factor in factors]
+    return math.hypot(*deviations) / math.sqrt(max(1, len(deviations) - len(groups)))
+
+
 def crowding_by_workers(
     alone: list[Fetch], crowds: list[Fetch], cores: float, is_stream: bool
 ) -> dict[int, tuple[float, float]]:
     """For each number of workers that filled the cores: threads a core, and the factor on CPU time."""
-    points = {}
+    points, drift = {}, _drift(alone, crowds, is_stream)
     for workers, fetches in by_workers(crowds).items():
         busy_share = sum(fetch.cpu_s + fetch.reading.queued_s for fetch in fetches) / sum(
             fetch.wall_s for fetch in fetches
@@ -63,6 +73,7 @@ def crowding_by_workers(
         load = fmean(fetch.company for fetch in fetches) * busy_share / cores
         if load * cores > 1.3:
             factor, error = growth(alone, fetches, "cpu_s", is_stream)
+            error = max(error, drift * math.sqrt(1 / len(by_pass(alone)) + 1 / len(by_pass(fetches))))
             trust = _USUAL_CROWDING**2 / (_USUAL_CROWDING**2 + error**2)
             points[workers] = (round(load, 3), round(min(max(1 + (factor - 1) * trust, 0.5), 10), 4))
     return points

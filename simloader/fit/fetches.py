@@ -105,6 +105,13 @@ def streams_of(fetches: Iterable[Fetch]) -> list[list[Fetch]]:
     return list(streams.values())
 
 
+def by_pass(fetches: Iterable[Fetch]) -> list[list[Fetch]]:
+    passes = defaultdict(list)
+    for fetch in fetches:
+        passes[id(fetch.record)].append(fetch)
+    return list(passes.values())
+
+
 def by_workers(fetches: Iterable[Fetch]) -> dict[int, list[Fetch]]:
     groups = defaultdict(list)
     for fetch in fetches:

@@ -9,7 +9,7 @@ import numpy as np
 from simloader.fit.fetches import runnable_during
 from simloader.scenario.fields import Price
 from simloader.scenario.schema import Data, Handover
-from simloader.scenario.typical import HANDOVER
+from simloader.scenario.typical import FAULT_S_PER_BYTE, HANDOVER
 from simloader.trace.readings import NAP_S, Pass, Readings, Receipt
 
 _TIMER_SLACK_S = 1e-4
@@ -39,8 +39,10 @@ def _steady(record: Pass) -> list[Receipt]:
     return record.receipts[record.loader.num_workers :] or record.receipts
 
 
-def _mean_s(receipts: list[Receipt]) -> float:
-    return fmean(receipt.end_s - receipt.start_s for receipt in receipts) if receipts else 0.0
+def _typical_s(passes: list[Pass]) -> float:
+    """The mean hand-over of the median pass: a burst of other work on the machine spoils one pass, not most."""
+    means_s = [fmean(receipt.end_s - receipt.start_s for receipt in _steady(one)) for one in passes if one.receipts]
+    return median(means_s) if means_s else 0.0
 
 
 def _feeder_s(passes: list[Pass]) -> float:
@@ -63,18 +65,16 @@ def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
     def priced(typical: Price, total_s: float) -> Price:
         return typical.times(max(total_s, 0.0) / typical.of(*shape))
 
-    idle, busy = (
-        [receipt for record in lone if (record.loader.prefetch_factor > 1) == is_busy for receipt in _steady(record)]
-        for is_busy in (False, True)
-    )
+    idle, busy = ([one for one in lone if (one.loader.prefetch_factor > 1) == is_busy] for is_busy in (False, True))
     turns = [turn for record in lone for turn in record.turns[1:] or record.turns]
-    idle_s = _mean_s(idle) if idle else median(turn.next_cpu_s for turn in turns) * 1.3
+    receipts = [receipt for record in lone for receipt in _steady(record)]
+    idle_s = _typical_s(idle) or median(turn.next_cpu_s for turn in turns)
     # The rest of next(): waking up, and sending the next task.
-    received_cpu_s = fmean(receipt.cpu_s for receipt in idle + busy) if idle + busy else None
-    dispatch_s = max(0.0, fmean(turn.next_cpu_s for turn in turns) - received_cpu_s) if received_cpu_s else 0.0
+    next_cpu_s = median(turn.next_cpu_s for turn in turns)
+    dispatch_s = max(0.0, next_cpu_s - median(receipt.cpu_s for receipt in receipts)) if receipts else 0.0
     receive = priced(HANDOVER.receive, idle_s)
     pin_rate = readings.step.pin_rate if readings.step else None
-    busy_s = max(0.0, _mean_s(busy) - idle_s)
+    busy_s = max(0.0, _typical_s(busy) - idle_s)
     crowds = [record for record in passes if record.loader.num_workers > 1]
     cores = readings.host.cores
     handover = Handover(
@@ -85,7 +85,11 @@ def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
         pin=priced(HANDOVER.pin, shape[1] / pin_rate) if pin_rate else HANDOVER.pin,
         free=priced(HANDOVER.free, fmean(turn.free_s for turn in turns)),
     )
-    return {"handover": handover, "wake_time": _lateness_s(crowds, cores, _nap_windows, NAP_S + _TIMER_SLACK_S)}
+    return {
+        "handover": handover,
+        "wake_time": _lateness_s(crowds, cores, _nap_windows, NAP_S + _TIMER_SLACK_S),
+        "fault_time": FAULT_S_PER_BYTE,
+    }
 
 
 def _receipt_windows(record: Pass) -> _Windows:

@@ -1,15 +1,15 @@
 """What loading costs: for each sample, for each batch, and for a new worker."""
 
 import math
-from collections import defaultdict
 from statistics import fmean, median, stdev
 from typing import Any
 
 from simloader.fit.contention import Ceiling, crowding_by_workers, find_ceiling, growth
-from simloader.fit.fetches import Fetch, analyse, per_sample, streams_of
+from simloader.fit.fetches import Fetch, analyse, by_pass, per_sample, streams_of
 from simloader.fit.series import Piece, Rhythm, cost_series, find_rhythm, whole
 from simloader.scenario.fields import Cost
 from simloader.scenario.storage import Storage
+from simloader.scenario.typical import FAULT_S_PER_BYTE, fresh_bytes
 from simloader.trace.readings import Readings
 
 # Waiting below this share of the CPU time is the scheduler's and the clocks', not the storage's.
@@ -105,11 +105,8 @@ class Loading:
 
     def error(self, part: str) -> float:
         """The relative standard error of a mean cost, for a later run: passes differ, and so will that."""
-        state, passes = self.found, defaultdict(list)
-        for fetch in state.alone + state.crowds:
-            passes[id(fetch.record)].append(fetch)
-        ratios = []
-        for fetches in passes.values():
+        state, ratios = self.found, []
+        for fetches in by_pass(state.alone + state.crowds):
             expected = (
                 state.crowding_of(fetches[0]) if part == "cpu_s" else state.ceiling.factors.get(fetches[0].workers, 1.0)
             )
@@ -165,6 +162,10 @@ class Loading:
         ratio = growth(state.alone, steady, "cpu_s", state.is_stream).factor
         if not state.is_stream:
             ratio = per_sample(steady, "cpu_s") / max(state.cpu().mean, 1e-12)
+        # The engine adds the page faults of very large batches by itself.
+        shapes = [fetch.reading.shape for fetch in steady if fetch.reading.shape]
+        faults_s = FAULT_S_PER_BYTE * float(fresh_bytes(*shapes[0][:2])) if shapes else 0.0
+        ratio *= max(0.4, 1 - faults_s / max(fmean(fetch.cost_s for fetch in steady), 1e-12))
         return {"inline_cpu_ratio": min(ratio, 1000), "inline_threads": _threads(steady)}
 
     def _batch_overhead(self, fields: dict[str, Any]) -> dict[str, Any]:

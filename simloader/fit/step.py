@@ -62,5 +62,5 @@ def _spinning(readings: Readings, alone_s: float, threads: float) -> float:
 
 def step_error(step: StepReading) -> float:
     times_s = step.device_s or step.host_s
-    drift = 0.01 if step.device_s or sum(step.host_cpu_s) < 0.8 * sum(times_s) else 0.06
+    drift = 0.01 if step.device_s or sum(step.host_cpu_s) < 0.8 * sum(times_s) else 0.05
     return min(1.0, math.hypot(drift, stdev(times_s) / fmean(times_s) / math.sqrt(len(times_s))))

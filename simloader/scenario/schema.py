@@ -177,6 +177,8 @@ class Machine(Table):
     crowding: tuple[tuple[Amount, Annotated[float, between(0.1, 100)]], ...] = ()
     # How late the loop wakes after a step, for each thread a core too many
     wake_time: Seconds = 0.0
+    # For each byte of memory that is touched for the first time
+    fault_time: Seconds = 0.0
     handover: Handover = Field(default_factory=Handover)
     startup: dict[StartMethod, Startup] = Field(default_factory=dict)
 

@@ -1,5 +1,9 @@
 """Order-of-magnitude prices, for what the probe cannot measure apart or did not measure at all."""
 
+from typing import Any
+
+import numpy as np
+
 from simloader.scenario.fields import Price
 from simloader.scenario.schema import Handover, Scenario, Startup
 
@@ -11,11 +15,22 @@ HANDOVER = Handover(
     pin=Price(tensor=2e-5, byte=2e-10),
     free=Price(batch=2e-5, tensor=3e-5, byte=2e-10, pipe_byte=5e-11),
 )
+FAULT_S_PER_BYTE = 3.5e-10
+_LARGEST_REUSED_BYTES = 32 * 2**20
 STARTUP = {
     "fork": Startup(launch_cpu=0.01, boot_cpu=0.01, stop_cpu=0.015),
     "spawn": Startup(launch_cpu=0.005, boot_cpu=1.5, stop_cpu=0.45, memory=150e6),
     "forkserver": Startup(launch_cpu=0.005, boot_cpu=1.5, stop_cpu=0.03, memory=150e6),
 }
+
+
+def fresh_bytes(tensors: Any, tensor_bytes: Any) -> Any:
+    """What a batch built in the loop's own process faults in.
+
+    glibc keeps the pages of smaller tensors for the next batch. Larger ones it maps afresh each time, and
+    then it also gives back the pages of their samples.
+    """
+    return 2 * tensor_bytes * (tensor_bytes > _LARGEST_REUSED_BYTES * np.clip(tensors - 1, 1, None))
 
 
 def startup_of(scenario: Scenario) -> Startup:

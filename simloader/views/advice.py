@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
@@ -77,14 +78,14 @@ def sections_list(sections: Sections) -> list[RenderableType]:
 def explanation_screen(
     explained: Summary, trace: Trace, scenario: Scenario | None, sections: Sections
 ) -> RenderableType:
-    has_waits = len(trace.batches["wait_s"]) > 0
+    strip: list[RenderableType] = ["", Strip(trace, "Wait before each batch", rows=3)]
     return Group(
         title(KINDS[explained.kind], scenario),
         "",
         plain(f"{headline(explained)} {explained.verdict}".strip(), "bold"),
         "",
         grid(key_figures(explained).items()),
-        *(["", Strip(trace, "Wait before each batch", rows=3)] if has_waits else []),
+        *(strip if np.isfinite(trace.batches["wait_s"]).any() else []),
         *sections_list(sections),
         *findings_list(explained.findings),
     )

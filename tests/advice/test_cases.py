@@ -95,8 +95,8 @@ def test_most_workers_never_get_a_batch():
 
 
 RF_DETR = pipeline(
-    samples=16_000, batch_size=16, cores=32, sample_cpu="24.5ms", sample_tensors=7, batch_tensors=2, tensor_bytes=66e6 / 16,
-    handover={"receive": {"tensor": "0.25ms"}, "free": {"byte": 3e-10}, "pin": {"byte": 3e-10}}, num_workers=16,
+    samples=16_000, batch_size=16, cores=32, sample_cpu="24.5ms", sample_tensors=7, batch_tensors=2, num_workers=16,
+    tensor_bytes=66e6 / 16, handover={"receive": {"tensor": "0.25ms"}, "free": {"byte": 3e-10}, "pin": {"byte": 3e-10}},
 )  # fmt: skip
 
 
