@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from simloader.advice.faults import silent_faults
+from simloader.advice.repeats import repeated_share
 from simloader.api.sources import make_source, make_step_source, named, parse_hang_after
 from simloader.errors import InputError
 from simloader.fit.scenario import fit_scenario
@@ -67,4 +69,7 @@ def calibrate(
             began_s = time.monotonic()
             readings.step = time_step(live_step, pickle.loads(batch), budget_s * STEP_SHARE, lambda: None)
             readings.measured_s += time.monotonic() - began_s
+    if readings.inspection is not None:
+        readings.repeated_share = repeated_share(readings.inspection)
+        readings.findings = list(silent_faults(readings.inspection, readings.host))
     return fit_scenario(readings, parsed.get("samples")).replace(**settings)

@@ -1,5 +1,84 @@
 """The command that records a training program."""
 
+import os
+import signal
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+import typer
+
+from simloader.cli import options
+from simloader.cli.output import print_json, summary_json
+
+if TYPE_CHECKING:
+    from simloader.api.recording import Recording
+
+
+def record(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="As you run it: python train.py, torchrun ...")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="RECORDING", help="The folder to write.")
+    ] = None,
+    hang_after: options.HangAfter = "60s",
+    stop_after: Annotated[
+        str | None, options.text_option("--stop-after", "N", "End the program after so many batches, for a quick look.")
+    ] = None,
+    max_size: Annotated[
+        str, options.text_option("--max-size", "SIZE", "Disk for each loader and rank; then the oldest rows go.")
+    ] = "32MB",
+    append: Annotated[bool, typer.Option("--append", help="Add to a recording, as a node that starts late.")] = False,
+    as_json: options.Json = False,
+    waits: options.Waits = False,
+    force: options.Force = False,
+) -> None:
+    """Run a training program unchanged, record its loaders, and say what limits it."""
+    from simloader.api.recording import Recording, say
+
+    recording = Recording(
+        output, hang_after=hang_after, stop_after=stop_after, max_size=max_size, force=force, append=append
+    )
+    status = recording._record_command(command or [], keeps_stdout=not as_json)
+    try:
+        _print_verdict(recording, as_json, waits)
+    except Exception as error:  # The program's status is passed on, whatever became of its recording.
+        say(f"simloader: {error}")
+        if as_json:
+            print_json({"findings": [{"code": "measurement", "message": str(error)}]})
+    if status < 0 and sys.argv[1:2] == ["record"]:
+        _die_by(-status)
+    raise typer.Exit(128 - status if status < 0 else status)
+
+
+def _print_verdict(recording: "Recording", as_json: bool, waits: bool) -> None:
+    from simloader.api.recording import say
+    from simloader.views.terminal import make_console
+    from simloader.views.text import command_line
+
+    if as_json:
+        print_json(summary_json(recording.run, waits) | {"recording": str(recording.path)})
+        return
+    make_console(stderr=True).print("", recording.run._screen())
+    name = os.path.join(os.curdir, recording.path) if str(recording.path).startswith("-") else recording.path  # noqa: PTH118
+    following = (
+        command_line("explain", name, "-o", "scenario.json"),
+        command_line("report", name, "-o", "report.html"),
+    )
+    say("\n  ".join([f"\nWrote {recording.path}.\n\nNext:", *following]))
+
+
+def _die_by(number: int) -> None:
+    """End as the program did: shells and schedulers tell a signal from a status."""
+    import resource
+
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (record,)

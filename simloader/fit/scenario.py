@@ -62,6 +62,7 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
         wait_error=round(loading.error("wait_s"), 4),
         step_error=round(step_error(step), 4) if step else 0.0,
         notes=(*notes, *_warnings(readings, loading, data), *(step.notes if step else ())),
+        findings=tuple(readings.findings),
     )
     trainer = {
         "process_memory": readings.process_memory_bytes,

@@ -21,26 +21,19 @@ def count_stream(readings: Readings) -> int | None:
     if not ended:
         return None
     record = min(ended, key=lambda record: record.loader.num_workers)
-    return max(1, _samples_in(record) // (record.loader.num_workers if _repeats_itself(record) else 1))
+    return max(1, _samples_in(record) // (max(1, record.loader.num_workers) if _repeats_itself(readings) else 1))
 
 
-def _repeats_itself(record: Pass) -> bool:
-    """Every worker gave the same batches, and these differ from one another: constant data proves nothing."""
-    digests: dict[int, dict[int, str]] = {}
-    for fetch in record.fetches:
-        if fetch.digest:
-            digests.setdefault(fetch.number, {})[fetch.worker] = fetch.digest
-    shared = [set(found.values()) for found in digests.values() if len(found) > 1]
-    return len(shared) > 1 and all(len(found) == 1 for found in shared) and len(set.union(*shared)) > 1
+def _repeats_itself(readings: Readings) -> bool:
+    """Every worker was seen to give the same samples."""
+    return (readings.repeated_share or 0.0) > 0.9
 
 
 def _is_unsharded(readings: Readings) -> bool:
     loads = [record for record in readings.passes if record.purpose == "load"]
     lengths = [_samples_in(record) for record in loads if record.reached_end and record.loader.num_workers <= 1]
-    for record in (record for record in loads if record.loader.num_workers > 1):
-        if _repeats_itself(record) or (lengths and _samples_in(record) > 1.9 * max(lengths)):
-            return True
-    return False
+    crowds = [_samples_in(record) for record in loads if record.loader.num_workers > 1]
+    return _repeats_itself(readings) or bool(lengths and crowds and max(crowds) > 1.9 * max(lengths))
 
 
 def sharding_fields(readings: Readings, loading: Loading, samples: int, sample_s: float) -> dict[str, Any]:

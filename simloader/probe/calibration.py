@@ -18,6 +18,7 @@ from simloader.probe import pagecache
 from simloader.probe.channel import Channel
 from simloader.probe.counters import HAS_PROC
 from simloader.probe.host import describe_host
+from simloader.probe.inspection import inspect_pipeline
 from simloader.probe.jobs import Calibration
 from simloader.probe.passes import Extent, run_pass
 from simloader.probe.pipeline import Pipeline, open_pipeline
@@ -35,6 +36,7 @@ _LARGEST_EVICTION_BYTES = 2**31  # of data that was found cached: others may be 
 _SLICE = 0.04
 _FIRST_SLICE = 0.08
 _FIRST_SLICE_OF_STREAM = 0.2
+_INSPECTION = 0.06
 
 
 def calibrate(job: Calibration, channel: Channel, import_cpu_s: float | None) -> tuple[Readings, bytes | None]:
@@ -165,7 +167,7 @@ class _Probe:
             self._channel.rest()
         cpu_step = step if step is not None and step.device == "cpu" else None
         crowds = self._crowds(first)
-        closing_s = 4 * max(_SLICE * self._budget_s, 2 * self._batch_s)
+        closing_s = 4 * max(_SLICE * self._budget_s, 2 * self._batch_s) + _INSPECTION * self._budget_s
         while True:
             began_s = self.elapsed_s
             self._run_round(crowds, cpu_step)
@@ -290,9 +292,22 @@ class _Probe:
             self._run(1, self._found_cache(), prefetch=1, purpose="split")
         if readings.found_cache == "warm" and self._files and is_quick:
             self._measure_cold(crowds)
+        if crowds:
+            self._inspect(min(crowds[-1], 4 if self._pipeline.is_iterable else 2))
         # Last, because touching the dataset in this process may spoil it for workers forked later.
         if self._batch_s * 8 < self._budget_s:
             self._run(0, self._found_cache(), 2 * _SLICE)
+
+    def _inspect(self, workers: int) -> None:
+        """Look for silent faults in a pass of its own, so that looking disturbs nothing that is measured."""
+        self._channel.report("Looking for silent faults", self.elapsed_s / self._whole_s)
+        settings = self._readings.loader.but(
+            num_workers=workers, prefetch_factor=2, persistent_workers=False, pin_memory=False, in_order=True
+        )
+        tasks = self._tasks.take([], math.inf) if self._tasks else None
+        # A stream shows what it repeats only as it goes on.
+        seconds = max(0.5, _INSPECTION * self._budget_s * (1 if self._tasks else 2))
+        self._readings.inspection = inspect_pipeline(self._pipeline, settings, tasks, seconds, self._channel)
 
     def _measure_cold(self, crowds: list[int]) -> None:
         """Evict what the first pass read and read it again, which also puts it back."""

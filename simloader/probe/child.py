@@ -14,9 +14,9 @@ from simloader.errors import InputError
 from simloader.probe.channel import Channel
 from simloader.probe.cleanup import end_processes, family_of
 from simloader.probe.failures import UnreadableDataError, describe_failure, last_line
-from simloader.probe.hangs import allow_stack_dumps
 from simloader.probe.jobs import Calibration, Job
 from simloader.probe.names import PRELOAD_VARIABLE, import_place
+from simloader.probe.recorder import witness
 
 
 def _die_with_supervisor(lifeline: int, scratch: Path) -> None:
@@ -36,7 +36,7 @@ def _prepare(scratch: Path, lifeline: int, replies: int) -> Channel:
     threading.Thread(target=_die_with_supervisor, args=(lifeline, scratch), daemon=True).start()
     # Workers put their sockets here, and a killed worker cannot remove its own.
     multiprocessing.current_process()._config["tempdir"] = str(scratch)  # type: ignore[attr-defined]
-    allow_stack_dumps(scratch, "loop")
+    witness.present(scratch / str(os.getpid()))
     warnings.filterwarnings("ignore", message="This DataLoader will create")
     return Channel(os.fdopen(replies, "wb"), scratch)
 
@@ -57,7 +57,7 @@ def _do(request: Job | bytes, channel: Channel) -> None:
     except UnreadableDataError as error:
         reply = ("bad-input", last_line(error))
     except BaseException as error:
-        reply = ("failure", describe_failure(error))
+        reply = ("failure", describe_failure(error, channel.scratch))
     sys.stderr.flush()
     channel.send(*reply)
 

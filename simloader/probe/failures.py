@@ -1,12 +1,27 @@
-"""Turns an exception from the user's pipeline into a short account of it."""
+"""Turns a failure of the user's pipeline into a short account of it, with its evidence and its fix."""
 
+import json
 import re
-import traceback
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from simloader.probe.hangs import is_users_file
+from simloader.probe.recorder import witness
+from simloader.probe.recorder.mishaps import death_of, failure_of, watch_feeder
+from simloader.scenario.units import format_bytes
+from simloader.trace.rows import FailureRow
 
-_FRAME = re.compile(r'^ *File "(.*)", line \d+.*\n(?: {4}.*\n)*', re.MULTILINE)
-_UNDERLINE = re.compile(r"^ *[~^]+ *\n", re.MULTILINE)
+_ACCOUNT_MARK = "\nsimloader: "
+# With less than this free, a bus error may well be for lack of shared memory.
+_ROOMY_SHM_BYTES = 2**30
+_SHM_FIX = "Enlarge /dev/shm (in Docker, --shm-size), or lower num_workers, prefetch_factor or batch_size."
+
+
+class Report(NamedTuple):
+    code: str
+    message: str
 
 
 class UnreadableDataError(Exception):
@@ -14,22 +29,119 @@ class UnreadableDataError(Exception):
 
 
 def last_line(error: BaseException) -> str:
-    return str(error).strip().rpartition(f"{type(error).__name__}: ")[2]
+    return str(error).partition(_ACCOUNT_MARK)[0].strip().rpartition(f"{type(error).__name__}: ")[2]
 
 
-def describe_failure(error: BaseException) -> tuple[str, str]:
-    """The message and the finding's code."""
-    text = "".join(traceback.format_exception(error, chain=False))
-    if isinstance(error, RuntimeError) and re.search(r"DataLoader worker \(pid", text):
-        return f"A worker died: {str(error).strip()}", "worker-died"
+def note_failures(stem: Path, worker: int) -> None:
+    """In a worker of the probe. None of this runs until something fails."""
+    import torch
+
+    wrapper: Any = torch._utils.ExceptionWrapper
+    original = wrapper.__init__
+
+    def wrap_with_account(self: Any, *arguments: Any, **keywords: Any) -> None:
+        original(self, *arguments, **keywords)
+        if (error := sys.exception()) is not None:
+            with suppress(Exception):
+                self.exc_msg += _ACCOUNT_MARK + json.dumps(failure_of(error, worker))
+
+    wrapper.__init__ = wrap_with_account
+    watch_feeder(worker, witness.FailureNote(stem))
+
+
+def describe_failure(error: BaseException, folder: Path) -> tuple[str, str]:
+    """The message and the finding's code, for what the probe's own loop caught."""
     if isinstance(error, SystemExit):
         return (
             f"Your code called exit({error.code!r}). Guard a script's own work with `if __name__ == '__main__':`.",
             "dataset-error",
         )
-    # A worker's traceback comes as text inside the exception that torch raises again.
-    original = str(error.args[0]) if error.args and "Original Traceback" in str(error.args[0]) else text
-    frames = list(_FRAME.finditer(original))
-    own = "".join(frame[0] for frame in frames if is_users_file(frame[1]))
-    cause = original[frames[-1].end() :].strip() if frames else original.strip()
-    return f"Your code failed: {cause}\n{_UNDERLINE.sub('', own)}".rstrip(), "dataset-error"
+    text = str(error.args[0]) if error.args else ""
+    if _ACCOUNT_MARK in text:
+        # A worker's exception comes as text inside the one that torch raises again.
+        failure = FailureRow(*json.loads(text.rpartition(_ACCOUNT_MARK)[2]))
+    elif isinstance(error, RuntimeError) and "DataLoader worker (pid" in text:
+        failure = _death_in(f"{text} {error.__cause__}", folder)
+    else:
+        failure = failure_of(error, -1)
+    report = explain_failure(failure)
+    return report.message, report.code
+
+
+def _death_in(text: str, folder: Path) -> FailureRow:
+    """Torch's message gives the pid, and the signal in words or the exit code."""
+    pid = int(found[1]) if (found := re.search(r"\(pid\S* (\d+)", text)) else 0
+    cards = [
+        witness.Card(*json.loads(path.read_text() or "0")) for path in folder.glob("*.card") if path.stat().st_size
+    ]
+    worker = next((card.worker for card in cards if card.pid == pid), -1)
+    numbers = [-number for number in signal.Signals if f"signal: {signal.strsignal(number)}." in text]
+    numbers += [int(code) for code in re.findall(r"exit code (\d+)", text)]
+    return death_of(worker, numbers[0] if numbers else 0)
+
+
+def _shm_state(failure: FailureRow) -> str:
+    if failure.shm_bytes is None or failure.shm_free_bytes is None:
+        return "shared memory could not be checked"
+    return f"/dev/shm has {format_bytes(failure.shm_free_bytes)} free of {format_bytes(failure.shm_bytes)}"
+
+
+def explain_death(who: str, failure: FailureRow) -> str:
+    exit_code = int(failure.cause)
+    if exit_code >= 0:
+        status = f" with status {exit_code}" if exit_code else ""
+        return f"{who} died{status}, by no signal that was seen. Look for an exit() in the dataset, and at what it printed."
+    name = next((each.name for each in signal.Signals if each == -exit_code), f"signal {-exit_code}")
+    opening = f"{who} died: it was killed by {name}."
+    if name == "SIGBUS":
+        if (failure.shm_free_bytes or 0) >= _ROOMY_SHM_BYTES:
+            return (
+                f"{opening} Torch blames shared memory, but {_shm_state(failure)}. Unless the batches in flight are "
+                "that large, a memory-mapped file was cut short or its storage went away: check the files that you map."
+            )
+        return (
+            f"{opening} Shared memory is the likely cause: {_shm_state(failure)}. {_SHM_FIX} If that does not help, "
+            "look for a memory-mapped file that was cut short."
+        )
+    if name == "SIGKILL":
+        if failure.oom_kills:
+            return (
+                f"{opening} The kernel killed a process for lack of memory during this run. Lower num_workers or "
+                "prefetch_factor, or ask for more memory."
+            )
+        unseen = (
+            "The kernel counted no kill for lack of memory" if failure.oom_kills == 0 else "Memory may have run out"
+        )
+        return f"{opening} {unseen}; look for a scheduler's or container's limit, or another process that sent it."
+    if name in ("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE"):
+        return (
+            f"{opening} That is a crash in a C library. Run with num_workers=0 and PYTHONFAULTHANDLER=1 to see the "
+            "line; if it works there, open that library's handles in the worker, or start workers by spawn."
+        )
+    return f"{opening} Something outside the loader sent that: a scheduler's time limit, or a user."
+
+
+def explain_failure(failure: FailureRow) -> Report:
+    who = f"Worker {failure.worker}" if failure.worker >= 0 else "The loop"
+    if failure.kind == "died":
+        return Report("worker-died", explain_death(who if failure.worker >= 0 else "A worker", failure))
+    cause = failure.cause
+    if re.search(r"shared memory|\bshm\b|/torch_\d", cause) and re.search(r"No space left|\(28\)", cause):
+        message = f"{who} ran out of shared memory: {_shm_state(failure)}. {_SHM_FIX}\n  {cause}"
+        return Report("worker-died", message)
+    if re.search(r"Too many open files|received 0 items of ancdata", cause):
+        message = (
+            f"{who} ran out of file descriptors: the limit is {failure.open_files_limit}. Each tensor of a batch holds "
+            "one for as long as it lives, as does each file left open. Close files, clone() what you keep of a batch, "
+            "raise `ulimit -n`, or call torch.multiprocessing.set_sharing_strategy('file_system')."
+        )
+        return Report("worker-died", f"{message}\n{failure.lines}".rstrip())
+    if failure.kind == "unsent":
+        message = (
+            f"{who} could not send a batch, so the loop would wait for it for good: {cause}\n"
+            "Return only what can be pickled: tensors, arrays, numbers, text."
+        )
+        return Report("dataset-error", message)
+    place = f" on {failure.sample}" * bool(failure.sample) + f" in worker {failure.worker}" * (failure.worker >= 0)
+    fix = "\nLoad that in a plain Python session to mend it, or leave it out of the dataset." * bool(failure.sample)
+    return Report("dataset-error", f"Your code failed{place}: {cause}\n{failure.lines}".rstrip() + fix)

@@ -11,14 +11,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, SequentialSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    get_worker_info,
+)
 
 from simloader.errors import InputError, quote
-from simloader.probe.hangs import allow_stack_dumps
+from simloader.probe.failures import note_failures
 from simloader.probe.jobs import Source
 from simloader.probe.names import PRELOAD_VARIABLE, find_object, import_place, split_name
 from simloader.probe.readers.choice import Reader, open_reader
 from simloader.probe.readers.decoders import collate
+from simloader.probe.recorder import witness
 from simloader.scenario.schema import Loader
 
 DATA_BATCH_SIZE = 32
@@ -30,13 +38,20 @@ def default_start_method() -> str:
 
 @dataclass
 class WorkerInit:
-    """Lets the supervisor see a worker's stack, then runs the pipeline's own `worker_init_fn`."""
+    """Lets the supervisor see a worker's stack and failures, then runs the pipeline's own `worker_init_fn`."""
 
     folder: Path
     inner: Callable[[int], None] | None
+    loop_pid: int = field(default_factory=os.getpid)
+
+    def __post_init__(self) -> None:
+        for card in self.folder.glob(f"{self.loop_pid}-*.card"):  # of the loader before
+            card.unlink()
 
     def __call__(self, worker: int) -> None:
-        allow_stack_dumps(self.folder, f"worker {worker}")
+        stem, dataset = self.folder / f"{self.loop_pid}-0-{worker}", getattr(get_worker_info(), "dataset", None)
+        witness.present(stem, worker, dataset=dataset, is_iterable=isinstance(dataset, IterableDataset))
+        note_failures(stem, worker)
         if self.inner is not None:
             self.inner(worker)
 

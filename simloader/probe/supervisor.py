@@ -16,12 +16,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-import psutil
-
-from simloader.errors import InputError, PipelineError
+from simloader.errors import HangError, InputError, PipelineError
 from simloader.probe.cleanup import end_processes, family_of
-from simloader.probe.hangs import explain_hang
+from simloader.probe.failures import explain_death
+from simloader.probe.hangs import explain_hang, unsent_batch
 from simloader.probe.jobs import Job
+from simloader.probe.recorder.mishaps import death_of
 
 Progress = Callable[[str, float | None], None]
 _PACKAGE_ROOT = str(Path(__file__).resolve().parents[2])
@@ -78,7 +78,7 @@ class _Child:
         return self._started.stdout
 
     def _fork(self, job: Job, scratch: Path) -> IO[bytes]:
-        from simloader.probe.child import serve_forked
+        from simloader.probe.child import serve_forked  # from now on, a fork notes the threads that it loses
 
         (lifeline_out, lifeline_in), (replies_out, replies_in) = os.pipe(), os.pipe()
         sys.stdout.flush()
@@ -140,9 +140,12 @@ def _listen(child: _Child, scratch: Path, hang_after_s: float, progress: Progres
         except queue.Empty:
             # Orphaned workers can keep the pipe open after the child itself is gone.
             if child.status() is None or not child.messages.empty():
-                if last_sign_s is not None and time.monotonic() - last_sign_s > hang_after_s:
-                    with suppress(psutil.NoSuchProcess):
-                        raise explain_hang(child.pid, scratch, hang_after_s) from None
+                silence_s = 0.0 if last_sign_s is None else time.monotonic() - last_sign_s
+                if silence_s > min(1.0, hang_after_s) and (lost := unsent_batch(scratch, child.pid)):
+                    raise PipelineError(lost.message, lost.code) from None
+                if silence_s > hang_after_s:
+                    hang = explain_hang(scratch, child.pid, hang_after_s)
+                    raise HangError(hang.message, hang.code) from None
                 continue
             message = None
         if message is None:
@@ -164,8 +167,4 @@ def _death(child: _Child) -> PipelineError:
     deadline_s = time.monotonic() + 2
     while (status := child.status()) is None and time.monotonic() < deadline_s:
         time.sleep(0.01)
-    how = f"was killed by {signal.Signals(-status).name}" if status and status < 0 else f"exited with status {status}"
-    return PipelineError(
-        f"The process that ran the pipeline {how}. Look for a crash in a C library, or for a lack of memory.",
-        "worker-died",
-    )
+    return PipelineError(explain_death("The process that ran the pipeline", death_of(-1, status or 0)), "worker-died")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from simloader.scenario.schema import Loader
+from simloader.trace.recording import RecordedRank
 
 NAP_S = 2e-4  # the step of a "load" pass with several workers
 
@@ -123,4 +124,9 @@ class Readings:
     measured_s: float = 0.0
     passes: list[Pass] = field(default_factory=list)
     step: StepReading | None = None
+    # A short recording of the probe's own, in which silent faults show
+    inspection: RecordedRank | None = None
+    # The share of their samples that workers were seen to have in common; None if none were compared
+    repeated_share: float | None = None
+    findings: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -1,0 +1,183 @@
+"""Recording a program that is left as it is, and opening what was recorded."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from simloader.api.sources import named, parse_hang_after
+from simloader.errors import InputError, quote
+from simloader.files import fresh_path
+from simloader.probe.folder import Launch
+from simloader.probe.launch import run_command
+from simloader.scenario.units import parse_bytes, parse_count
+from simloader.trace import recording as files
+from simloader.views.text import printable
+
+if TYPE_CHECKING:
+    from simloader.api.observed import ObservedRun
+
+Place = str | os.PathLike[str]
+DEFAULT_MAX_SIZE = "32MB"
+_NOTHING = (
+    "No DataLoader gave a batch in {}. The program must iterate a torch DataLoader, in a Python that is not started "
+    "with -I, -E or -S and that keeps PYTHONPATH."
+)
+
+
+def is_recording(path: Place) -> bool:
+    return files.is_recording(Path(path).expanduser())
+
+
+@contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
+    """Rows that are each well formed can still contradict one another."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, ArithmeticError, LookupError, OSError) as error:
+        raise InputError(f"{path} is damaged: its rows do not fit together ({quote(error)}). Record again.") from error
+
+
+def open_recording(path: Place, loader: int | str | None = None) -> "ObservedRun":
+    """One loader of a recording, by its number: by default the training loader that gave most batches."""
+    from simloader.advice.recorded import Assessment
+    from simloader.api.observed import ObservedRun
+    from simloader.scenario.schema import Scenario
+    from simloader.views.recording import recording_sections
+
+    folder = Path(path).expanduser()
+    with _as_damage(folder):
+        recording = files.read_recording(folder)
+        if not recording.loaders:
+            raise InputError(" ".join([_NOTHING.format(folder), *(report.message for report in recording.reports)]))
+        if loader is None:
+            shown = max(recording.loaders, key=lambda each: (each.is_training, each.batches))
+        else:
+            shown = recording.loaders[named("loader", parse_count, loader, 0, len(recording.loaders) - 1)]
+        assessment = Assessment(recording, shown)
+        sections = recording_sections(recording, shown, assessment.replays)
+        summary = assessment.summary()
+
+    def fit() -> Scenario:
+        with _as_damage(folder):
+            return assessment.scenario
+
+    return ObservedRun(assessment.trace, summary, sections, fit)
+
+
+def say(text: str) -> None:
+    """On standard error, which may be closed: standard output is the program's alone."""
+    with suppress(OSError, ValueError):
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+class Recording:
+    """Records every DataLoader that is iterated inside its `with` block. Afterwards `run` is the result."""
+
+    def __init__(
+        self,
+        output: Place | None = None,
+        *,
+        hang_after: float | str = 60.0,
+        stop_after: int | str | None = None,
+        max_size: int | str = DEFAULT_MAX_SIZE,
+        force: bool = False,
+        append: bool = False,
+    ) -> None:
+        if force and append:
+            raise InputError("--force replaces a recording and --append adds to one. Give only one of them.")
+        self._hang_after_s = parse_hang_after(hang_after)
+        self._stop_after = None if stop_after is None else named("stop_after", parse_count, stop_after, 1, 10**12)
+        self._limit_bytes = int(named("max_size", parse_bytes, max_size, 64_000))
+        self._force, self._append = force, append
+        self.path = Path(output).expanduser() if output else fresh_path("recording", "")
+        # The program may change the current folder.
+        self._place = self.path.absolute()
+
+    @cached_property
+    def run(self) -> "ObservedRun":
+        """The training loader's run: its `summary`, `batches` and `fit()`."""
+        return open_recording(self._place)
+
+    def loader(self, number: int) -> "ObservedRun":
+        """Another loader's run. They are numbered from 0, in the order of their first use."""
+        return open_recording(self._place, number)
+
+    def _begin(self, launch: Launch) -> None:
+        launch.begin(self._hang_after_s, lambda text: say(f"simloader: {text}"))
+
+    def _record_command(self, command: Sequence[str], keeps_stdout: bool) -> int:
+        """The command's exit status, negative if a signal ended it."""
+        if not command:
+            raise InputError("Name the program to record: simloader record -- python train.py")
+        launch = Launch(self.path, shlex.join(command), self._force, self._append)
+        orders = launch.orders(self._limit_bytes, self._stop_after)
+        try:
+            status = run_command(command, orders, keeps_stdout, lambda: self._begin(launch))
+        except InputError:
+            launch.abandon()
+            raise
+        if fault := launch.end(status):
+            say(f"simloader: {fault}")
+        return status
+
+    def __enter__(self) -> Self:
+        from simloader.probe.recorder.hooks import Recorder
+        from simloader.probe.recorder.journal import absorb
+        from simloader.probe.recorder.vitals import own_cores
+
+        if Recorder.installed is not None:
+            raise InputError("This process is being recorded already. Use one recording at a time.")
+        self._launch = Launch(self._place, shlex.join(sys.argv), self._force, self._append)
+        orders = self._launch.orders(self._limit_bytes, self._stop_after)
+        self._recorder, self._pid = Recorder(orders, own_cores()), os.getpid()
+        try:
+            self._recorder.install()
+        except Exception as fault:
+            absorb(fault, orders.live_folder)
+        self._begin(self._launch)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> bool:
+        from simloader.probe.recorder.looping import Enough
+
+        if os.getpid() != self._pid:
+            return False
+        had_enough = isinstance(error, Enough)
+        self._recorder.uninstall()
+        if fault := self._launch.end(0 if error is None or had_enough else 1):
+            say(f"simloader: {fault}")
+        vars(self).pop("run", None)
+        try:
+            summary = self.run.summary
+            notable = [f"- {each.message} [{each.code}]" for each in summary.findings if each.code != "measurement"]
+            say("\n".join([f"simloader: {summary.verdict}", *notable, f"Wrote {self.path}."]))
+        except Exception as problem:  # The block's own outcome matters more than the verdict on it.
+            say(f"simloader: {problem}")
+        return had_enough
+
+
+def record(
+    output: Place | None = None,
+    *,
+    hang_after: float | str = 60.0,
+    stop_after: int | str | None = None,
+    max_size: int | str = DEFAULT_MAX_SIZE,
+    force: bool = False,
+    append: bool = False,
+) -> Recording:
+    """Record the loaders that a `with` block iterates into the folder `output`, and print the verdict.
+
+    A wait of `hang_after` is reported and the block goes on. `stop_after` leaves it after so many batches.
+    `max_size` bounds the disk use for each loader. `recording.run` has the summary, the batches and `fit()`.
+    """
+    return Recording(
+        output, hang_after=hang_after, stop_after=stop_after, max_size=max_size, force=force, append=append
+    )

@@ -1,0 +1,218 @@
+"""Hooks the recorder into torch's iterator classes, and into any that a library derives from them.
+
+The user's loader, dataset and batches are never touched, and the program gets torch's own iterator. Every
+wrapper calls the original exactly once, whatever goes wrong around it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from simloader.probe.recorder import fetching
+from simloader.probe.recorder.journal import Orders, absorb, hide_frame
+from simloader.probe.recorder.looping import Epoch
+from simloader.probe.recorder.process import ProcessLog
+
+_EPOCH = "_simloader_epoch"
+_MISSING = object()
+Method = Callable[..., Any]
+
+
+def _tell(epoch: Epoch, event: Method, *arguments: Any) -> None:
+    try:
+        event(*arguments)
+    except Exception as fault:
+        epoch.give_up(fault)
+
+
+def _epoch_of(iterator: Any) -> Epoch | None:
+    epoch: Epoch | None = iterator.__dict__.get(_EPOCH)
+    return None if epoch is None or epoch.is_over else epoch
+
+
+def _around_next(original: Method) -> Method:
+    def next_data(iterator: Any, *arguments: Any, **keywords: Any) -> Any:
+        epoch = iterator.__dict__.get(_EPOCH)
+        if epoch is None or epoch.is_over or epoch.is_waiting or epoch.is_starting:
+            epoch = None
+        else:
+            _tell(epoch, epoch.ask)
+        try:
+            batch = original(iterator, *arguments, **keywords)
+        except BaseException as error:
+            hide_frame(error)
+            if epoch is not None:
+                _tell(epoch, epoch.interrupted, iterator, error)
+            raise
+        if epoch is not None and not epoch.is_over:
+            _tell(epoch, epoch.deliver, iterator)
+        return batch
+
+    return next_data
+
+
+def _after(event: Callable[[Epoch, Any, Any], None]) -> Callable[[Method], Method]:
+    def wrap(original: Method) -> Method:
+        def call(iterator: Any, *arguments: Any, **keywords: Any) -> Any:
+            try:
+                answer = original(iterator, *arguments, **keywords)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            if (epoch := iterator.__dict__.get(_EPOCH)) is not None and not epoch.is_over:
+                try:
+                    event(epoch, iterator, answer)
+                except Exception as fault:
+                    epoch.give_up(fault)
+            return answer
+
+        return call
+
+    return wrap
+
+
+def _around_shutdown(original: Method, now_s: Callable[[], float] = time.monotonic) -> Method:
+    # This also runs as the interpreter ends, when the module's globals may be gone.
+    key, hide, tell = _EPOCH, hide_frame, _tell
+
+    def shut_down(iterator: Any, *arguments: Any, **keywords: Any) -> Any:
+        left_s = now_s()
+        try:
+            return original(iterator, *arguments, **keywords)
+        except BaseException as error:
+            hide(error)
+            raise
+        finally:
+            epoch = iterator.__dict__.get(key)
+            if epoch is not None and not (epoch.is_over or epoch.is_waiting):
+                tell(epoch, epoch.end, "dropped", left_s)
+
+    return shut_down
+
+
+def _get_worker_init(iterator: Any) -> Any:
+    try:
+        inner = iterator.__dict__["_worker_init_fn"]
+    except KeyError:
+        raise AttributeError("_worker_init_fn") from None
+    epoch = _epoch_of(iterator)
+    return fetching.WorkerStart(inner, epoch.ticket) if epoch and epoch.is_starting else inner
+
+
+def _set_worker_init(iterator: Any, function: Any) -> None:
+    iterator.__dict__["_worker_init_fn"] = function
+
+
+class Recorder:
+    """At most one is installed in a process. A forked rank inherits it, and gets a log of its own."""
+
+    installed: Recorder | None = None
+
+    def __init__(self, orders: Orders, cores: list[int]) -> None:
+        self._orders = orders
+        self._cores = cores
+        self._log: ProcessLog | None = None
+        self._replaced: list[tuple[Any, str, Any]] = []
+
+    def install(self) -> None:
+        """Raises, and leaves torch as it was, if this torch lacks what the recorder relies on."""
+        from torch.utils.data.dataloader import _BaseDataLoaderIter as base
+
+        def hook_new_class(kind: type, **keywords: Any) -> None:
+            super(base, kind).__init_subclass__(**keywords)  # type: ignore[arg-type]
+            self._hook(kind)
+
+        try:
+            if not any("_next_data" in vars(kind) for kind in base.__subclasses__()):
+                raise NotImplementedError("this torch's DataLoader is built in a way that the recorder does not know")
+            for kind in fetching.fetcher_classes():
+                self._replace(kind, "fetch", fetching.metered(kind.fetch))
+            self._replace(base, "_worker_init_fn", property(_get_worker_init, _set_worker_init))
+            self._replace(base, "__init_subclass__", classmethod(hook_new_class))
+            # The base class is left alone: its warnings name their caller, which must not become us.
+            kinds = base.__subclasses__()
+            for kind in kinds:
+                kinds += [derived for derived in kind.__subclasses__() if derived not in kinds]
+                self._hook(kind)
+        except BaseException:
+            self.uninstall()
+            raise
+        Recorder.installed = self
+
+    def uninstall(self) -> None:
+        while self._replaced:
+            owner, name, original = self._replaced.pop()
+            if original is _MISSING:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+        if Recorder.installed is self:
+            Recorder.installed = None
+        if self._log is not None:
+            self._log.close()
+
+    def _replace(self, owner: Any, name: str, value: Any) -> None:
+        self._replaced.append((owner, name, vars(owner).get(name, _MISSING)))
+        setattr(owner, name, value)
+
+    def _hook(self, kind: type) -> None:
+        wrappers: dict[str, Callable[[Method], Method]] = {
+            "__init__": self._around_start,
+            "_reset": self._around_start,
+            "_next_data": _around_next,
+            "_try_put_index": _after(lambda epoch, iterator, _: epoch.dispatched(iterator)),
+            "_try_get_data": _after(lambda epoch, _, answer: epoch.received(answer)),
+            "_shutdown_workers": _around_shutdown,
+        }
+        for name, wrap in wrappers.items():
+            if callable(original := vars(kind).get(name)):
+                self._replace(kind, name, wraps(original)(wrap(original)))
+
+    def _begin(self, iterator: Any, loader: Any) -> Epoch | None:
+        earlier = iterator.__dict__.get(_EPOCH, _MISSING)
+        if fetching.is_worker or earlier is None or (earlier is not _MISSING and earlier.is_starting):
+            return None
+        if earlier is _MISSING and "_workers" in iterator.__dict__:
+            raise RuntimeError("a loader's persistent workers began before the recording did")
+        if self._log is None or self._log.pid != os.getpid():
+            self._log = ProcessLog(self._orders, self._cores)
+        if earlier is not _MISSING and earlier.log.orders is not self._orders:
+            raise RuntimeError("a loader's persistent workers belong to an earlier recording")
+        epoch = iterator.__dict__[_EPOCH] = self._log.begin(loader, None if earlier is _MISSING else earlier)
+        return epoch
+
+    def _around_start(self, original: Method) -> Method:
+        def start(iterator: Any, *arguments: Any, **keywords: Any) -> Any:
+            epoch = None
+            try:
+                epoch = self._begin(iterator, arguments[0] if arguments else keywords["loader"])
+            except Exception as fault:
+                absorb(fault, self._orders.live_folder)
+                iterator.__dict__[_EPOCH] = None
+            try:
+                answer = original(iterator, *arguments, **keywords)
+            except BaseException as error:
+                hide_frame(error)
+                if epoch is not None:
+                    _tell(epoch, epoch.interrupted, iterator, error)
+                    _tell(epoch, epoch.end, "failed", time.monotonic())
+                raise
+            if epoch is not None:
+                _tell(epoch, epoch.started, iterator)
+                _tell(epoch, epoch.forget_skipped, iterator)
+            return answer
+
+        return start
+
+
+def install_for_program(orders_text: str, cores: list[int]) -> None:
+    orders = Orders(*json.loads(orders_text))
+    try:
+        Recorder(orders, cores).install()
+    except Exception as fault:
+        absorb(fault, orders.live_folder)

@@ -1,0 +1,90 @@
+"""Takes down the facts of a failure where it happens, while they can still be checked."""
+
+from __future__ import annotations
+
+import multiprocessing.queues
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from simloader.probe.recorder.vitals import read_text, shm_bytes
+from simloader.trace.rows import FailureRow
+
+LIBRARIES = (*{sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib"}, str(Path(__file__).parents[2]) + os.sep)
+_FETCH_FILE = str(Path("_utils", "fetch.py"))
+
+
+def is_users_file(path: str, libraries: tuple[str, ...] = LIBRARIES) -> bool:
+    is_installed = "site-packages" in path or "dist-packages" in path
+    return not is_installed and not path.startswith((*libraries, "<frozen"))
+
+
+def _oom_kills() -> int | None:
+    found = re.search(r"^oom_kill (\d+)", read_text("/proc/vmstat"), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+_OOM_KILLS_AT_START = _oom_kills()
+
+
+def _with_circumstances(kind: str, worker: int, cause: str, lines: str = "", sample: str = "") -> FailureRow:
+    limit, kills = None, _oom_kills()
+    with suppress(ImportError):
+        import resource
+
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    new_kills = None if kills is None or _OOM_KILLS_AT_START is None else kills - _OOM_KILLS_AT_START
+    return FailureRow(kind, worker, cause[:2000], lines[-4000:], sample[:200], *shm_bytes(), limit, new_kills)
+
+
+def death_of(worker: int, exit_code: int) -> FailureRow:
+    return _with_circumstances("died", worker, str(exit_code))
+
+
+def failure_of(error: BaseException, worker: int, kind: str = "raised") -> FailureRow:
+    frames = traceback.extract_tb(error.__traceback__)
+    fetching = [number for number, frame in enumerate(frames) if frame.filename.endswith(_FETCH_FILE)]
+    own = [frame for frame in frames[fetching[0] if fetching else 0 :] if is_users_file(frame.filename)]
+    lines = "".join(
+        f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n' + f"    {frame.line}\n" * bool(frame.line)
+        for frame in own[-8:] or frames[-1:]
+    )
+    cause = "".join(traceback.format_exception_only(type(error), error)).strip()
+    return _with_circumstances(kind, worker, cause, lines.rstrip(), _sample_in(error))
+
+
+def _sample_in(error: BaseException) -> str:
+    """The index that torch was asking the dataset for or, failing that, the indices of the batch."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    start = next((number for number, frame in enumerate(frames) if frame.f_code.co_filename.endswith(_FETCH_FILE)), -1)
+    if start < 0 or hasattr(frames[start].f_locals.get("self"), "dataset_iter"):
+        return ""
+    task = frames[start].f_locals.get("possibly_batched_index")
+    if not getattr(frames[start].f_locals.get("self"), "auto_collation", True) or not isinstance(task, list):
+        return f"sample {task!r}"
+    for frame in frames[start : start + 3]:
+        code = frame.f_code
+        is_getter = code.co_name == "__getitem__" and code.co_argcount > 1
+        name = "idx" if code.co_filename.endswith(_FETCH_FILE) else code.co_varnames[1] if is_getter else ""
+        # The dataset may have given its argument another value.
+        if name in frame.f_locals and any(frame.f_locals[name] is index for index in task):
+            return f"sample {frame.f_locals[name]!r}"
+    return f"the batch of samples {', '.join(map(repr, task[:8]))}{', ...' * (len(task) > 8)}"
+
+
+def watch_feeder(worker: int, note: Callable[[FailureRow], None]) -> None:
+    """A batch that a worker cannot send is printed about and dropped, and the loop waits for it for good."""
+    queue: Any = multiprocessing.queues.Queue
+    original = queue._on_queue_feeder_error
+
+    def note_and_print(error: BaseException, message: Any) -> None:
+        with suppress(Exception):
+            note(failure_of(error, worker, "unsent"))
+        original(error, message)
+
+    queue._on_queue_feeder_error = staticmethod(note_and_print)

@@ -1,0 +1,92 @@
+"""An occasional look at this process: its memory, its busy threads and its cores."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from simloader.trace.rows import VitalsRow
+
+_SIZE = re.compile(r"^(\w+):\s+(\d+) kB", re.MULTILINE)
+_BATCH_MAPPING = re.compile(r"([0-9a-f]+)-([0-9a-f]+) ")
+_LEAST_BUSY_S = 0.004
+_SHARE_OF_TIME = 0.002
+_LONGEST_GAP_S = 30.0
+
+
+def read_text(path: str) -> str:
+    try:
+        return Path(path).read_bytes().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _sizes_bytes(path: str) -> dict[str, int]:
+    return {name: int(size) * 1024 for name, size in _SIZE.findall(read_text(path))}
+
+
+def own_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def shm_bytes() -> tuple[int | None, int | None]:
+    """Free, and in all."""
+    try:
+        usage = os.statvfs("/dev/shm")
+    except (OSError, AttributeError):
+        return None, None
+    return usage.f_bavail * usage.f_frsize, usage.f_blocks * usage.f_frsize
+
+
+def _held_batch_bytes() -> int:
+    """Counted by their mappings: a batch that is kept but never read is in no resident size."""
+    lines = [line for line in read_text("/proc/self/maps").splitlines() if "/dev/shm/torch_" in line]
+    return sum(int(found[2], 16) - int(found[1], 16) for found in map(_BATCH_MAPPING.match, lines) if found)
+
+
+class Vitals:
+    """Looks take a fixed small share of the time, and grow rarer as the process grows older."""
+
+    def __init__(self, worker: int, is_thorough: bool) -> None:
+        self._worker = worker
+        self._is_thorough = is_thorough
+        self._born_s = time.monotonic()
+        self._thread_cpu_s: dict[int, float] = {}
+        self.due_s = 0.0
+
+    def look(self) -> VitalsRow:
+        moment_s, began_cpu_s = time.monotonic(), time.thread_time()
+        if self._worker < 0:
+            anonymous = private = _sizes_bytes("/proc/self/status").get("RssAnon", 0)
+            batches, threads = _held_batch_bytes(), 0
+        else:
+            sizes = _sizes_bytes("/proc/self/smaps_rollup")
+            anonymous = sizes.get("Anonymous", 0)
+            private = max(0, min(anonymous, sizes.get("Private_Dirty", 0) - sizes.get("Pss_Shmem", 0)))
+            batches, threads = 0, self._busy_threads()
+        free = _sizes_bytes("/proc/meminfo").get("MemAvailable", 0)
+        cost_s = time.thread_time() - began_cpu_s
+        gap_s = max(0.2, cost_s / _SHARE_OF_TIME, min((moment_s - self._born_s) / 20, _LONGEST_GAP_S))
+        self.due_s = moment_s + (max(0.04, 5 * cost_s) if self._is_thorough else gap_s)
+        return VitalsRow(
+            self._worker, os.getpid(), moment_s, anonymous, private, batches, free, shm_bytes()[0] or 0, threads,
+            own_cores(),
+        )  # fmt: skip
+
+    def _busy_threads(self) -> int:
+        """Python's other threads are left out: they carry batches or wait for reads, under one GIL."""
+        others = {thread.native_id for thread in threading.enumerate()} - {threading.get_native_id()}
+        before, now = self._thread_cpu_s, {}
+        with suppress(OSError):
+            for task in set(map(int, os.listdir("/proc/self/task"))) - others:  # noqa: PTH208
+                if words := read_text(f"/proc/self/task/{task}/schedstat").split():
+                    now[task] = int(words[0]) / 1e9
+        self._thread_cpu_s = now
+        used_s = [cpu_s - before.get(task, 0.0) for task, cpu_s in now.items()] if before else []
+        if max(used_s, default=0.0) < _LEAST_BUSY_S:
+            return 0
+        return sum(cpu_s > 0.15 * max(used_s) for cpu_s in used_s)

@@ -1,0 +1,57 @@
+"""Watches recorded loops from outside, reports a hang, and lets the program go on."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from simloader.probe.activity import read_card
+from simloader.probe.hangs import explain_hang
+from simloader.probe.recorder.witness import LOOP_SLOT
+from simloader.trace.rows import ReportRow
+
+_MOST_REPORTS = 20
+_LONGEST_TICK_S = 5.0  # more than this, and the whole job was suspended
+
+
+class Watchdog:
+    def __init__(self, folder: Path, hang_after_s: float, tell: Callable[[ReportRow], None]) -> None:
+        self._folder = folder
+        self._hang_after_s = hang_after_s
+        self._tell = tell
+        self._looked_s = self._resumed_s = time.monotonic()
+        self._reported: dict[tuple[int, int], float] = {}
+        self._reports = 0
+        self.tick_s = min(1.0, hang_after_s / 4)
+
+    def look(self) -> None:
+        """A loop that is not waiting for a batch is not hanging on its loader, however long it takes."""
+        if time.monotonic() - self._looked_s > _LONGEST_TICK_S:
+            self._resumed_s = time.monotonic()
+        for name in os.listdir(self._folder):  # noqa: PTH208
+            stem, _, suffix = name.partition(".")
+            if suffix == "board" and stem.isdecimal():
+                self._look_at(int(stem))
+        self._looked_s = time.monotonic()
+
+    def _look_at(self, pid: int) -> None:
+        if not psutil.pid_exists(pid):
+            for path in (*self._folder.glob(f"{pid}.*"), *self._folder.glob(f"{pid}-*")):
+                path.unlink(missing_ok=True)
+            return
+        slots = []
+        with suppress(OSError):
+            slots = list(LOOP_SLOT.iter_unpack((self._folder / f"{pid}.board").read_bytes() or bytes(LOOP_SLOT.size)))
+        for loader, (since_s, launch_s, workers) in enumerate(slots):
+            waited_s = time.monotonic() - max(since_s, self._resumed_s)
+            is_new = self._reported.get((pid, loader)) != since_s and self._reports < _MOST_REPORTS
+            if since_s and waited_s > self._hang_after_s and is_new:
+                self._reported[pid, loader] = since_s
+                self._reports += 1
+                code, message = explain_hang(self._folder, pid, waited_s, loader, launch_s, workers)
+                card = read_card(self._folder / f"{pid}.card")
+                rank = f"Rank {card.rank}: " if card and card.rank else ""
+                self._tell(ReportRow(code, rank + message, pid, loader, since_s))

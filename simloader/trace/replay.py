@@ -1,0 +1,178 @@
+"""A recorded loader as a trace."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from simloader.trace.recording import RecordedEpoch, RecordedLoader, RecordedRank, Recording
+from simloader.trace.rows import FetchRow, TurnRow
+from simloader.trace.tables import TRAINER, UNKNOWN, Span, Trace, batch_table
+
+_COLUMNS = (
+    *("rank", "epoch", "batch", "task", "worker", "samples", "wait_s", "receive_s", "step_s"),
+    *("read_s", "core_wait_s", "cpu_s", "dispatched_s", "started_s", "ready_s", "asked_s", "delivered_s"),
+)
+_MOMENTS = 5  # the last of the columns
+
+
+class Delivery(NamedTuple):
+    """A batch from its fetch to the end of its step. The last step of an epoch that was left is unknown."""
+
+    turn: TurnRow
+    fetch: FetchRow | None
+    asked_s: float
+    wait_s: float
+    step_s: float
+    # The part of the step that went to whole epochs of other loaders
+    elsewhere_s: float
+
+
+class Window(NamedTuple):
+    start_s: float
+    end_s: float
+    state: str
+
+
+def waiting_s(fetch: FetchRow) -> float:
+    """Neither running nor queueing for a core, nor held up by the hand-over's threads."""
+    return max(0.0, fetch.end_s - fetch.start_s - fetch.cpu_s - fetch.queued_s - fetch.transport_s)
+
+
+def other_windows(recording: Recording, rank: RecordedRank) -> list[Window]:
+    """The epochs of the same process's other loaders."""
+    return sorted(
+        Window(epoch.start_s, epoch.end.end_s if epoch.end and epoch.end.reason == "exhausted" else epoch.last_s, state)
+        for loader in recording.loaders
+        for state in ["other loader" if loader.is_training else "validating"]
+        for other in loader.ranks
+        if other is not rank and (other.row.host, other.row.pid) == (rank.row.host, rank.row.pid)
+        for epoch in other.epochs
+    )
+
+
+def _inside(windows: list[Window], from_s: float, to_s: float) -> Iterator[Window]:
+    for number in range(bisect_left(windows, (from_s,)), len(windows)):
+        if windows[number].start_s >= to_s:
+            return
+        if windows[number].end_s <= to_s:
+            yield windows[number]
+
+
+def known_ends(rank: RecordedRank, windows: list[Window]) -> list[tuple[float, float] | None]:
+    """When the loop left each epoch, and when it was over. An iterator that is dropped late tells neither."""
+    ends: list[tuple[float, float] | None] = []
+    for epoch, following in pairwise([*rank.epochs, None]):
+        assert epoch is not None
+        end = epoch.end
+        if end is None or (following is not None and end.end_s > following.start_s):
+            ends.append(None)
+        else:
+            is_late = end.reason in ("dropped", "failed") and any(_inside(windows, epoch.last_s, end.left_s))
+            ends.append(None if is_late else (end.left_s, end.end_s))
+    return ends
+
+
+def deliveries_of(epoch: RecordedEpoch, left_s: float | None, windows: list[Window]) -> list[Delivery]:
+    fetches = {(fetch.worker, fetch.number): fetch for fetch in epoch.fetches}
+    next_asks_s = [*(turn.asked_s for turn in epoch.turns[1:]), math.nan if left_s is None else left_s]
+    deliveries = []
+    for turn, next_ask_s in zip(epoch.turns, next_asks_s, strict=True):
+        asked_s, wait_s = turn.asked_s, turn.delivered_s - turn.asked_s
+        if turn.batch == 0 and epoch.begin:
+            asked_s, wait_s = epoch.begin.start_s, wait_s + epoch.begin.launched_s - epoch.begin.start_s
+        inside = _inside(windows, turn.delivered_s, next_ask_s) if windows and not math.isnan(next_ask_s) else ()
+        elsewhere_s = sum(window.end_s - window.start_s for window in inside)
+        fetch = fetches.get((turn.worker, turn.fetch))
+        deliveries.append(Delivery(turn, fetch, asked_s, wait_s, next_ask_s - turn.delivered_s, elsewhere_s))
+    return deliveries
+
+
+class Replay(NamedTuple):
+    """One rank's epochs."""
+
+    rank: RecordedRank
+    epochs: list[list[Delivery]]
+    ends: list[tuple[float, float] | None]
+    windows: list[Window]
+
+    @property
+    def ends_s(self) -> list[float]:
+        return [end[1] if end else epoch.last_s for epoch, end in zip(self.rank.epochs, self.ends, strict=True)]
+
+    @property
+    def total_s(self) -> float:
+        return self.ends_s[-1] - self.rank.epochs[0].start_s
+
+    @property
+    def wait_s(self) -> float:
+        return sum(delivery.wait_s for epoch in self.epochs for delivery in epoch)
+
+
+def replays_of(recording: Recording, loader: RecordedLoader) -> list[Replay]:
+    replays = []
+    for rank in (rank for rank in loader.ranks if rank.epochs):
+        windows = other_windows(recording, rank)
+        ends = known_ends(rank, windows)
+        epochs = [deliveries_of(epoch, end and end[0], windows) for epoch, end in zip(rank.epochs, ends, strict=True)]
+        replays.append(Replay(rank, epochs, ends, windows))
+    return replays
+
+
+def _row(rank: int, epoch: int, batch: int, delivery: Delivery) -> tuple[float, ...]:
+    turn, fetch = delivery.turn, delivery.fetch
+    samples, parts_s, moments_s = UNKNOWN, [math.nan] * 3, [math.nan] * 2
+    if fetch is not None:
+        # Several threads may have used more CPU than the fetch lasted.
+        samples, wall_s, read_s = fetch.samples, fetch.end_s - fetch.start_s, waiting_s(fetch)
+        cpu_s = min(fetch.cpu_s, wall_s - read_s)
+        parts_s, moments_s = [read_s, max(0.0, wall_s - read_s - cpu_s), cpu_s], [fetch.start_s, fetch.end_s]
+    # The task is noted as sent just after it was, and a quick worker may have begun by then.
+    dispatched_s = min(turn.dispatched_s, fetch.start_s) if fetch else turn.dispatched_s
+    return (
+        *(rank, epoch, batch, turn.task, turn.worker, samples, delivery.wait_s, turn.receive_s, delivery.step_s),
+        *(*parts_s, dispatched_s, *moments_s, delivery.asked_s, turn.delivered_s),
+    )
+
+
+def _spans(number: int, replay: Replay) -> Iterator[Span]:
+    for epoch, end in zip(replay.rank.epochs, replay.ends, strict=True):
+        if begin := epoch.begin:
+            yield Span(number, TRAINER, "starting", begin.start_s, begin.launched_s)
+            for fetch in epoch.fetches if begin.has_new_workers else ():
+                if fetch.number == 0 and fetch.worker != TRAINER and fetch.start_s > begin.start_s:
+                    yield Span(number, fetch.worker, "starting", begin.start_s, fetch.start_s)
+        if end:
+            yield Span(number, TRAINER, "stopping", *end)
+    for window in _inside(replay.windows, replay.rank.epochs[0].start_s, replay.ends_s[-1]):
+        if window.state == "validating":
+            yield Span(number, TRAINER, window.state, window.start_s, window.end_s)
+
+
+def trace_of(replays: list[Replay]) -> Trace:
+    """Ranks are numbered in order from 0, and so are the epochs and batches that were kept."""
+    if not replays:
+        return Trace("measured", batch_table({"wait_s": []}), ())
+    tables, spans, ends_s = [], [], [0.0] * max(len(replay.epochs) for replay in replays)
+    # Each host has a monotonic clock of its own; the calendar relates them.
+    offsets_s = {replay.rank.row.host: replay.rank.row.clock_offset_s for replay in reversed(replays)}
+    shifts_s = [offsets_s[replay.rank.row.host] - offsets_s[replays[0].rank.row.host] for replay in replays]
+    zero_s = min(replay.rank.epochs[0].start_s + shift_s for replay, shift_s in zip(replays, shifts_s, strict=True))
+    for number, (replay, shift_s) in enumerate(zip(replays, shifts_s, strict=True)):
+        rows = [
+            _row(number, epoch, batch, delivery)
+            for epoch, deliveries in enumerate(replay.epochs)
+            for batch, delivery in enumerate(deliveries)
+        ]
+        tables.append(table := np.array(rows, dtype=float))
+        table[:, -_MOMENTS:] += (shift_s := shift_s - zero_s)
+        spans += [
+            span._replace(start_s=span.start_s + shift_s, end_s=span.end_s + shift_s) for span in _spans(number, replay)
+        ]
+        for epoch, end_s in enumerate(replay.ends_s):
+            ends_s[epoch] = max(ends_s[epoch], end_s + shift_s)
+    columns = dict(zip(_COLUMNS, np.concatenate(tables).T, strict=True))
+    return Trace("measured", batch_table(columns), tuple(np.maximum.accumulate(ends_s).tolist()), tuple(spans))

@@ -1,0 +1,86 @@
+"""What is shown of a recording beside its summary."""
+
+import heapq
+from statistics import fmean
+
+from simloader.scenario.units import format_seconds, plural
+from simloader.trace.recording import RecordedLoader, Recording
+from simloader.trace.replay import Replay, waiting_s
+from simloader.trace.rows import FetchRow
+
+_SLOWEST = 5
+_MOST_INDICES = 64
+Rows = list[tuple[str, str]]
+
+
+def describe_loader(loader: RecordedLoader) -> str:
+    rank = loader.ranks[0]
+    parts = [
+        "training" if loader.is_training else "validation (no gradients)",
+        plural(rank.loader.num_workers, "worker") + f" by {rank.loader.start_method}" * bool(rank.loader.num_workers),
+        f"batch {rank.loader.batch_size:,}",
+        *[plural(len(loader.ranks), "rank")] * (len(loader.ranks) > 1),
+        plural(loader.batches, "batch"),
+    ]
+    waited = f", {format_seconds(rank.totals.wait_s)} of waiting" if rank.totals else ""
+    return f"{rank.row.dataset}: {', '.join(parts)}{waited}" + f", at {rank.row.site}" * bool(rank.row.site)
+
+
+def _samples(fetch: FetchRow) -> str:
+    if not fetch.indices:
+        return f"its batch number {fetch.number} (an iterable dataset has no indices)"
+    if isinstance(fetch.indices, str):
+        return f"samples {fetch.indices.replace('..', ' to ')}"
+    shown = fetch.indices[:_MOST_INDICES]
+    more = max(fetch.samples, len(fetch.indices)) - len(shown)
+    return f"samples {', '.join(map(str, shown))}" + f" and {more:,} more" * (more > 0)
+
+
+def _slowest_batches(replays: list[Replay]) -> Rows:
+    fetched = (
+        (replay.rank.row.rank, delivery.turn, delivery.fetch)
+        for replay in replays
+        for epoch in replay.epochs
+        for delivery in epoch
+        if delivery.fetch
+    )
+    rows = []
+    for rank, turn, fetch in heapq.nlargest(_SLOWEST, fetched, key=lambda found: found[2].end_s - found[2].start_s):
+        who = f"worker {fetch.worker}" if fetch.worker >= 0 else "the loop"
+        rows.append((
+            f"rank {rank}, " * (len(replays) > 1) + f"epoch {turn.epoch}, batch {turn.batch}",
+            f"{format_seconds(fetch.end_s - fetch.start_s)} ({format_seconds(waiting_s(fetch))} waiting) in {who}: "
+            + _samples(fetch),
+        ))  # fmt: skip
+    return rows
+
+
+def _usual_batch(replays: list[Replay]) -> Rows:
+    deliveries = [delivery for replay in replays for epoch in replay.epochs for delivery in epoch]
+    fetches = [delivery.fetch for delivery in deliveries if delivery.fetch]
+    steps_s = [delivery.step_s - delivery.elsewhere_s for delivery in deliveries if delivery.step_s >= 0]
+    means_s = {
+        "Computing": [fetch.cpu_s for fetch in fetches],
+        "Waiting for storage": list(map(waiting_s, fetches)),
+        "Waiting for a core": [fetch.queued_s for fetch in fetches],
+        "Taking it over": [delivery.turn.receive_s for delivery in deliveries if delivery.turn.receipt_start_s],
+        "The step": steps_s,
+    }
+    return [(label, format_seconds(fmean(times_s))) for label, times_s in means_s.items() if times_s]
+
+
+def recording_sections(recording: Recording, shown: RecordedLoader, replays: list[Replay]) -> dict[str, Rows]:
+    ranks = [
+        (f"rank {replay.rank.row.rank}", f"waited {format_seconds(replay.wait_s)} on {replay.rank.row.host}")
+        for replay in heapq.nlargest(8, replays, key=lambda replay: replay.wait_s)
+    ]
+    sections = {
+        "Loaders": [
+            (f"{number}{' (shown)' * (loader is shown)}", describe_loader(loader))
+            for number, loader in enumerate(recording.loaders)
+        ],
+        "A batch, on average": _usual_batch(replays),
+        "Ranks that waited most": ranks if len(ranks) > 1 else [],
+        "Slowest batches": _slowest_batches(replays),
+    }
+    return {title: rows for title, rows in sections.items() if rows}

@@ -1,0 +1,127 @@
+"""Faults that raise no error, and healthy pipelines that resemble them."""
+
+import os
+import random
+import runpy
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import simloader
+from simloader.advice.faults import steady_growth
+from simloader.api.recording import record
+from simloader.trace.rows import VitalsRow
+
+FAULTY = Path(__file__).with_name("faulty.py")
+KIT = Path(__file__).parents[2] / "calibrate"
+SILENT = {"duplicate-data", "memory-growth", "thread-oversubscription", "cpu-affinity", "idle-workers", "slow-start"}
+faulty = runpy.run_path(str(FAULTY))
+needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+
+
+@pytest.fixture
+def faults_of(tmp_path):
+    def faults_of(loader, step=lambda batch: None, seconds=60):
+        with record(tmp_path / "rec") as recording:
+            deadline_s = time.monotonic() + seconds
+            for batch in loader:
+                step(batch)
+                if time.monotonic() > deadline_s:
+                    break
+        return {each.code: each.message for each in recording.run.summary.findings if each.code in SILENT}
+
+    return faults_of
+
+
+def one_hot(number):
+    """Alike in all but one value, far from the start."""
+    return torch.zeros(5000).index_fill(0, torch.tensor(4000 + number), 1)
+
+
+@pytest.mark.parametrize(
+    ("stream", "words"),
+    [
+        (lambda worker, workers: range(200), "Every worker yields the same"),
+        (lambda worker, workers: ({"text": str(row)} for row in random.sample(range(200), 200)), "Every worker"),
+        (faulty["shuffled_apart"], "in part"),
+        (lambda worker, workers: range(90 * worker, 90 * worker + 110), "in part"),
+        (lambda worker, workers: range(worker, 400, workers), None),
+        (lambda worker, workers: (torch.zeros(4) for _ in range(200)), None),
+        (lambda worker, workers: (row % 10 for row in range(200)), None),
+        (lambda worker, workers: np.random.default_rng(worker).integers(1000, size=300), None),
+        (lambda worker, workers: map(one_hot, range(worker, 200, workers)), None),
+    ],
+)
+def test_duplicates_need_proof(faults_of, stream, words):
+    found = faults_of(DataLoader(faulty["Yielding"](stream), batch_size=8, num_workers=2))
+    assert list(found) == ["duplicate-data"] * bool(words)
+    assert not words or words in found["duplicate-data"]
+
+
+def test_a_loop_that_keeps_views_of_its_batches(faults_of):
+    kept = []
+    loader = DataLoader(faulty["Calling"](lambda index: torch.zeros(2**18), 200), num_workers=1)
+    message = faults_of(loader, lambda batch: (kept.append(batch[0, :2]), time.sleep(0.02)))["memory-growth"]
+    assert "keeps its batches" in message and "runs out in" in message
+
+
+def test_workers_that_copy_on_write(faults_of):
+    message = faults_of(DataLoader(faulty["copying"](), batch_size=8, num_workers=2), seconds=6)["memory-growth"]
+    assert "copy-on-write" in message and "runs out in" in message
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "per_s"),
+    [
+        (range(0, 1000, 100), 100e6),
+        ([0, 500, 800, 900, 900, 900, 900, 900, 900, 900], None),
+        ([0, 0, 0, 0, 0, 900, 900, 900, 900, 900], None),
+        ([0, 300, 600, 0, 300, 600, 0, 300, 600, 900], None),
+        (range(10), None),
+    ],
+)
+def test_growth_is_what_goes_on(megabytes, per_s):
+    looks = [VitalsRow(0, 1, moment_s, 0, 0, 0, 0, 0, 0, []) for moment_s in range(10)]
+    growth = steady_growth(looks, [size * 10**6 for size in megabytes], 48e6, 0.4)
+    assert (growth and growth.bytes_per_s) == per_s
+
+
+def test_idle_workers(faults_of):
+    assert "2 of 4 workers" in faults_of(DataLoader(range(8), batch_size=4, num_workers=4))["idle-workers"]
+
+
+def test_skipping_that_is_too_short_to_hang(faults_of):
+    assert list(faults_of(DataLoader(faulty["Yielding"](faulty["skipping"]), num_workers=3))) == ["slow-start"]
+
+
+@needs_two_cores
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("pinned_down", "cpu-affinity"),
+        ("multiplying", "thread-oversubscription"),
+        ("overlapping", "duplicate-data"),
+        ("copying", "memory-growth"),
+    ],
+)
+def test_calibrate_finds_them_too(name, code):
+    if name == "multiplying" and len(os.sched_getaffinity(0)) > 3:
+        pytest.skip("two workers of two threads fit these cores")
+    scenario = simloader.calibrate(f"{FAULTY}:{name}", budget=1.5, progress=False)
+    assert [found for found, _ in scenario.origin.findings] == [code]
+    assert simloader.simulate(scenario).summary.findings[0].code == code
+
+
+@pytest.mark.parametrize(
+    "name", ["compressed_shards:loader", "tokenizing:loader", "raw_bytes_hang:fixed", "zarr_skip:fixed"]
+)
+def test_healthy_workloads_raise_none(faults_of, name):
+    """benchmarks/recording.py goes through all of them."""
+    file, function = name.split(":")
+    base = runpy.run_path(str(KIT / f"{file}.py"))[function]()
+    loader = DataLoader(base.dataset, base.batch_size, num_workers=2, collate_fn=base.collate_fn)
+    assert faults_of(loader, seconds=1.5) == {}
