@@ -1,0 +1,83 @@
+"""Opening a training log, a table of waits or a profiler trace."""
+
+import math
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from simloader.advice.log_fitting import fit_log
+from simloader.advice.logged import Assessment
+from simloader.api.observed import ObservedRun
+from simloader.errors import InputError
+from simloader.files import guess_encoding
+from simloader.logs.reading import read_log
+from simloader.scenario.settings import parse_settings
+from simloader.trace.logged import trace_of
+from simloader.views.logs import log_screen, log_sections
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_TABLES = "data|loader|trainer|machine"
+_TOML_TABLE = re.compile(
+    rf"""^\s*(?:\[\s*["']?(?:{_TABLES})["']?(?:\.[\w.-]+)?\s*\]\s*(?:#.*)?$|(?:{_TABLES})(?:\.[\w-]+\s*=|\s*=\s*\{{))""",
+    re.MULTILINE,
+)
+_TOML_LINE = re.compile(r"""\s*(?:\[[a-z][\w.-]*\]\s*(?:#.*)?$|["']?[a-z][\w.-]*["']?\s*=[^=]*$)""")
+_JSON_START = re.compile(rf'\s*\{{\s*"(?:version|name|description|origin|{_TABLES})"\s*:')
+_JSON_TABLE = re.compile(rf'"(?:{_TABLES})"\s*:\s*\{{')
+_TIMING = re.compile(r"data[ _]?time|data:? +\d|data_s:|data \(t\)|\"ph\"\s*:|traceevents|dataloader_next")
+
+
+class LoggedRun(ObservedRun):
+    """A run as its log tells it."""
+
+    def __init__(self, assessment: Assessment) -> None:
+        self._log = assessment.timed_log
+        fit = cache(lambda: fit_log(assessment))
+        super().__init__(trace_of(self._log), assessment.summary(), log_sections(assessment), fit)
+
+    @property
+    def waits_s(self) -> list[float | None] | None:  # type: ignore[override]
+        """The wait before each batch: None for one that the log leaves out, and None if it gives only means."""
+        if not (self._log.has_each_batch or self._log.loop.is_sampled):
+            return None
+        return [None if math.isnan(wait_s) else wait_s for wait_s in super().waits_s]
+
+    def _screen(self) -> "RenderableType":
+        return log_screen(self.summary, self._log, self._trace, self._sections)
+
+
+def open_log(source: str | os.PathLike[str] | IO[bytes], **settings: Any) -> LoggedRun:
+    """Read a path or a binary stream, once and in bounded memory. `settings` say how the logged run was set up."""
+    checked = parse_settings(settings)
+    if not isinstance(source, str | os.PathLike):
+        name = getattr(source, "name", None)
+        name = "standard input" if name in (0, "<stdin>") else Path(name).name if isinstance(name, str) else "the log"
+        return LoggedRun(Assessment(read_log(source, name), checked))
+    try:
+        file = Path(source).expanduser().open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from None
+    with file:
+        return LoggedRun(Assessment(read_log(file, os.fspath(source)), checked))
+
+
+def looks_like_scenario(head: bytes, name: str) -> bool:
+    """Whether a file that begins with `head` (a few kB will do) was meant as a scenario, even if a faulty one."""
+    if name.lower().endswith(".toml"):
+        return True
+    text = head.decode(guess_encoding(head), errors="replace").lower().replace("\r", "\n")
+    lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    if not lines or _TIMING.search("\n".join(line for line in lines if not re.match(r'\s*"?description', line))):
+        return False
+    if text.lstrip().startswith("{"):
+        is_json_lines = len(lines) > 1 and lines[1].startswith("{")
+        return not is_json_lines and bool(_JSON_START.match(text) or _JSON_TABLE.search(text))
+    # A log may print a configuration too, but seldom in its first line.
+    return bool(
+        _TOML_LINE.match(lines[0])
+        and (_TOML_TABLE.search(text) or re.search(r"(?m)^\s*(?:version\s*=|\[[a-z]+\]\s*$)", text))
+    )

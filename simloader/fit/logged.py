@@ -1,0 +1,131 @@
+"""A scenario from a log. A log shows only how fast batches came, so all of their cost becomes plain delay."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simloader.scenario.fields import Cost
+from simloader.scenario.schema import Origin, Scenario
+from simloader.scenario.units import format_seconds
+from simloader.trace.logged import Log, Windows
+from simloader.trace.patterns import as_batches
+from simloader.trace.stalls import stall_mask
+from simloader.trace.tables import Floats, Trace
+
+Simulate = Callable[[Scenario], Trace]
+
+_SPREADS = (0.1, 0.25, 0.5, 1.0, 2.0)  # of a batch's cost
+_LEAST_CYCLES_FOR_SPREAD = 10
+_TRIAL_BATCHES = 400
+_HALVINGS = 8
+_QUANTILES = np.linspace(0.02, 0.98, 49)
+_TRIFLE = 0.1  # of a step: a wait that is no stall
+
+
+@dataclass(frozen=True)
+class Starved:
+    """A logged loop that its loader held back in `settled`, and how it was set up."""
+
+    log: Log
+    settled: Windows
+    step_s: float
+    workers: int
+
+    @property
+    def batch_s(self) -> float:
+        """What a worker needs for a batch if all cost the same: each delivers one in every round of the workers."""
+        windows = self.settled
+        if not self.workers:
+            return windows.mean_wait_s
+        if self.log.has_each_batch and (windows.batches == 1).all():
+            rounds = _whole_rounds(windows, stall_mask(as_batches(windows, self.step_s)))
+            windows = rounds if len(rounds) > len(windows) / 2 else windows
+        return self.workers * (windows.total_s or 0.0) / windows.count
+
+    @property
+    def enough_workers(self) -> int:
+        """The fewest that leave no stall, if cores and storage have room for them."""
+        return max(self.workers + 1, math.ceil(self.batch_s / self.step_s - _TRIFLE))
+
+
+def _whole_rounds(windows: Windows, stalls: NDArray[np.bool_]) -> Windows:
+    """From stall to stall in each epoch. An epoch's first batch, which is not among these, is such a stall too."""
+    before = np.cumsum(stalls) - stalls
+    first, last = (
+        np.searchsorted(windows.epoch, windows.epoch),
+        np.searchsorted(windows.epoch, windows.epoch, "right") - 1,
+    )
+    follows_one = (before > before[first]) | (windows.end[first] == 2)
+    return windows[follows_one & (before < before[last] + stalls[last])]
+
+
+def fit_logged(starved: Starved, settings: Mapping[str, Any], assumptions: list[str], simulate: Simulate) -> Scenario:
+    """`settings` holds the `batch_size` and `prefetch_factor` of the logged run."""
+    log, loop, batch_size = starved.log, starved.log.loop, settings["batch_size"]
+    batches = loop.epoch_batches or round(loop.windows.count / loop.epochs)
+    scenario = Scenario(name=log.name).replace(
+        samples=max(batches, 1) * batch_size,
+        epochs=1 if loop.epoch_batches and loop.windows.count <= batches else min(loop.epochs, 1000),
+        num_workers=starved.workers,
+        step_time=float(f"{starved.step_s:.4g}"),
+        **settings,
+    )
+    mean_s, spread = _batch_cost(starved, scenario, simulate)
+    scenario = _with_cost(scenario, float(f"{mean_s:.4g}"), spread)
+
+    starts = loop.head[loop.head.is_start]
+    if len(starts):
+        # Whatever the logged start took beyond the simulated one. The first epoch's may be a one-off.
+        size = int(starts.batches[0])
+        waits_s = simulate(_trial(_with_cost(scenario, mean_s, 0.0), min(size, 5000))).batches["wait_s"]
+        expected_s = float(waits_s.sum()) + max(0, size - len(waits_s)) * starved.settled.mean_wait_s
+        extra_s = max(0.0, float(np.median(starts.wait_s)) - expected_s)
+        scenario = scenario.replace(first_batch_time=float(f"{extra_s:.3g}"))
+    shape = f"varying by {spread:.0%}" if spread else "the same for every batch"
+    notes = (
+        f"Fitted to a log, not measured. Assumed: a batch takes a worker {format_seconds(mean_s)}, {shape}, as plain "
+        "delay. If cores or storage are the limit, more workers will gain less than this predicts, or nothing.",
+        *assumptions,
+    )
+    origin = Origin(source=log.name, workers=(starved.workers,), start_methods=("fork",), notes=notes)
+    return scenario.but(origin=origin)
+
+
+def _with_cost(scenario: Scenario, batch_s: float, spread: float) -> Scenario:
+    size = scenario.loader.batch_size
+    return scenario.edit(data={"sample_time": Cost(mean=batch_s / size, spread=min(100.0, spread * math.sqrt(size)))})
+
+
+def _trial(scenario: Scenario, batches: int) -> Scenario:
+    return scenario.edit(data={"samples": batches * scenario.loader.batch_size}, trainer={"epochs": 1})
+
+
+def _batch_cost(starved: Starved, scenario: Scenario, simulate: Simulate) -> tuple[float, float]:
+    """Uneven costs make the loop wait longer than their mean would, and scatter the stalls. Match both."""
+    even_s, logged_s = starved.batch_s, starved.settled.wait_s[starved.settled.batches == 1]
+    if not starved.log.has_each_batch or len(logged_s) < _LEAST_CYCLES_FOR_SPREAD * max(starved.workers, 1):
+        return even_s, 0.0
+    trial = _trial(scenario, max(_TRIAL_BATCHES, 12 * starved.workers))
+    target_s = even_s / starved.workers if starved.workers else even_s + starved.step_s
+
+    def waits_s(mean_s: float, spread: float) -> Floats:
+        return np.asarray(simulate(_with_cost(trial, mean_s, spread)).batches["wait_s"][1:])
+
+    def misfit_s(simulated_s: Floats) -> float:
+        return float(np.abs(np.quantile(simulated_s, _QUANTILES) - np.quantile(logged_s, _QUANTILES)).mean())
+
+    # Even costs are the simpler story, and keep a head start.
+    fits = [(0.7 * misfit_s(waits_s(even_s, 0.0)) - 0.02 * target_s, even_s, 0.0)]
+    for spread in _SPREADS if fits[0][0] > 0 else ():
+        low_s, high_s = 0.0, even_s
+        for _ in range(_HALVINGS):
+            mean_s = (low_s + high_s) / 2
+            simulated_s = waits_s(mean_s, spread)
+            is_slower = simulated_s.mean() + starved.step_s > target_s
+            low_s, high_s = (low_s, mean_s) if is_slower else (mean_s, high_s)
+        fits.append((misfit_s(simulated_s), mean_s, spread))
+    return min(fits)[1:]

@@ -1,0 +1,215 @@
+"""What one loop's first lines show about how it is logged: the counter, the interval, and what its times include."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simloader.errors import InputError
+from simloader.logs.loggers import DETECTRON2, LEROBOT, OPEN_CLIP, PROFILER, PROGRESS_BAR
+from simloader.trace.logged import Logger, Meaning
+from simloader.trace.tables import Columns, Floats
+
+DAY_S = 86_400
+_LEROBOT_INTERVAL = 200
+
+
+@dataclass(frozen=True)
+class Habits:
+    logger: Logger
+    interval: int = 1
+    first_counter: int = 1
+    batch_samples: int = 1  # where the counter is in samples
+    has_repeats: bool = False  # several lines for a batch
+    is_sampled: bool = False
+    # When the mean in brackets starts afresh: each "epoch", each "line" or "never"
+    reset: str = "epoch"
+    # The column of times, and whether it "includes" the wait, "excludes" it or is a "clock"
+    time_column: str | None = None
+    time_kind: str = "includes"
+    notes: tuple[str, ...] = ()
+
+    def noting(self, note: str, **changes: Any) -> "Habits":
+        return replace(self, notes=(*self.notes, note), **changes)
+
+    def positions(self, lines: Columns) -> Floats:
+        """Each line's counter as a number of batches."""
+        return np.asarray(np.ceil(lines["counter"] / self.batch_samples) + 1 - self.first_counter)
+
+
+def select(lines: Columns, rows: Any) -> Columns:
+    return {name: values[rows] for name, values in lines.items()}
+
+
+def changes_epoch(lines: Columns) -> NDArray[np.bool_]:
+    """For each line after the first."""
+    return (
+        np.asarray(np.diff(np.nan_to_num(lines["epoch"])) != 0)
+        if "epoch" in lines
+        else np.zeros(len(lines["wait"]) - 1, bool)
+    )
+
+
+def starts_pass(lines: Columns) -> NDArray[np.bool_]:
+    return np.append(True, changes_epoch(lines) | (np.diff(lines["counter"]) <= 0))
+
+
+def _usual(values: Floats, default: float) -> int:
+    distinct, counts = np.unique(values, return_counts=True)
+    # Of two that are as common, the shorter is an epoch's remainder.
+    return max(1, round(distinct[len(counts) - 1 - counts[::-1].argmax()] if len(values) else default))
+
+
+def one_line_each(lines: Columns, habits: Habits) -> Columns:
+    """Ranks that print without a label are averaged, which needs no guess at who wrote which line."""
+    if not habits.has_repeats:
+        return lines
+    counter, rises = lines["counter"], np.diff(lines["counter"])
+    if habits.logger == PROGRESS_BAR:
+        # A bar is redrawn with the last batch's figures until the next has its own.
+        return select(lines, np.append((rises != 0) | changes_epoch(lines), True))
+    # Ranks run in step, but one may print a little late.
+    falls = (rises < -2 * habits.interval * habits.batch_samples) | ((rises < 0) & (counter[1:] == counter.min()))
+    falls[1:] &= ~((counter[2:] == counter[:-2]) & (rises[1:] == -rises[:-1]))
+    keys = np.stack((counter, np.nan_to_num(lines.get("epoch", 0 * counter)), np.cumsum(np.append(False, falls))))
+    order = np.lexsort(keys)
+    starts = np.flatnonzero(np.append(True, np.diff(keys[:, order]).any(axis=0)))
+    counts = np.diff(starts, append=len(order))
+    merged = {}
+    for name, values in select(lines, order).items():
+        first = values[starts]
+        is_label = name in ("counter", "epoch", "length", "clock", "is_new")
+        merged[name] = first if is_label else first + np.add.reduceat(values - first.repeat(counts), starts) / counts
+    return merged
+
+
+def learn_habits(lines: Columns, logger: Logger, stated_interval: int | None) -> Habits:
+    habits = Habits(logger)
+    if logger == LEROBOT:
+        return replace(
+            _rounded_interval(lines["counter"], stated_interval, habits), time_column="step", time_kind="excludes"
+        )
+    habits = _counter_habits(lines, habits)
+    lines = one_line_each(lines, habits)
+    _refuse_mixed_counters(lines, habits)
+    if logger.meaning is Meaning.RUNNING and habits.interval > 1:
+        habits = _reset_habit(lines, habits)
+    if logger.meaning is Meaning.SINGLE:
+        gaps = np.diff(lines["counter"])[~starts_pass(lines)[1:]]
+        habits = replace(habits, is_sampled=len(gaps) > 0 and float(np.mean(gaps == 1)) < 0.8)
+        _refuse_running_total(lines["wait"])
+    return _time_habits(lines, habits)
+
+
+def _counter_habits(lines: Columns, habits: Habits) -> Habits:
+    counter, logger = lines["counter"], habits.logger
+    if logger == OPEN_CLIP:
+        # An epoch's last batch may be short, so the first lines are asked.
+        is_last = np.append(np.diff(counter) < 0, len(counter) > 2)
+        habits = replace(habits, batch_samples=max(1, int(np.gcd.reduce(counter[~is_last][:3].astype(np.int64)))))
+    rises = np.diff(counter)[~changes_epoch(lines)] / habits.batch_samples
+    interval = _usual(
+        rises[rises > 0], counter[0] / habits.batch_samples if logger.meaning is not Meaning.SINGLE else 1
+    )
+    first_counter = logger.first_counter
+    if counter.min() == 0 or first_counter is None:
+        first_counter = 0 if counter.min() == 0 or (interval > 2 and (counter[0] + 1) % interval == 0) else 1
+    if logger.window and not (rises > 0).any():
+        interval = min(interval + 1 - first_counter, logger.window)
+    habits = replace(habits, interval=interval, first_counter=first_counter)
+    if (rises == 0).any():
+        habits = replace(habits, has_repeats=True)
+        each = one_line_each(lines, habits)
+        ranks = round(len(counter) / len(each["counter"]))
+        if ranks > 1 and logger != PROGRESS_BAR and not np.isin(lines["wait"], each["wait"]).all():
+            return habits.noting(f"{ranks} ranks print without a label; the figures are their mean.")
+    return habits
+
+
+def _rounded_interval(counter: Floats, stated: int | None, habits: Habits) -> Habits:
+    """LeRobot prints step 1,400 as 1K."""
+    counter = counter[: np.append(np.diff(counter) < 0, True).argmax() + 1]
+    exact = counter[counter < 1000]
+    rise, lines = counter[-1] - counter[0], len(counter) - 1
+    rounding = 1e6 if counter[-1] >= 1e6 else 1e3 if counter[-1] >= 1e3 else 0
+    for interval in (stated, _usual(np.diff(exact), exact[0]) if len(exact) else None):
+        if interval and abs(interval * lines - rise) <= rounding:
+            return replace(habits, interval=interval)
+    is_default = abs(_LEROBOT_INTERVAL * lines - rise) <= rounding
+    interval = _LEROBOT_INTERVAL if is_default else max(1, round(float(f"{rise / lines:.2g}")))
+    note = f"The steps are rounded, so the {interval:,} batches between lines, and the totals, are an estimate."
+    return habits.noting(note, interval=interval)
+
+
+def _refuse_mixed_counters(lines: Columns, habits: Habits) -> None:
+    counter = lines["counter"]
+    falls = np.flatnonzero((np.diff(counter) < 0) & ~changes_epoch(lines) & (counter[1:] > counter.min())) + 1
+    if len(falls) > max(2, 0.05 * len(counter)):
+        raise InputError(
+            f"its counter keeps going back (first from {counter[falls[0] - 1]:.0f} to {counter[falls[0]]:.0f}), as if "
+            "several ranks or loaders print without a label, or the rows were sorted. Keep the lines of one, in "
+            "their order, or label them (torchrun --tee 3, srun --label)."
+        )
+    if habits.logger.meaning is Meaning.SINGLE and len(counter) > 2 and changes_epoch(lines).all():
+        raise InputError("it has one line for each epoch, which may be a sum or a mean. Print a line for each step.")
+
+
+def _refuse_running_total(waits_s: Floats) -> None:
+    rises_s = np.diff(waits_s)
+    if (rises_s >= 0).all() and (rises_s > 0).sum() >= 10:
+        raise InputError(
+            f"its waits only ever grow, from {waits_s[0]:g} to {waits_s[-1]:g}, as a running total or a sorted column "
+            "does. Give each batch's own wait, in the order of the run."
+        )
+
+
+def _reset_habit(lines: Columns, habits: Habits) -> Habits:
+    """Descendants of the example script reset their meters elsewhere than it does."""
+    is_first, position, mean_s = starts_pass(lines), habits.positions(lines), lines["wait_mean"]
+    alone = np.flatnonzero(is_first & (position == 1))
+    differs = np.abs(lines["wait"] - mean_s)[alone] > 3 * lines["rounding"][alone]
+    if len(alone) > 1 and alone[0] == 0 and not differs[0] and differs[1:].all() and "length" in lines:
+        return habits.noting("The mean in brackets runs on across epochs, and was read so.", reset="never")
+    # A total cannot fall.
+    falls = ~is_first[1:] & (np.diff(position * mean_s) < -3 * position[1:] * lines["rounding"][1:])
+    seconds = is_first[:-1] & ~is_first[1:]
+    if falls.sum() > 0.1 * len(falls) or falls[seconds].sum() > 0.5 * seconds.sum():
+        return habits.noting("The mean in brackets starts afresh at every line, and was read so.", reset="line")
+    return habits
+
+
+def _time_habits(lines: Columns, habits: Habits) -> Habits:
+    suffix = "_mean" if habits.logger.meaning is Meaning.RUNNING and habits.interval > 1 else ""
+    given = [name for name in ("time", "step", "clock") if np.isfinite(lines.get(name + suffix, np.nan)).mean() > 0.5]
+    if "clock" in given:
+        # Whole seconds say little about a short run.
+        ticks_s = np.diff(lines["clock"]) % DAY_S
+        if np.nansum(ticks_s) >= (20 if (np.nan_to_num(lines["clock"]) % 1 == 0).all() else 0.1):
+            return replace(habits, time_column="clock", time_kind="clock")
+        given.remove("clock")
+    if not given:
+        return habits
+    column = given[0]
+    habits = replace(habits, time_column=column, time_kind="includes" if column == "time" else "excludes")
+    if habits.logger == DETECTRON2:
+        return habits.noting("Without timestamps to go by, the times come from the running mean `time`.")
+    if habits.logger.meaning not in (Meaning.SINGLE, Meaning.RUNNING) or habits.logger == PROFILER:
+        return habits
+
+    known = select(lines, np.isfinite(lines[column]))
+    time_s, wait_s = known[column], known["wait"]
+    if len(time_s) >= 8 and (np.diff(time_s) > 0).all() and habits.logger.meaning is Meaning.SINGLE:
+        return habits.noting("The time only ever grows, so it was read as a clock.", time_kind="clock")
+    is_shorter = time_s < 0.9 * wait_s - 4 * known["rounding"]
+    if column == "time" and is_shorter.mean() > 0.02:
+        return habits.noting("The time is shorter than some waits, so it leaves the wait out.", time_kind="excludes")
+    if column == "step" and not is_shorter.any() and _follows(time_s[1:], wait_s[1:]):
+        return habits.noting("The step's time rises with each wait, so it includes the wait.", time_kind="includes")
+    return habits
+
+
+def _follows(time_s: Floats, wait_s: Floats) -> bool:
+    if len(wait_s) < 3 or wait_s.std() < 0.05 * time_s.mean():
+        return False
+    return bool((time_s - wait_s).std() < 0.5 * time_s.std())

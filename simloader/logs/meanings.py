@@ -1,0 +1,131 @@
+"""Turns a loop's lines into sums over windows of batches, by what the logger's figure means."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simloader.logs.habits import DAY_S, Habits, select, starts_pass
+from simloader.logs.loggers import DETECTRON2, METRIC_LOGGER
+from simloader.trace.logged import Meaning, Windows
+from simloader.trace.tables import Columns, Floats
+
+_MOST_UNROLLED_LINES = 400
+_DETECTRON2_WARMUP = 3  # iterations that its `time` leaves out
+
+
+def to_windows(lines: Columns, habits: Habits, epochs_before: int) -> Windows:
+    """A window for each line that `is_new`. The other lines are earlier ones that those depend on."""
+    logger, interval = habits.logger, habits.interval
+    if logger.meaning is Meaning.RECENT and interval < logger.window:
+        interval *= -(-logger.window // interval)
+        lines = _without_overlap(lines, habits, interval)
+    position, is_first, is_new = habits.positions(lines), starts_pass(lines), lines["is_new"] > 0
+    epoch = epochs_before - 1 + np.cumsum(is_first & is_new)
+    gap = np.diff(position, prepend=0)
+    is_late = is_first & (position > 1.5 * interval)
+    is_excerpt = is_late & (np.arange(len(gap)) == 0)
+    # A counter of all steps so far runs on into the next epoch.
+    origin = np.where(is_late & (gap > 0) & ~is_excerpt, position - np.minimum(gap, interval), 0)
+    if logger.meaning is Meaning.RUNNING:
+        # A run that was resumed within an epoch has fresh meters.
+        is_fresh = is_late & (lines["wait"] == lines["wait_mean"]) & (lines["wait"] > 0)
+        origin = np.where(is_fresh, position - 1, origin)
+    end = position - origin[np.maximum.accumulate(np.where(is_first, np.arange(len(gap)), 0))]
+    batches = np.where(is_first, end, gap)
+
+    if logger.meaning is Meaning.RUNNING and habits.reset != "line":
+        sums: _Means = _Running(lines, end, batches, is_first)
+        if habits.reset == "never":
+            end_of_run = end + np.maximum(epoch, 0) * np.nan_to_num(lines["length"])
+            batches = np.diff(end_of_run, prepend=0)
+            sums = _Running(lines, end_of_run, batches, np.arange(len(gap)) == 0)
+        seen, is_start = batches, is_first
+    else:
+        # Lines that are missing leave a hole, and nothing is made up for it.
+        batches = np.where(batches > 1.5 * interval, interval, batches)
+        seen = np.minimum(batches, 1 if logger.meaning is Meaning.SINGLE else logger.window or batches)
+        is_start = is_first & ~is_excerpt & (seen == batches)
+        # MetricLogger's window is still filling in an epoch's first batches.
+        filling = (end <= logger.window) & ~is_first & (logger == METRIC_LOGGER)
+        sums = _Means(lines, end, batches, filling)
+
+    wait_s = sums.of("wait")
+    time_s = _times(lines, habits, sums, wait_s, is_first)
+    if "epoch" in lines:
+        wait_s = wait_s - logger.sleep_s * (is_start & (end == position) & (wait_s >= logger.sleep_s))
+    last, count, covered = (np.maximum(values, 1).astype(np.int64) for values in (end, batches, seen))
+    return Windows(epoch, last, count, covered, wait_s, time_s, sums.errors_s(), is_start)[is_new]
+
+
+class _Means:
+    """Figures that are a window's mean, or stand for it."""
+
+    def __init__(self, lines: Columns, end: Floats, batches: Floats, flags: NDArray[np.bool_]) -> None:
+        self.lines, self.end, self.batches, self.flags = lines, end, batches, flags
+
+    def of(self, name: str) -> Floats:
+        mean_s = self.lines.get(f"{name}_mean", self.lines[name])
+        return np.where(self.flags, np.diff(mean_s * self.end, prepend=0), mean_s * self.batches)
+
+    def errors_s(self) -> Floats:
+        return np.asarray(self.lines["rounding"] * self.batches)
+
+
+class _Running(_Means):
+    """Figures that are the mean of the first `end` batches. `flags` marks where they start afresh."""
+
+    def of(self, name: str) -> Floats:
+        total_s = self.lines.get(f"{name}_mean", np.nan) * self.end
+        return np.where(self.batches == 1, self.lines[name], np.where(self.flags, total_s, np.diff(total_s, prepend=0)))
+
+    def errors_s(self) -> Floats:
+        return np.asarray(self.lines["rounding"] * np.where(self.batches == 1, 1, 2 * self.end - self.batches))
+
+
+def _without_overlap(lines: Columns, habits: Habits, stride: int) -> Columns:
+    """Overlapping means count a batch twice, and a slow first batch many times. Keep lines `stride` apart."""
+    past = habits.positions(lines) - (habits.logger == METRIC_LOGGER)
+    is_first = starts_pass(lines)
+    is_due = np.where(is_first, past % stride < habits.interval, np.diff(past // stride, prepend=0) > 0)
+    return select(lines, is_due | np.append(is_first[1:], True) | (lines["is_new"] == 0))
+
+
+def _times(lines: Columns, habits: Habits, sums: _Means, wait_s: Floats, is_first: NDArray[np.bool_]) -> Floats:
+    if habits.time_column not in lines or habits.time_column is None:
+        return np.full(len(wait_s), np.nan)
+    if habits.time_kind == "clock":
+        time_s = np.diff(lines[habits.time_column], prepend=np.nan) % DAY_S
+        time_s[is_first | (np.diff(sums.end, prepend=0) != sums.batches)] = np.nan
+    else:
+        time_s = sums.of(habits.time_column) + wait_s * (habits.time_kind == "excludes")
+    if habits.logger == DETECTRON2 and "time" in lines:
+        timed_s = np.diff(lines["time"] * (sums.end - _DETECTRON2_WARMUP), prepend=np.nan)
+        timed_s[is_first | (np.diff(sums.end, prepend=0) != sums.batches)] = np.nan
+        # The clock also runs during evaluation and checkpoints. The logger's own timer does not.
+        is_pause = time_s > 2 * np.maximum(timed_s, wait_s) + 5 + 1e-4 * sums.end
+        time_s = np.where(is_pause, np.nan, time_s) if habits.time_kind == "clock" else timed_s
+    # A window without a time of its own gets the others' step.
+    is_known = np.isfinite(time_s) & (lines["is_new"] > 0)
+    if not is_known.any():
+        return time_s
+    step_s = max(0.0, float((time_s - wait_s)[is_known].sum() / sums.batches[is_known].sum()))
+    return np.where(is_known, time_s, wait_s + sums.batches * step_s)
+
+
+def unroll(lines: Columns, habits: Habits) -> Windows | None:
+    """The waits between lines, from means that overlap. Rounding adds up, so only the first lines are taken apart."""
+    window, interval = habits.logger.window, habits.interval
+    position = habits.positions(lines)[:_MOST_UNROLLED_LINES]
+    if habits.logger.meaning is not Meaning.RECENT or interval >= window or window % interval or position[0] > interval:
+        return None
+    position = position[: np.append(np.diff(position) != interval, True).argmax() + 1]
+    rows, back = np.arange(len(position)), window // interval
+    totals_s = lines["wait"][rows] * np.minimum(position, window)
+    for row in rows[position > window]:
+        totals_s[row] += totals_s[row - back]
+    batches = np.diff(position, prepend=0).astype(np.int64)
+    error_s = 2 * window * lines["rounding"][rows] * (rows // back + 1)
+    wait_s = np.diff(totals_s, prepend=0)
+    windows = Windows(0 * rows, position.astype(np.int64), batches, batches, wait_s, np.nan * rows, error_s, rows == 0)
+    return replace(windows, wait_s=np.where(wait_s > error_s, wait_s, 0.0))

@@ -1,0 +1,158 @@
+"""Traces of torch.profiler: a few kinds of event, picked out of a file that may not fit in memory."""
+
+import json
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from simloader.errors import InputError
+from simloader.logs.source import MAX_LINE_BYTES
+from simloader.trace.tables import Columns, Floats
+
+_KINDS = {
+    "next": "enumerate(DataLoader)#",
+    "optimizer": "Optimizer.step#",
+    "step": "ProfilerStep#",
+    # iter(loader) has no annotation, but it draws a seed, as torch.randint also does.
+    "seed": "aten::random_",
+    "randint": "aten::randint",
+    "trace": "PyTorch Profiler (",
+}
+_WANTED = re.compile(b'"(?:' + b"|".join(re.escape(start.encode()) for start in _KINDS.values()) + b")")
+_EVENT_BYTES = 8192
+_MOST_EVENTS = 3_000_000
+_SHORT_STEP_S = 0.002
+
+
+def is_profiler_trace(head: bytes) -> bool:
+    return re.match(rb"\s*[\[{]", head) is not None and re.search(rb'"traceEvents"\s*:|"ph"\s*:\s*"', head) is not None
+
+
+def _events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    text, done, unbroken_bytes = b"", 0, 0
+    for chunk in _then_empty(chunks):
+        unbroken_bytes = 0 if b"}" in chunk else unbroken_bytes + len(chunk)
+        if unbroken_bytes > MAX_LINE_BYTES:
+            raise InputError("it has an event larger than any that the profiler writes. Is it the right file?")
+        text += chunk
+        limit = max(done, len(text) - _EVENT_BYTES) if chunk else len(text)
+        for found in _WANTED.finditer(text, done):
+            if found.start() < limit and (event := _event_around(text, found.start())):
+                yield event
+        kept = max(0, limit - _EVENT_BYTES)
+        text, done = text[kept:], limit - kept
+
+
+def _then_empty(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    yield from filter(None, chunks)
+    yield b""
+
+
+def _event_around(text: bytes, position: int) -> dict[str, Any] | None:
+    """Its `args` may come before its name, so the nearest brace need not be its own."""
+    start = position
+    for _ in range(3):
+        start = text.rfind(b"{", max(0, position - _EVENT_BYTES), start)
+        if start < 0:
+            break
+        try:
+            event, length = json.JSONDecoder().raw_decode(text[start : position + _EVENT_BYTES].decode("latin-1"))
+        except (ValueError, RecursionError):
+            break
+        if start + length > position:
+            return dict(event)
+    return None
+
+
+def read_trace(chunks: Iterable[bytes]) -> tuple[Columns, bool]:
+    """A line for each batch, and whether the loader has workers."""
+    spans: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
+    first_step, has_workers = None, False
+    for count, event in enumerate(_events(chunks)):
+        name, start_us, length_us = str(event.get("name")), event.get("ts"), event.get("dur")
+        kind = next((kind for kind, start in _KINDS.items() if name.startswith(start)), None)
+        # Annotations are repeated on the accelerator's timeline.
+        if not kind or str(event.get("cat")).startswith("gpu") or not (_is_time(start_us) and _is_time(length_us)):
+            continue
+        if count > _MOST_EVENTS or len(spans) > 10_000:
+            raise InputError(f"it has over {_MOST_EVENTS:,} events of the loop. Profile fewer steps.")
+        thread = "" if kind == "trace" else f"{event.get('pid')}/{event.get('tid')}"
+        spans[kind, thread].extend((event["ts"] / 1e6, (event["ts"] + event["dur"]) / 1e6))
+        has_workers |= kind == "next" and "SingleProcess" not in name
+        if kind == "step" and (number := re.fullmatch(r"ProfilerStep#(\d{1,9})", name)):
+            first_step = min(int(number[1]), first_step if first_step is not None else 10**9)
+    threads = [thread for kind, thread in spans if kind == "next"]
+    if not threads:
+        raise InputError(
+            "this profiler trace has no `enumerate(DataLoader)` events. Profile with ProfilerActivity.CPU, "
+            "and put the loop over the DataLoader inside the profiled block."
+        )
+    thread = max(threads, key=lambda thread: len(spans["next", thread]))
+    found = {kind: np.array(spans[kind, "" if kind == "trace" else thread]).reshape(-1, 2) for kind in _KINDS}
+    found = {kind: values[np.argsort(values[:, 0], kind="stable")] for kind, values in found.items()}
+    return _batches(found, first_step or 0), has_workers
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 1e18
+
+
+def _outside(moments_s: Floats, spans_s: Floats) -> Floats:
+    ends_s = np.concatenate(([-np.inf], np.maximum.accumulate(spans_s[:, 1])))
+    return np.asarray(moments_s[moments_s >= ends_s[np.searchsorted(spans_s[:, 0], moments_s, side="right")]])
+
+
+def _batches(spans: dict[str, Floats], first_step: int) -> Columns:
+    calls = spans["next"]
+    # A dataset may iterate a loader of its own.
+    calls = calls[np.append(True, calls[1:, 0] >= np.maximum.accumulate(calls[:-1, 1]) - 1e-6)]
+    asked_s, delivered_s = calls[:, 0].copy(), calls[:, 1]
+
+    seeds_s = _outside(_outside(spans["seed"][:, 0], spans["randint"]), calls)
+    seeded = np.searchsorted(asked_s, seeds_s)
+    if len(np.unique(seeded)) > len(calls) / 2 + 1:
+        seeds_s, seeded = seeds_s[:0], seeded[:0]  # the step draws them
+    is_first = np.zeros(len(calls), dtype=bool)
+    for number in np.unique(seeded[seeded < len(calls)]):
+        # The loader draws one seed, and a shuffling sampler a second.
+        is_first[number], asked_s[number] = True, seeds_s[seeded == number][-2:][0]
+
+    end_s = max((spans["step"] if len(spans["step"]) else spans["trace"])[:, 1].tolist(), default=np.nan)
+    step_s = np.append(asked_s[1:], end_s) - delivered_s
+    usual_s = float(np.median(step_s[:-1])) if len(calls) > 1 else 0.0
+    updated = np.searchsorted(asked_s, spans["optimizer"][:, 0]) - 1
+    updates = np.isin(np.arange(len(calls)), updated)
+
+    # An epoch of N batches has N + 1 calls. The last only stops the workers, and no step follows it.
+    is_last = np.append(is_first[1:], True)
+    is_stepped = (usual_s > _SHORT_STEP_S) & (step_s > 0.7 * usual_s) & (step_s < 1.5 * usual_s)
+    if len(spans["step"]):
+        is_stepped[-1] = step_s[-1] > 0.5 * usual_s
+    if updates.mean() > 0.5:
+        is_stepped[:] = False
+    is_stop = ~updates & ((is_last & ~is_stepped) | ((usual_s > _SHORT_STEP_S) & (step_s < 0.2 * usual_s)))
+    if len(updated) and not updates.all():
+        # Validation's steps are short too, and follow one another.
+        is_idle = ~updates & ~is_last
+        is_stop &= ~(is_idle & np.append(~updates[1:], False))
+        is_stop |= ~updates & np.append(False, updates[:-1]) & (updates.mean() > 0.5)
+    is_first[1:] |= is_stop[:-1]
+    epoch = np.cumsum(np.append(False, is_first[1:]))
+    counter = np.arange(len(calls)) - np.searchsorted(epoch, epoch) + 1
+    counter += (epoch == 0) * (0 if is_first[0] else first_step)
+    # What follows a loop that was left early is more than its step.
+    step_s = np.where(is_last & ~(step_s < 2 * usual_s), usual_s, step_s)
+    is_validation = ~np.isin(epoch, epoch[updates]) & updates.any()
+    columns = {
+        "epoch": epoch,
+        "counter": counter,
+        "wait": delivered_s - asked_s,
+        "step": np.maximum(step_s, 0.0),
+        "rounding": np.zeros(len(calls)),
+        "is_validation": is_validation,
+    }
+    return {name: values[~is_stop].astype(float) for name, values in columns.items()}

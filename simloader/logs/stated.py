@@ -1,0 +1,104 @@
+"""What a log says in passing: loader settings in a printed configuration, and a profiler's table of totals."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from simloader.trace.logged import Loop, Windows
+
+_MOST_LINES = 5000
+_SETTINGS = {
+    "num_workers": r"(?:(?:num|n|nb|dataloader[_-]num|data|loader)[_-])?workers|workers_per_gpu|n_threads",
+    "batch_size": r"batch[_-]size|samples_per_gpu",
+    "prefetch_factor": r"prefetch[_-]factor",
+    "log_freq": r"log_freq",
+}
+_ASSIGNMENTS = {
+    name: re.compile(
+        rf"""(?:(?<![\w-])(?:train_)?(?:{keys})['"]?\s*[:=]|--(?:{keys})[ =])\s*['"]?(\d{{1,9}})(?![.\d]\d)\b"""
+    )
+    for name, keys in _SETTINGS.items()
+}
+_WORKERS_IN_WORDS = re.compile(r"(?:will create|using) (\d{1,4}) (?:worker processes|dataloader workers)")
+_WINDOW = re.compile(r"log_?processor.*window_size=(\d{1,6})")
+_OWNER = re.compile(r"\b(train|val|test)_dataloader\s*=")
+_ADVICE = re.compile(r"consider|try |recommend|should|set `?num_workers")
+_ROW = re.compile(r"(train_dataloader_next|get_train_batch|val_next|run_training_epoch)\s*\|(.*)\|")
+_KEYWORDS = (
+    *(b"worker", b"n_threads", b"batch_size", b"batch-size", b"samples_per_gpu", b"prefetch", b"log_freq"),
+    *(b"window_size", b"_dataloader", b"get_train_batch", b"val_next", b"run_training_epoch"),
+)
+
+
+class Stated:
+    def __init__(self) -> None:
+        self.settings: dict[str, tuple[int, ...]] = {}
+        self._owner = "train"
+        # Calls and total seconds of each of Lightning's actions, for each report
+        self._actions: dict[str, list[tuple[int, float]]] = {}
+        self._lines_left = dict.fromkeys(_KEYWORDS, _MOST_LINES)
+
+    def read(self, block: bytes) -> None:
+        text = block.lower()
+        for start in sorted(set(self._line_starts(text))):
+            line = text[start : text.find(b"\n", start)][:100_000].decode(errors="replace")
+            if row := _ROW.search(line):
+                self._read_action(row[1], row[2])
+            elif not _ADVICE.search(line):
+                self._read_settings(line)
+
+    def _line_starts(self, text: bytes) -> Iterator[int]:
+        """A word that stands in every line is given up on: settings come early, and are few."""
+        for keyword in _KEYWORDS:
+            position = 0
+            while self._lines_left[keyword] and (position := text.find(keyword, position)) >= 0:
+                self._lines_left[keyword] -= 1
+                yield text.rfind(b"\n", 0, position) + 1
+                position = text.find(b"\n", position)
+
+    def _read_settings(self, line: str) -> None:
+        if owner := _OWNER.search(line):
+            self._owner = owner[1]
+        found = [("window", value) for value in _WINDOW.findall(line)]
+        # The settings of mmengine's other loaders are indented under their names.
+        if self._owner == "train" or not (owner or line[0].isspace()):
+            found += [(name, value) for name, pattern in _ASSIGNMENTS.items() for value in pattern.findall(line)]
+            found += [("num_workers", value) for value in _WORKERS_IN_WORDS.findall(line)]
+        for name, value in found:
+            if int(value) or name == "num_workers":
+                self.settings[name] = tuple(dict.fromkeys((*self.settings.get(name, ()), int(value))))[:8]
+
+    def _read_action(self, action: str, cells: str) -> None:
+        try:
+            mean_s, *others = (float(cell.replace(",", ".")) for cell in cells.split("|"))
+            # The short form of the table has no column of calls.
+            total_s = others[1] if len(others) == 3 else others[0]
+            calls = round(others[0] if len(others) == 3 else total_s / mean_s)
+        except (ValueError, IndexError, ArithmeticError):
+            return
+        if (
+            len(others) in (1, 3)
+            and 0 < calls < 1e12
+            and 0 <= total_s < 1e9
+            and np.isclose(mean_s * calls, total_s, 0.01)
+        ):
+            name = "train_dataloader_next" if action == "get_train_batch" else action
+            self._actions.setdefault(name, []).append((calls, total_s))
+
+    def profiled_loops(self) -> list[Loop]:
+        """From Lightning's table: training, then validation, whose time is part of training's."""
+        if "train_dataloader_next" not in self._actions:
+            return []
+        epochs, time_s = self._actions.get("run_training_epoch", [(1, np.nan)])[0]
+        reports = len(self._actions["train_dataloader_next"])
+        notes = ("The time is that of the row run_training_epoch, which includes validation.",)
+        notes += (f"The first of {reports} reports was read.",) * (reports > 1)
+        loops = []
+        for action, phase in (("train_dataloader_next", "training"), ("val_next", "validation")):
+            for calls, wait_s in self._actions.get(action, [])[:1]:
+                values = (0, calls, calls, calls, wait_s, time_s, 0.0, False)
+                windows = Windows(*(np.array([value]) for value in values))
+                epoch_s = np.array([time_s] * (epochs == 1))
+                loops.append(Loop(phase, None, 1, calls, windows, 1, epochs, epoch_s, notes=notes))
+        return loops

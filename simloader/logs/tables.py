@@ -1,0 +1,237 @@
+"""CSV and TSV files of waits, and bare lists of them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from simloader.errors import InputError, quote
+from simloader.logs import names
+from simloader.logs.loggers import LIST, TABLE
+from simloader.logs.shapes import Layout, number_at
+from simloader.trace.logged import Logger
+
+_DELIMITERS = ("\t", ";", ",", "|", " ")
+_MOST_TITLE_LINES = 200
+_SAMPLE_ROWS = 2000
+_AMOUNT = r"(?:\d+(?:[.,' ]\d+)*\.?|[.,]\d+)(?:e[-+]?\d+)?"
+_CELL = re.compile(rf"""[\s"'=]*(?P<sign>[-+]?)(?P<value>{_AMOUNT})(?: ?(?P<unit>{names.UNIT}))?[\s"']*""")
+_FOOTER = re.compile(r"\b(?:(?:sub)?totals?|sum|mean|average|avg|median|max|min|std)\b")
+_VALIDATION = re.compile(rf"\b{names.VALIDATION}\b")
+_ROLES = {
+    "counter": "|".join((*names.COUNTERS, "#", "n", "no")),
+    "epoch": "epoch",
+    "rank": "(?:global[ _]|local[ _])?rank",
+    "wait": names.WAIT,
+    "step": names.STEP,
+    "time": f"{names.TIME}|timestamp|elapsed(?:[ _]time)?|wall[ _]?time",
+}
+_COLUMN = {
+    role: re.compile(rf"(?:train[_/]|time/)?(?P<name>{pattern}){names.NAME_UNIT}?:?")
+    for role, pattern in _ROLES.items()
+}
+_TIMES = ("wait", "step", "time")
+_LIST = re.compile(
+    rf"""\s*(?:\{{?\s*["']?[a-z_ ]+?{names.NAME_UNIT}?["']?\s*[:=]\s*)?(?:(?:np\.)?array|tensor)?(?P<open>[(\[\s]*)"""
+    rf"(?P<body>(?:[-+\d\s.,;e]|{names.UNIT}\b)+)[\])}}\s.]*"
+)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        return re.split(r"\s+(?![(\[])", line.strip())
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter else [line]
+    except csv.Error:
+        return []
+
+
+@dataclass(frozen=True)
+class Table:
+    """`columns` gives each role's place in a row and the seconds in its unit."""
+
+    delimiter: str  # empty for a single column
+    width: int
+    columns: dict[str, tuple[int, float]]
+    decimal_marks: str
+    has_header: bool
+    notes: tuple[str, ...] = ()
+
+    def parse_row(self, shape: str) -> Layout | None:
+        """A row whose wait is blank or no number still takes its place in the order."""
+        cells = _split(shape, self.delimiter)
+        if "0" not in shape or shape.lstrip().startswith("#") or _FOOTER.search(shape):
+            return (
+                Layout(self._logger, "training", ()) if re.fullmatch(r"\W*(?:nan?|n/a|null|none|-)\W*", shape) else None
+            )
+        numbers, surplus = {}, [cell for cell in cells[self.width :] if cell.strip()]
+        if self.delimiter == "," and surplus and all(_CELL.fullmatch(cell) for cell in cells):
+            raise InputError(
+                f"a row has {len(cells)} cells and the header {self.width}. If its commas are decimal commas, "
+                "save the file with semicolons between the columns."
+            )
+        for role, (place, scale) in self.columns.items():
+            if place < len(cells) and (cell := _CELL.fullmatch(cells[place])):
+                scale = names.seconds_in(cell["unit"]) if cell["unit"] else scale
+                before = "".join(cells[:place])
+                number = number_at(
+                    before + cells[place],
+                    *(len(before) + position for position in cell.span("value")),
+                    -scale if cell["sign"] == "-" else scale,
+                    self.decimal_marks,
+                )
+                numbers[role] = number
+        if surplus or not numbers or ("counter" in self.columns and "counter" not in numbers):
+            return None
+        return Layout(self._logger, "validation" if _VALIDATION.search(shape) else "training", tuple(numbers.items()))
+
+    @property
+    def _logger(self) -> Logger:
+        return TABLE if self.has_header or self.width > 1 else LIST
+
+
+def find_table(head: str) -> Table | None:
+    """The table that a file's first lines show, if any."""
+    lines = [line for line in head.lower().split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip()]
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        if len(line) < 10_000 and re.search(names.WAIT, line):
+            for delimiter in (*(mark for mark in _DELIMITERS if mark in line), ""):
+                if table := _under_header(line, lines[number + 1 :], delimiter):
+                    return table
+    return _without_header([line for line in lines if not line.lstrip().startswith("#")])
+
+
+def _under_header(header: str, lines: list[str], delimiter: str) -> Table | None:
+    titles = [" ".join(title.strip("\"'# \t").split()) or "#" * ("#" in title) for title in _split(header, delimiter)]
+    if any(_CELL.fullmatch(title) for title in titles) or not any(map(_COLUMN["wait"].fullmatch, titles)):
+        return None
+    rows = [_split(line, delimiter) for line in lines]
+    found: dict[str, list[tuple[int, re.Match[str]]]] = {}
+    for place, title in enumerate(titles):
+        cells = _cells(rows, place)
+        for role, pattern in _COLUMN.items():
+            # A column called `step` may count steps or time them.
+            if cells and (match := pattern.fullmatch(title)) and (role != "counter" or _counts(cells, match)):
+                found.setdefault(role, []).append((place, match))
+                break
+    if "wait" not in found or len(_cells(rows[:20], found["wait"][0][0])) < min(len(rows), 20) / 4:
+        return None
+    waits = found["wait"]
+    waits = [wait for wait in waits if re.search("wait|time", wait[1][0]) or wait[1]["name_unit"]] or waits
+    if len(waits) > 1:
+        listed = " and ".join(quote(match[0]) for _, match in waits)
+        raise InputError(f"the columns {listed} could each be the wait for a batch. Keep one, or rename the others.")
+    chosen = {role: matches[0] for role, matches in found.items()} | {"wait": waits[0]}
+    if "step" in chosen:
+        chosen.pop("time", None)
+    times = {role: chosen[role] for role in _TIMES if role in chosen}
+    _check_units(rows, list(times.values()))
+    columns = {role: (place, names.seconds_in(match["name_unit"])) for role, (place, match) in chosen.items()}
+    marks = _decimal_marks([cell for place, _ in times.values() for cell in _cells(rows, place)], delimiter)
+    return Table(delimiter, len(titles), columns, marks, has_header=True)
+
+
+def _cells(rows: Sequence[list[str]], place: int) -> list[re.Match[str]]:
+    return [cell for row in rows if place < len(row) and (cell := _CELL.fullmatch(row[place]))]
+
+
+def _counts(cells: Sequence[re.Match[str]], title: re.Match[str] | None = None) -> bool:
+    """Whether a column holds whole numbers that rise, but for new epochs and other ranks' rows."""
+    wholes = [re.fullmatch(r"(\d+(?:[,. ']\d{3})*?)(?:[.,]0+)?", cell["value"]) for cell in cells]
+    if (title and title["name_unit"]) or any(cell["unit"] for cell in cells) or not all(wholes):
+        return False
+    values = [int(re.sub(r"\D", "", whole[1])[:18]) for whole in wholes if whole]
+    rises = [later - earlier for earlier, later in pairwise(values) if later != earlier]
+    if title is None:
+        return len(rises) > 0.9 * (len(values) - 1) and len(set(rises)) <= 2 and rises[0] > 0
+    if len(values) > 1 and not rises:
+        return False
+    usual = max(set(rises), key=rises.count, default=1)
+    is_sorted = all(rise > 0 for rise in rises) or all(rise < 0 for rise in rises)
+    return title["name"] != "step" or is_sorted or rises.count(usual) >= len(rises) / 2
+
+
+def _check_units(rows: list[list[str]], times: list[tuple[int, re.Match[str]]]) -> None:
+    units = {match[0]: match["name_unit"] or _cells(rows, place)[0]["unit"] for place, match in times}
+    bare = [title for title, unit in units.items() if not unit]
+    if bare and (small := [title for title, unit in units.items() if names.seconds_in(unit) != 1]):
+        raise InputError(
+            f"the column {quote(small[0])} is not in seconds and {quote(bare[0])} names no unit. "
+            "Add (s) or (ms) to its name."
+        )
+
+
+def _decimal_marks(cells: Sequence[re.Match[str]], delimiter: str) -> str:
+    """Which of point and comma set off a fraction. The other groups thousands."""
+    values = [cell["value"] for cell in cells]
+    grouped = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{3})+")
+    sure = {mark[-1] for value in values if not grouped.fullmatch(value) and (mark := re.findall("[.,]", value))}
+    if sure:
+        return "".join(sorted(sure))
+    doubtful = next((value for value in values if "," in value), None)
+    if doubtful and delimiter != ";":
+        raise InputError(
+            f"the comma in {quote(doubtful)} may be a decimal comma or group thousands. "
+            "Write the numbers with a decimal point and no commas."
+        )
+    return ".,"
+
+
+def _without_header(lines: list[str]) -> Table | None:
+    single = _cells([[line] for line in lines], 0)
+    is_column = len(single) > 0.5 * len(lines) and not any(
+        re.search(r" |\..*[.,]|,.*,", cell["value"]) for cell in single
+    )
+    pairs = _cells([line.split(",") for line in lines if line.count(",") == 1], 0)
+    if is_column and not (len(pairs) == len(single) > 3 and _counts(pairs)):
+        _refuse_other_column(lines, single)
+        return Table("", 1, {"wait": (0, _title_scale(lines[0]))}, _decimal_marks(single, ""), has_header=False)
+    for delimiter in _DELIMITERS:
+        rows = [row for line in lines if len(row := _split(line, delimiter)) > 1 and all(map(_CELL.fullmatch, row))]
+        if len(rows) < max(2, 0.6 * len(lines)):
+            continue
+        width, first = len(rows[0]), _split(lines[0], delimiter)
+        roles = (["counter"] if _counts(_cells(rows, 0)) else []) + ["wait", "step"]
+        if len(first) == width and not any(map(_CELL.fullmatch, first)):
+            raise InputError(
+                f"none of the columns {quote(first)} is named as a wait. Call that one wait_s or wait_ms, "
+                "and the step's time step_s or step_ms."
+            )
+        if width > len(roles) or any(len(row) != width for row in rows[:-1]):
+            raise InputError("its columns of numbers have no header. Add a first line such as: batch,wait_s,step_s")
+        cells = [cell for place in range(width) for cell in _cells(rows, place)]
+        columns = {role: (place, 1.0) for place, role in enumerate(roles[:width])}
+        note = f"The columns have no header, and were taken to be: {', '.join(columns)} (in seconds)."
+        return Table(delimiter, width, columns, _decimal_marks(cells, delimiter), False, (note,))
+    return None
+
+
+def _title_scale(title: str) -> float:
+    unit = None if _CELL.fullmatch(title) else re.search(rf"(?<![a-z])({names.UNIT})\b", title)
+    return names.seconds_in(unit[1] if unit else None)
+
+
+def _refuse_other_column(lines: list[str], cells: list[re.Match[str]]) -> None:
+    """A column of losses must not pass for waits."""
+    title = lines[0].strip("\"' ")
+    if re.fullmatch(r"[a-z_]+", title) and len(cells) == len(lines) - 1 and not re.search(names.WAIT, title):
+        raise InputError(f"its column is called {quote(title)}. If it holds waits, call it wait_s or wait_ms.")
+
+
+def as_column(head: str, is_whole: bool) -> Iterator[str] | None:
+    """A list that was written along the line, as Python, NumPy and people do, as one number a line."""
+    listed = _LIST.fullmatch(re.sub(r"np\.float\d+\(([^)]*)\)", r"\1", head.lower())) if is_whole else None
+    if not listed or not re.search(r"\d", body := listed["body"].strip()):
+        return None
+    lines = [line.strip() for line in body.split("\n") if line.strip()]
+    is_wrapped = bool(listed["open"].strip()) or all(line.endswith(",") for line in lines[:-1])
+    if not is_wrapped:
+        return None
+    body = re.sub(rf" ({names.UNIT})\b", r"\1", body)
+    has_commas_between = "." in body or "[" in listed["open"]
+    if not has_commas_between and re.search(r",\d+,\d", body):
+        raise InputError("its commas may be decimal commas or stand between waits. Put each wait on a line of its own.")
+    cells = re.split(r"[,;\s]+" if has_commas_between else r",?[;\s]+|,$", body)
+    unit = listed["name_unit"] if listed["name_unit"] != "t" else None
+    return (f"{cell}{unit if unit and not cell[-1].isalpha() else ''}\n" for cell in cells if cell)

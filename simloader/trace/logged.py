@@ -1,0 +1,181 @@
+"""What a training log tells, as plain data: sums over windows of batches, which are single batches only at best."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simloader.trace.tables import Floats, Trace, batch_table
+
+MAX_TRACE_BATCHES = 100_000
+
+
+class Meaning(Enum):
+    """What a logger's data figure is."""
+
+    SINGLE = auto()  # this batch's wait
+    RUNNING = auto()  # this batch's wait, and the mean since the epoch began
+    RECENT = auto()  # the mean of the last `window` batches, whatever the print interval
+    SINCE_LAST_LINE = auto()
+    MEDIAN = auto()
+    TOTAL = auto()
+
+
+class Logger(NamedTuple):
+    name: str
+    meaning: Meaning
+    window: int = 0
+    first_counter: int | None = None  # None where it varies between programs
+    sleep_s: float = 0.0  # that the logger books as waiting before each epoch
+    covers_all_ranks: bool = False
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Runs of neighbouring batches, in order. Unknown times are NaN."""
+
+    epoch: NDArray[np.int64]  # counts passes over the loader, so a restart begins a new one
+    end: NDArray[np.int64]  # the last batch's number in its epoch, from 1
+    batches: NDArray[np.int64]
+    seen: NDArray[np.int64]  # the batches that the figure covered; the sums take the others to be alike
+    wait_s: Floats
+    time_s: Floats  # includes the wait
+    error_s: Floats  # the most that rounding can have changed wait_s
+    is_start: NDArray[np.bool_]  # holds an epoch's first batch
+
+    def __len__(self) -> int:
+        return len(self.wait_s)
+
+    def __getitem__(self, rows: Any) -> "Windows":
+        return Windows(**{name: values[rows] for name, values in vars(self).items()})
+
+    def __add__(self, later: "Windows") -> "Windows":
+        return Windows(**{name: np.concatenate((values, getattr(later, name))) for name, values in vars(self).items()})
+
+    @property
+    def steady(self) -> "Windows":
+        return self[~self.is_start]
+
+    @property
+    def count(self) -> int:
+        return int(self.batches.sum())
+
+    @property
+    def total_wait_s(self) -> float:
+        # Rounding errors cancel between neighbours, so single windows may be negative and are not clipped.
+        return max(0.0, float(self.wait_s.sum()))
+
+    @property
+    def mean_wait_s(self) -> float:
+        return self.total_wait_s / max(self.count, 1)
+
+    @property
+    def total_s(self) -> float | None:
+        total_s = float(self.time_s.sum())
+        return max(total_s, self.total_wait_s) if total_s > 0 else None
+
+    @property
+    def share(self) -> float | None:
+        total_s = self.total_s
+        return self.total_wait_s / total_s if total_s else None
+
+    def merged(self, size: int) -> "Windows":
+        """Every `size` neighbours as one, with the starts among them kept apart."""
+        _, group = np.unique(2 * (np.arange(len(self)) // size) + ~self.is_start, return_inverse=True)
+        last = np.zeros(group.max(initial=-1) + 1, dtype=np.int64)
+        last[group] = np.arange(len(self))
+        sums = {
+            name: np.bincount(group, values).astype(values.dtype)
+            for name, values in vars(self).items()
+            if name in ("batches", "seen", "wait_s", "time_s", "error_s")
+        }
+        return replace(self[last], **sums)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One rank's loop over one loader."""
+
+    phase: str  # "training" or "validation", and the loader's name if it has one
+    rank: int | None
+    lines: int
+    interval: int  # batches between lines
+    windows: Windows
+    # The first so many windows are as the log gave them. The rest were merged, to bound the memory.
+    unmerged: int
+    epochs: int
+    epoch_s: Floats  # empty where the log has no time for each epoch
+    # The start of the run in the finest windows that overlapping means can be taken apart into
+    unrolled: Windows | None = None
+    epoch_batches: int | None = None
+    batch_samples: int | None = None  # over all ranks
+    is_sampled: bool = False  # single batches are printed, with nothing on those between
+    is_clocked: bool = False  # times are differences of timestamps
+    notes: tuple[str, ...] = ()
+
+    @property
+    def head(self) -> Windows:
+        return self.windows[: self.unmerged]
+
+    @property
+    def has_each_batch(self) -> bool:
+        return not self.is_sampled and float(np.mean(self.head.batches == 1)) >= 0.8
+
+    @property
+    def coverage(self) -> float:
+        return float(self.windows.seen.sum()) / self.windows.count
+
+    def with_step(self, step_s: float) -> "Loop":
+        """For a log that has waits alone."""
+        windows = replace(self.windows, time_s=self.windows.wait_s + self.windows.batches * step_s)
+        is_whole = self.epochs == 1 or self.unmerged == len(windows)
+        return replace(
+            self, windows=windows, epoch_s=np.bincount(windows.epoch, windows.time_s)[: self.epochs * is_whole]
+        )
+
+
+@dataclass(frozen=True)
+class Log:
+    name: str
+    logger: Logger
+    loop: Loop  # the training loop, on the lowest rank
+    other_ranks: tuple[Loop, ...] = ()
+    other_loaders: tuple[Loop, ...] = ()
+    # Every value that the log gives for a setting such as num_workers
+    stated: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def has_totals(self) -> bool:
+        """Whether its figures add up to the time spent waiting."""
+        return self.logger.meaning is not Meaning.MEDIAN and not self.loop.is_sampled
+
+    @property
+    def has_each_batch(self) -> bool:
+        return self.has_totals and self.loop.has_each_batch
+
+
+def trace_of(log: Log) -> Trace:
+    """A row for each of the first batches. One whose own wait the log does not give has NaN, never a mean."""
+    head = log.loop.head
+    head = head[np.cumsum(head.batches) - head.batches < MAX_TRACE_BATCHES]
+    counts = np.minimum(head.batches, MAX_TRACE_BATCHES)
+    window = np.repeat(np.arange(len(head)), counts)[:MAX_TRACE_BATCHES]
+    within = np.arange(len(window)) - (np.cumsum(counts) - counts)[window]
+    is_known = (head.batches == 1) & (log.logger.meaning is not Meaning.MEDIAN)
+    wait_s, time_s = (np.where(is_known, values, np.nan)[window] for values in (head.wait_s, head.time_s))
+    ends_s = np.cumsum(head.time_s) if log.has_totals else np.full(len(head), np.nan)
+    asked_s = ends_s[window] - time_s
+    table = {
+        "epoch": head.epoch[window],
+        "batch": (head.end - head.batches)[window] + within,
+        "wait_s": wait_s,
+        "step_s": np.maximum(time_s - wait_s, 0.0),
+        "asked_s": asked_s,
+        "delivered_s": asked_s + wait_s,
+    }
+    is_last = np.append(np.diff(head.epoch) != 0, True)
+    return Trace("logged", batch_table(table), tuple(ends_s[is_last].tolist()))

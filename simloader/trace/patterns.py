@@ -1,0 +1,102 @@
+"""Patterns in a log's waits: a stall that recurs, and a change within the run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simloader.trace.logged import Loop, Windows
+from simloader.trace.stalls import JITTER_S, stall_period
+from simloader.trace.tables import Columns
+
+# With no step to compare a wait with, only one of a tenth of this counts as a stall.
+NOMINAL_STEP_S = 0.1
+_MOST_GROUPS = 400
+_LEAST_T = 4.0
+_LEAST_PEAKS = 4
+
+
+class Change(NamedTuple):
+    before: Windows
+    after: Windows
+
+
+def usual_step_s(windows: Windows) -> float | None:
+    """An accelerator finishes queued work during a wait, so the batches that waited least show the step best."""
+    windows = windows.steady if len(windows.steady) else windows
+    if windows.total_s is None:
+        return None
+    mean_waits_s = windows.wait_s / windows.batches
+    is_calm = (windows.batches == 1) & (mean_waits_s <= np.maximum(JITTER_S, 0.05 * windows.time_s))
+    chosen = windows[is_calm] if is_calm.mean() >= 0.2 else windows
+    return max(0.0, float((chosen.time_s - chosen.wait_s).sum()) / chosen.count)
+
+
+def as_batches(windows: Windows, step_s: float | None) -> Columns:
+    """The windows that are single batches, in the form that `stall_mask` and `stall_period` take."""
+    single = windows[windows.batches == 1]
+    steps_s = np.full(len(single), NOMINAL_STEP_S if step_s is None else step_s)
+    return {"epoch": single.epoch, "batch": single.end - 1, "wait_s": single.wait_s, "step_s": steps_s}
+
+
+def finest_windows(loop: Loop) -> Windows:
+    return loop.head if loop.unrolled is None else loop.unrolled
+
+
+def period_of(loop: Loop, step_s: float | None) -> int | None:
+    windows = finest_windows(loop)
+    if np.mean(windows.batches == 1) >= 0.8:
+        return stall_period(as_batches(windows, step_s))
+    longest = int(np.bincount(windows.epoch).argmax())
+    return _period_of_windows(windows[windows.epoch == longest].steady, step_s)
+
+
+def _period_of_windows(windows: Windows, step_s: float | None) -> int | None:
+    """A period shows in windows only if it is longer than they are: some then hold a stall, and some none."""
+    if len(windows) < 2 * _LEAST_PEAKS or (windows.seen < windows.batches).any():
+        return None
+    calm_s = np.quantile(windows.wait_s / windows.batches, 0.1) * windows.batches
+    excess_s = windows.wait_s - calm_s
+    floor_s = np.maximum(2 * windows.error_s, np.maximum(calm_s, 0.1 * (step_s or NOMINAL_STEP_S))) + JITTER_S
+    if (stands_out := excess_s > floor_s).sum() < _LEAST_PEAKS:
+        return None
+    is_peak = stands_out & (excess_s > 0.3 * np.quantile(excess_s[stands_out], 0.75))
+    first, last = np.flatnonzero(is_peak)[[0, -1]]
+    windows, is_peak = windows[first : last + 1], is_peak[first : last + 1]
+    size, peaks = int(windows.batches.max()), int(is_peak.sum())
+    if peaks < _LEAST_PEAKS or (~is_peak).sum() < _LEAST_PEAKS - 1:
+        return None
+    # Every period that would put a stall into just these windows. More than one leaves it open.
+    span, starts = int(windows.end[-1] - windows.end[0]), windows.end - windows.batches
+    fitting = {
+        period
+        for period in range(max(size + 1, (span - size) // (peaks - 1)), (span + size) // (peaks - 1) + 2)
+        for stall in range(starts[0] + 1, windows.end[0] + 1, max(1, size // 64))
+        if ((((windows.end - stall) // period) > ((starts - stall) // period)) == is_peak).all()
+    }
+    return fitting.pop() if len(fitting) == 1 else None
+
+
+def change_in(windows: Windows, cycle: int, step_s: float | None) -> Change | None:
+    """The one split of the steady windows that best parts two levels of waiting, if it is large and beyond chance."""
+    steady = windows.steady
+    if len(steady) < 4:
+        return None
+    # Whole cycles are compared, so that a rhythm is not taken for noise.
+    size = cycle * -(-steady.count // (cycle * _MOST_GROUPS))
+    _, group = np.unique((np.cumsum(steady.batches) - 1) // size, return_inverse=True)
+    counts = np.bincount(group, steady.batches)
+    levels_s = (np.bincount(group, steady.wait_s) / counts)[: len(counts) - (counts[-1] < size)]
+    total = len(levels_s)
+    if total < 4:
+        return None
+    splits = np.arange(2, total - 1)
+    sums_s = np.cumsum(levels_s)
+    gaps_s = np.abs(sums_s[splits - 1] / splits - (sums_s[-1] - sums_s[splits - 1]) / (total - splits))
+    weights = np.sqrt(splits * (total - splits) / total)
+    best = int((gaps_s * weights).argmax())
+    early_s, late_s = np.split(levels_s, [splits[best]])
+    low_s, high_s = sorted((float(early_s.mean()), float(late_s.mean())))
+    is_large = high_s > 2 * low_s and high_s - low_s > max(JITTER_S, 0.1 * (step_s or NOMINAL_STEP_S))
+    if not is_large or gaps_s[best] * weights[best] < _LEAST_T * max(early_s.std(ddof=1), late_s.std(ddof=1)):
+        return None
+    return Change(steady[group < splits[best]], steady[group >= splits[best]])

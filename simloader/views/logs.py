@@ -1,0 +1,199 @@
+"""A log's assessment in words, and its screen."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from simloader.advice.log_fitting import starved_loop
+from simloader.advice.logged import Assessment, percent
+from simloader.errors import InputError
+from simloader.scenario.units import format_seconds, format_speedup, plural
+from simloader.trace.logged import Log, Loop, Meaning, Windows
+from simloader.trace.patterns import finest_windows
+from simloader.trace.summary import Summary
+from simloader.trace.tables import Trace
+from simloader.views.advice import sections_list
+from simloader.views.strip import STALL_STYLE, Strip
+from simloader.views.terminal import findings_list, grid, plain
+from simloader.views.text import UNKNOWN_FIGURE, key_figures
+
+Rows = Iterator[tuple[str, str]]
+
+_MEANINGS = {
+    Meaning.SINGLE: "one batch's wait",
+    Meaning.RUNNING: "one batch's wait and a running mean, from which the waits between lines follow",
+    Meaning.RECENT: "the mean of the last {window} batches",
+    Meaning.SINCE_LAST_LINE: "the mean since the last line",
+    Meaning.MEDIAN: "the median of the last {window} batches",
+    Meaning.TOTAL: "a total over the run",
+}
+_LEVELS = "▁▂▃▄▅▆▇█"
+_MOST_COLUMNS = 64
+
+
+def log_sections(assessment: Assessment) -> dict[str, list[tuple[str, str]]]:
+    return {
+        "What the log shows": list(_shown(assessment)),
+        "What was read": list(_read(assessment)),
+        "What it cannot tell": list(_untold(assessment)),
+    }
+
+
+def _waiting(windows: Windows) -> str:
+    share = "" if windows.share is None else f"{percent(windows.share)} of the time, "
+    return f"{share}{format_seconds(windows.mean_wait_s)} a batch"
+
+
+def _shown(assessment: Assessment) -> Rows:
+    log, loop = assessment.log, assessment.loop
+    windows, steady = loop.windows, loop.windows.steady
+    if log.logger.meaning is Meaning.MEDIAN:
+        yield "Median wait", f"{format_seconds(float(np.median(windows.wait_s / windows.batches)))}, in a typical line"
+    if not log.has_totals:
+        return
+    if len(starts := loop.head[loop.head.is_start]):
+        size = int(starts.batches[0])
+        text = f"{format_seconds(max(0.0, float(starts.wait_s[0])))} of waiting "
+        text += "for the first batch" if size == 1 else f"in the first {size:,} batches"
+        if len(starts) > 1:
+            text += f"; {format_seconds(max(0.0, float(starts.wait_s[1:].mean())))} in later epochs"
+        if log.logger.sleep_s:
+            text += (
+                f" (less the {log.logger.sleep_s:g} s that {log.logger.name} itself sleeps, where the log shows them)"
+            )
+        yield "Start-up", text
+    else:
+        yield "Start-up", "cannot be told apart" if log.logger.meaning is Meaning.TOTAL else "no line covers it"
+    if len(steady) and log.logger.meaning is not Meaning.TOTAL:
+        yield "Steady state", f"waiting {_waiting(steady)}, over {plural(steady.count, 'batch')}"
+    if change := assessment.change:
+        yield "Change", f"from {_waiting(change.before)}, to {_waiting(change.after)}"
+    elif len(steady) >= 8:
+        yield "Change", "none that stands out"
+    if assessment.step_s is not None and log.logger.meaning is not Meaning.TOTAL:
+        source = "from --step-time" if assessment.is_step_given else "the logged time less the wait"
+        yield "Step", f"{format_seconds(assessment.step_s)}, {source}"
+    yield from _gain(assessment)
+
+
+def _gain(assessment: Assessment) -> Rows:
+    windows = assessment.loop.windows
+    if (share := windows.share) is not None and share < 1:
+        scope = " from this rank's loader" if assessment.starved_rank or assessment.unexplained else ""
+        yield "Most to gain", f"{format_speedup(1 / (1 - share))}{scope}, if no batch ever had to be waited for"
+    else:
+        yield "Most to gain", f"the {format_seconds(windows.total_wait_s)} of waiting"
+    try:
+        starved = starved_loop(assessment)
+    except InputError:
+        return
+    if starved.step_s > 0 and (assessment.period == starved.workers or starved.workers == 0):
+        yield (
+            "Would end it",
+            (
+                f"{plural(starved.enough_workers, 'worker')}, if cores and storage have room for them: a worker needs "
+                f"about {format_seconds(starved.batch_s)} for a batch."
+            ),
+        )
+    if assessment.period == starved.workers:
+        yield (
+            "Would not",
+            (
+                "A larger prefetch_factor. Nothing is special about the batch that stalls: the workers finish "
+                "together, and the loop uses up their batches before the next round is ready."
+            ),
+        )
+
+
+def _describe_loop(loop: Loop) -> str:
+    return f"{loop.phase}, waiting {_waiting(loop.windows)}"
+
+
+def _read(assessment: Assessment) -> Rows:
+    log, loop = assessment.log, assessment.loop
+    yield "Format", log.logger.name
+    slowest = ", on the slowest rank" * log.logger.covers_all_ranks
+    yield "Its figure", _MEANINGS[log.logger.meaning].format(window=log.logger.window) + slowest
+    if log.logger.meaning is not Meaning.TOTAL:
+        each = "one for each batch" if loop.interval == 1 else f"one every {loop.interval:,} batches"
+        yield "Entries", f"{loop.lines:,} on {loop.phase}, {each}, in {plural(loop.epochs, 'epoch')}"
+    if log.other_ranks:
+        yield "Ranks", f"{len(log.other_ranks) + 1:,}; the figures are those of rank {loop.rank or 0}"
+    for other in log.other_loaders[:4]:
+        yield "Left out", _describe_loop(other) if log.has_totals and not other.is_sampled else other.phase
+    yield "Workers", _workers(assessment)
+
+
+def _workers(assessment: Assessment) -> str:
+    (count, source), period = assessment.workers, assessment.period
+    if count is None:
+        stated = " and ".join(map(str, assessment.log.stated.get("num_workers", ())))
+        return f"{f'the log names {stated}' if stated else UNKNOWN_FIGURE}; give --num-workers"
+    origin = {"flag": "from --num-workers", "log": "named in the log", "period": "assumed from the stall period"}[
+        source
+    ]
+    mismatch = f", although the stalls recur every {period} batches" if period and period != count else ""
+    return f"{count:,}, {origin}{mismatch}"
+
+
+def _hides_period(log: Log) -> bool:
+    return not log.has_totals or np.mean(finest_windows(log.loop).batches == 1) < 0.8
+
+
+def _untold(assessment: Assessment) -> Rows:
+    log = assessment.log
+    if log.logger.meaning is Meaning.MEDIAN:
+        yield "Any share", "A median is blind to stalls in under half of the batches. detectron2's log.txt has means."
+    if _hides_period(log) and assessment.period is None:
+        yield "The period", "That needs a line for every batch."
+    if assessment.is_starved or not log.has_totals:
+        yield "Disk or CPU", "A log shows that the loop waited, not what the workers did meanwhile."
+    if not log.other_ranks and not log.logger.covers_all_ranks and not assessment.is_starved:
+        yield "Other ranks", "If there are any, their loaders may stall, which here would look like a slow step."
+    yield "To find out", "simloader record -- python train.py\nor: simloader calibrate --dataset FILE.py:NAME"
+
+
+def log_figures(summary: Summary, log: Log) -> dict[str, str]:
+    figures = key_figures(summary)
+    if summary.wait_fraction is not None and summary.wait_s is None:
+        figures["Waiting for data"] = f"about {summary.wait_fraction:.0%}"
+    elif summary.wait_fraction is None and summary.wait_s is not None:
+        figures["Waiting for data"] = format_seconds(summary.wait_s)
+    if summary.stall_period is None and _hides_period(log):
+        figures["Stalls"] = "cannot be seen"
+    if summary.samples_per_s is None:
+        del figures["Samples a second"]
+    return figures
+
+
+def _means_strip(windows: Windows) -> list[RenderableType]:
+    steady = windows.steady
+    if len(steady) < 2:
+        return []
+    merged = steady.merged(-(-len(steady) // _MOST_COLUMNS))
+    means_s = np.maximum(merged.wait_s / merged.batches, 0.0)
+    if (tallest_s := float(means_s.max())) == 0:
+        return []
+    heading = f"Mean wait after start-up, about {round(steady.count / len(merged)):,} batches a column"
+    bars = "".join(_LEVELS[round(mean_s / tallest_s * (len(_LEVELS) - 1))] for mean_s in means_s.tolist())
+    return ["", Text(heading, "dim"), Text.assemble((f"{format_seconds(tallest_s):>8} ", "dim"), (bars, STALL_STYLE))]
+
+
+def log_screen(
+    summary: Summary, log: Log, trace: Trace, sections: Mapping[str, Sequence[tuple[str, str]]]
+) -> RenderableType:
+    strip = _means_strip(log.loop.windows) if log.has_totals else []
+    if log.has_each_batch:
+        strip = ["", Strip(trace, "Wait before each batch", rows=3)]
+    return Group(
+        Text.assemble(plain("From a log", "bold"), plain(f": {log.name}")),
+        "",
+        plain(summary.verdict, "bold"),
+        "",
+        grid(log_figures(summary, log).items()),
+        *strip,
+        *sections_list(sections),
+        *findings_list(summary.findings),
+    )
