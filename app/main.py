@@ -12,7 +12,8 @@ PAGES = (
     ("your_pipeline", "Your pipeline", "folder_open"),
 )
 
-st.set_page_config(page_title="simloader", page_icon=":material/hourglass:", layout="wide", initial_sidebar_state=330)
+# The icon is an emoji because the browser would fetch a Material one from another host.
+st.set_page_config(page_title="simloader", page_icon="⏳", layout="wide", initial_sidebar_state=330)
 st.html("<style>.stMainBlockContainer { padding: 4.2rem 2rem 3rem; max-width: 1400px; }</style>")
 page = st.navigation(
     [st.Page(f"screens/{name}.py", title=title, icon=f":material/{icon}:") for name, title, icon in PAGES],

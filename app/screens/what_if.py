@@ -86,6 +86,10 @@ def show_heat_map(scenario: Scenario) -> None:
         raise InputError(next(iter(cells.values())).problem)
     with picture:
         charts.heat_map(cells, (CONTROLS[across].label, CONTROLS[down].label), measure)
+    if "batch_size" in (across, down) and "step_time" not in (across, down) and scenario.trainer.step_s:
+        st.caption("The step is scaled in proportion to the batch size.")
+    if problem := next((cell.problem for cell in cells.values() if cell.problem), None):
+        st.caption(literal(f"The first pair that fails: {problem}"))
 
 
 def show_comparison(run: Run, scenario: Scenario) -> None:

@@ -13,6 +13,7 @@ from simloader.scenario.units import format_rate, format_seconds
 from simloader.views.palette import OTHER_RUN, colour
 
 _GREY = "#858a93"
+_LINE = "#2b8fd0"  # reads on a light page and on a dark one
 # The field of a Glance, how it reads, and whether more of it is better
 MEASURES: dict[str, tuple[str, Any, bool]] = {
     "Samples a second": ("samples_per_s", format_rate, True),
@@ -53,7 +54,7 @@ def throughput(curve: WorkerCurve, current: int) -> None:
     x = x.axis(tickMinStep=1, tickCount=8, format="d")
     y = alt.Y("samples_per_s:Q", title="samples a second").scale(domainMax=1.3 * points["samples_per_s"].max())
     tooltip = [alt.Tooltip("workers:Q"), alt.Tooltip("samples_per_s:Q", title="samples a second", format=",.3~r")]
-    line = alt.Chart(points.dropna()).mark_line(color=OTHER_RUN, point={"color": OTHER_RUN, "size": 45})
+    line = alt.Chart(points.dropna()).mark_line(color=_LINE, point={"color": _LINE, "size": 45})
     layers: list[Any] = [line.encode(x, y, tooltip=tooltip)]
     marks = (("knee", curve.knee, colour("training")), ("rule of thumb", curve.rule_of_thumb, _GREY))
     for place, (label, count, ink) in enumerate(marks):
@@ -63,8 +64,8 @@ def throughput(curve: WorkerCurve, current: int) -> None:
             layers.append(mark.mark_rule(color=ink, strokeWidth=2, strokeDash=[5, 5] if place else [1, 0]))
             layers.append(mark.mark_text(color=ink, fontSize=13, y=8 + 18 * place, **side).encode(text="label:N"))
     now = alt.Chart(points[points["workers"] == current].dropna()).encode(x, y)
-    layers.append(now.mark_point(size=220, strokeWidth=2, color=OTHER_RUN))
-    layers.append(now.mark_text(text="now", dx=20, dy=18, color=OTHER_RUN, fontSize=13))
+    layers.append(now.mark_point(size=220, strokeWidth=2, color=_LINE))
+    layers.append(now.mark_text(text="now", dx=20, dy=18, color=_LINE, fontSize=13))
     st.altair_chart(alt.layer(*layers).properties(height=340))
 
 

@@ -42,6 +42,11 @@ _DOWNLOADS = {
     ".json": ("Perfetto trace", "application/json"),
 }
 _MOST_CSV_BATCHES = 200_000
+_FIGURES_STYLE = """<style>
+.st-key-figures { gap: 0.2rem 1.5rem; }
+.st-key-figures [data-testid=stMetricValue] { font-size: 1.15rem; font-weight: 600; }
+.st-key-figures [data-testid=stMetricValue] span { font-weight: 400; }
+</style>"""
 
 
 def player(run: Run) -> None:
@@ -54,8 +59,10 @@ def player(run: Run) -> None:
 def figures(run: Run) -> None:
     with st.container(horizontal=True, gap="medium", key="figures"):
         for label, value in key_figures(run.summary).items():
-            st.metric(label, literal(value), width="content")
-    st.html("<style>.st-key-figures [data-testid=stMetricValue] { font-size: 1.15rem; font-weight: 600; }</style>")
+            figure, bracket, detail = value.partition(" (")
+            aside = f" :small[{literal(f'({detail}')}]" if bracket else ""
+            st.metric(label, literal(figure) + aside, width="content")
+    st.html(_FIGURES_STYLE)
 
 
 def side_by_side(runs: dict[str, Run], more_rows: dict[str, tuple[str, str]] | None = None) -> None:

@@ -81,7 +81,7 @@ def overlay_figure(first: Showing, second: Showing, log: bool = False) -> Figure
     axes = figure.subplots()
     draw_waits(axes, first, log)
     ring: dict[str, Any] = {"marker": "o", "linestyle": "", "markerfacecolor": "none", "color": OTHER_RUN}
-    (rings,) = axes.plot(second.waits["position"], second.waits["wait_s"], markersize=5, **ring)
+    (rings,) = axes.plot(second.waits["position"], second.waits["wait_s"], markersize=5, clip_on=False, **ring)
     axes.autoscale(axis="both")
     if not log:
         axes.set_ylim(bottom=0)
@@ -150,7 +150,7 @@ def draw_lanes(axes: Axes, showing: Showing, scene: Scene, end_s: float) -> list
     is_wide = spans["end_s"] - spans["start_s"] > (end_s - scene.start_s) / 120
     colours = [colour(STATES[state]) for state in spans["state"]]
     look = {"facecolors": colours, "edgecolors": "white", "linewidths": 0.5 * is_wide * (is_trainer | (count <= 16))}
-    axes.add_collection(boxes(spans["start_s"], spans["end_s"], low, high, **look))
+    axes.add_collection(boxes(spans["start_s"], spans["end_s"], low, high, snap=False, **look))
     named = range(0, count, -(-count // 16) or 1)
     middles = [*(lane + 0.42 for lane in named), count + 0.2 + 0.42 * trainer_height]
     axes.set_yticks(middles, [*(showing.lanes[lane] for lane in named), "Trainer"])

@@ -119,7 +119,7 @@ class _Film:
         self._draw_trainer(span_of.get(TRAINER))
         if (latest := max((each for each in self._scene.stalls if each <= row), default=None)) is not None:
             opening, ink = ("Latest stall: ", MUTED) if stalled_row is None else ("", colour("starving"))
-            self._write(0, 35, wrapped([opening + self._scene.stalls[latest]], 125), ink, 9, ha="left")
+            self._write(0, 35, wrapped([opening + self._scene.stalls[latest]], 132), ink, 8.7, ha="left")
 
         left, right, top, bottom, faces, edges = zip(*self._boxes, strict=True)
         shapes = boxes(left, right, top, bottom, facecolors=faces, edgecolors=edges, linewidths=1 + self._is_roomy / 2)

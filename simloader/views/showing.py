@@ -14,13 +14,13 @@ from simloader.trace.summary import Summary
 from simloader.trace.tables import TRAINER, Columns, Trace
 from simloader.trace.thinning import rows_between, steps_between, tallest_rows
 from simloader.views.stalls import tell_stall
+from simloader.views.terminal import KINDS
 from simloader.views.text import describe_settings, printable
 
 SCENE_BATCHES = 2000
 MOST_BARS = 2000
 MOST_LANES = 256
 _MOST_STEPS = 6000
-KINDS = {"simulated": "Predicted", "measured": "Measured", "logged": "From a log"}
 
 
 @dataclass(frozen=True)
@@ -196,6 +196,12 @@ class Showing:
             notes.append("Only the training loop was observed, not the workers.")
         elif self._workers > MOST_LANES:
             notes.append(f"The first {MOST_LANES} of {self._workers:,} workers are drawn.")
+        activity = self.scenes[0].activity
+        fetch_rows = activity["row"][(activity["lane"] != TRAINER) & (activity["row"] >= 0)]
+        if len(fetch_rows) > len(np.unique(fetch_rows)):
+            notes.append("A batch's parts are totals, drawn one after another.")
+        if self.scenario and self.scenario.trainer.sync_every > 1:
+            notes.append("The trainer is the host's loop: the accelerator may still be working while it waits.")
         if self.trace.batches["rank"].max() > 0:
             notes.append("Rank 0 is drawn. Its training includes waiting for the other ranks.")
         if self.scenario and self.scenario.trainer.max_batches and self.scenario.loader.num_workers:

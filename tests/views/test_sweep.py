@@ -7,9 +7,9 @@ import pytest
 
 import simloader
 from simloader.advice.sweep import glance, value_of, vary, worker_curve
-from simloader.cli.options import _FLAGS
+from simloader.cli.options import ALL_SETTINGS, REAL_SETTINGS, flags_of
 from simloader.scenario.documents import EXAMPLES
-from simloader.views.controls import CONTROLS, FLAG_NAMES, spelled_value, trial_values
+from simloader.views.controls import CONTROLS, FLAG_NAMES, REAL_NAMES, spelled_value, trial_values
 from simloader.views.snippets import loader_call
 from simloader.views.stories import STORIES
 
@@ -78,7 +78,8 @@ def test_a_run_that_would_fail_is_never_the_knee():
 
 
 def test_every_flag_has_a_control():
-    assert {flag[0] for flags in _FLAGS.values() for flag in flags} == FLAG_NAMES
+    assert flags_of(*ALL_SETTINGS).keys() == FLAG_NAMES
+    assert flags_of(*REAL_SETTINGS).keys() == REAL_NAMES
 
 
 @pytest.mark.parametrize("example", EXAMPLES)

@@ -65,7 +65,7 @@ class Player {
     });
     on("next", "click", () => {
       const { stallRows, batches } = this.scene;
-      this.select(stallRows.find((row) => batches.asked_s[row] > this.time_s) ?? stallRows[0]);
+      this.select(stallRows.find((row) => batches.asked_s[row] >= this.time_s) ?? stallRows[0]);
     });
     on("scrub", "input", ({ target }) => {
       this.isPlaying = false;

@@ -12,7 +12,7 @@ function layOutStage(data, width) {
   const roomHeight = Math.max(rows * rowHeight, STAGE.trainerHeight + 30);
   const trainerWidth = columns > 2 || width < 480 ? 104 : STAGE.trainerWidth;
   const columnWidth = (width - trainerWidth - (columns > 1 ? 8 : STAGE.gap)) / columns;
-  const labelWidth = columns > 1 ? 24 : 62;
+  const labelWidth = columns > 1 ? 24 : 72;
   const slotsWidth = Math.min(data.slots * (columns > 1 ? 13 : 40), columnWidth * 0.34);
   const top = STAGE.top + (roomHeight - rows * rowHeight) / 2;
   const inset = rowHeight > 24 ? 5 : 1.5;
