@@ -33,7 +33,7 @@ class Player {
     this.root.style.setProperty("--starving", data.looks.starving.colour);
     this.part("notes").textContent = data.notes.join(" ");
     for (const name of ["theatre", "history", "pick"]) this.part(name).hidden = !scenes.length;
-    this.part("reach").hidden = !scenes.length || data.batchCount <= 2 * NEARBY_BATCHES;
+    this.part("reach").hidden = !scenes.length || data.batchCount <= 2 * nearbyBatches(data);
     this.part("reach").value = this.part("reach").hidden ? "all" : "near";
     this.part("scenes").hidden = scenes.length < 2;
     this.part("scenes").replaceChildren(...scenes.map((scene, index) => new Option(scene.title, index)));

@@ -1,6 +1,7 @@
 // The wait before each batch, as bars.
 
-const NEARBY_BATCHES = 60;
+// Enough batches for a rhythm to show: a few rounds of all workers.
+const nearbyBatches = (data) => Math.max(60, 4 * data.lanes.length);
 const WAITS = { left: 48, right: 6, top: 16, bottom: 34 };
 
 // The bars of the whole run, which may be thinned, or a page of the scene around a row.
@@ -12,8 +13,9 @@ function waitBars(data, scene, row, isNearby) {
     }));
   }
   const { batch, wait_s } = scene.batches;
-  const first = Math.max(0, Math.min(row - (row % NEARBY_BATCHES), batch.length - NEARBY_BATCHES));
-  return batch.slice(first, first + NEARBY_BATCHES).map((number, index) => ({
+  const count = nearbyBatches(data);
+  const first = Math.max(0, Math.min(row - (row % count), batch.length - count));
+  return batch.slice(first, first + count).map((number, index) => ({
     row: scene.firstRow + first + index,
     position: data.hasEpochs ? scene.firstRow + first + index : number,
     wait_s: wait_s[first + index],
