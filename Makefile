@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo app browser test lint bench bench-demo bench-accuracy
+.PHONY: setup demo app browser test lint bench bench-tuning
+.NOTPARALLEL:
 
 setup: $(INSTALLED)
 
@@ -34,11 +35,12 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Benchmarks want a machine that does nothing else.
-bench: bench-demo bench-accuracy
+# Benchmarks want a machine that does nothing else. Each part runs alone too: make bench-accuracy
+bench: $(addprefix bench-,demo accuracy memory ranks tuning recording logs speed)
 
-bench-demo: setup
-	$(BIN)/python benchmarks/demo.py
+bench-tuning: setup
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt loadtune==0.3.0
+	$(BIN)/python benchmarks/tuning.py
 
-bench-accuracy: setup
-	$(BIN)/python benchmarks/accuracy.py
+bench-%: setup
+	$(BIN)/python benchmarks/$*.py

@@ -7,6 +7,7 @@ from simloader_ui.messages import problems_shown
 
 PAGES = (
     ("watch", "Watch", "play_circle"),
+    ("advice", "Advice", "lightbulb"),
     ("what_if", "What if", "tune"),
     ("stories", "Stories", "auto_stories"),
     ("your_pipeline", "Your pipeline", "folder_open"),

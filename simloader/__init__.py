@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from simloader.api.advising import Explanation, Tuning, explain, tune
     from simloader.api.calibrating import calibrate
     from simloader.api.demo import demo
+    from simloader.api.recording import record
     from simloader.api.run import Run
     from simloader.api.simulating import example, load, simulate
     from simloader.api.sweeping import sweep
@@ -34,6 +35,7 @@ __all__ = [
     "example",
     "explain",
     "load",
+    "record",
     "simulate",
     "sweep",
     "tune",
@@ -52,6 +54,7 @@ _HOMES = {
     "example": "api.simulating",
     "explain": "api.advising",
     "load": "api.simulating",
+    "record": "api.recording",
     "simulate": "api.simulating",
     "sweep": "api.sweeping",
     "tune": "api.advising",

@@ -4,14 +4,13 @@ from typing import Any
 
 import streamlit as st
 
+from simloader.advice.findings import WOULD_FAIL
 from simloader.api.run import Run
 from simloader.scenario.units import format_seconds, plural
 from simloader.views.stories import STORIES
 from simloader_ui import panels
 from simloader_ui.messages import literal
 from simloader_ui.state import desk
-
-_WOULD_FAIL = ("shm-too-small", "memory-too-small")
 
 
 def offered_fix(run: Run) -> tuple[str, dict[str, Any]] | None:
@@ -47,10 +46,10 @@ with heading, st.container(gap="xxsmall"):
         st.markdown(literal(" ".join(run.scenario.description[:600].split())))
 panels.figures(run)
 for finding in run.summary.findings:
-    if finding.code in _WOULD_FAIL:
+    if finding.code in WOULD_FAIL:
         st.warning(literal(finding.message), icon=":material/warning:")
 panels.player(run)
-panels.findings(run, leave_out=_WOULD_FAIL)
+panels.findings(run, leave_out=WOULD_FAIL)
 st.subheader("Take it with you", anchor=False)
 panels.downloads(run)
 if run.scenario and run.summary.kind == "simulated":

@@ -1,12 +1,9 @@
 """Open a file, calibrate on a folder, and validate against the real loader. No code is ever taken from a visitor."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 import simloader
 from simloader.api.opening import open_run
@@ -22,17 +19,6 @@ from simloader_ui.messages import literal, problems_shown
 from simloader_ui.state import desk
 
 
-def open_upload(upload: UploadedFile) -> simloader.Run:
-    suffix = "".join(character for character in Path(upload.name).suffix[:12] if character.isalnum())
-    with tempfile.TemporaryDirectory(prefix="simloader-") as folder:
-        copy = Path(folder) / f"upload.{suffix}"
-        copy.write_bytes(upload.getvalue())
-        try:
-            return open_run(copy)
-        except simloader.InputError as error:
-            raise simloader.InputError(str(error).replace(str(copy), upload.name)) from None
-
-
 def show_opening() -> None:
     st.subheader("Open a scenario", anchor=False)
     uploading, naming = st.columns(2, gap="large")
@@ -45,7 +31,7 @@ def show_opening() -> None:
             raise simloader.InputError("Name a file first.")
         desk().open(open_run(path), path)
     elif upload and upload.file_id != st.session_state.get("opened_upload"):
-        desk().open(open_upload(upload))
+        desk().open(open_run(upload))
         st.session_state["opened_upload"] = upload.file_id
     else:
         return

@@ -13,6 +13,7 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace.summary import Finding
 
+WOULD_FAIL = ("shm-too-small", "memory-too-small", "too-many-open-files")
 _Found = Iterator[tuple[str, str]]
 
 

@@ -9,7 +9,7 @@ _CAUSES = {
     "storage": "Storage is the limit: more workers will help little, faster storage or a cache will.",
     "transfer": "Handing batches over is the limit: fewer, larger tensors or fewer workers would help.",
     "stragglers": "A few slow batches hold up the rest: deeper prefetch or in_order=False would help.",
-    "startup": "Getting started is the limit: starting workers and waiting for each epoch's first batch.",
+    "startup": "Getting started is the limit: starting workers, and waiting for their first batches.",
     "unknown": "",
 }
 

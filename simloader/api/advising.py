@@ -10,11 +10,10 @@ from simloader.advice.tuning import advise, tuned_arguments
 from simloader.api.observed import ObservedRun
 from simloader.api.opening import open_run
 from simloader.api.run import Run, predict
-from simloader.api.simulating import ScenarioSource
+from simloader.api.simulating import ScenarioSource, as_scenario
 from simloader.api.sources import named
 from simloader.engine.forecast import forecast
 from simloader.errors import InputError
-from simloader.scenario.documents import find_scenario
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.scenario.units import parse_count
 from simloader.trace.summary import Record, Summary
@@ -48,6 +47,8 @@ class Explanation(Summary):
         return self.run.scenario
 
     def _screen(self) -> "RenderableType":
+        if self.kind == "logged":
+            return self.run._screen()  # its waits may be means over windows, which only its reader can show
         return explanation_screen(self, self.run._shown_trace, self.run.scenario, self._sections)
 
     def __repr__(self) -> str:
@@ -79,7 +80,10 @@ class Tuning(Record):
 
 
 def explain(source: Any, **settings: Any) -> Explanation:
-    """Say what limits a run, a scenario, a recording, a training log or a profiler trace."""
+    """Say what limits a run, a scenario, a recording, a training log or a profiler trace.
+
+    Files are named by path or given as open streams. `loader=` picks one of a recording's loaders.
+    """
     if not isinstance(source, Run):
         return Explanation(open_run(source, **settings))
     if settings and source.scenario is None:
@@ -94,7 +98,7 @@ def tune(
 
     `max_workers` is for each rank. Batch size never changes, and order only with `allow_reorder`.
     """
-    given = find_scenario(scenario).replace(**settings)
+    given = as_scenario(scenario).replace(**settings)
     cap = None if max_workers is None else named("max_workers", parse_count, max_workers, 0, MAX_WORKERS)
     tuned, remedies, futile, notes = advise(given, cap, allow_reorder)
     current, _, current_doubt = assess(given, forecast(given))

@@ -18,9 +18,16 @@ class Report(NamedTuple):
 
 
 def _html(run: "Run") -> Report:
+    from simloader.api.advising import explain, tune
+    from simloader.views.advice_page import explanation_section, tuning_section
     from simloader.views.page import report_page
 
-    return Report(report_page(run._showing).encode(), run._showing.notes)
+    explanation = explain(run)
+    sections = [explanation_section(explanation, explanation._sections)]
+    if run.scenario:
+        tuning = tune(run.scenario)
+        sections.append(tuning_section(tuning, run.scenario, tuning.scenario))
+    return Report(report_page(run._showing, sections).encode(), run._showing.notes)
 
 
 def _picture(run: "Run", file_format: str) -> Report:

@@ -20,11 +20,21 @@ def example(name: str) -> Scenario:
     return load_example(name)
 
 
+def as_scenario(source: ScenarioSource) -> Scenario:
+    """A recording stands for the scenario that is fitted to it."""
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112
+        from simloader.api.recording import is_recording, open_recording
+
+        if is_recording(source):
+            return open_recording(source).fit()
+    return find_scenario(source)
+
+
 def simulate(scenario: ScenarioSource | None = None, *, every_event: bool = False, **settings: Any) -> Run:
     """Predict a run of a scenario (or a file, or an example's name), with `settings` named as the flags are.
 
     With no scenario the settings alone describe an ideal pipeline. A long run is simulated until it settles
     and extended from there, unless `every_event` is set.
     """
-    base = Scenario() if scenario is None else find_scenario(scenario)
+    base = Scenario() if scenario is None else as_scenario(scenario)
     return predict(base.replace(**settings), every_event)

@@ -8,8 +8,7 @@ import typer
 
 import simloader
 from simloader.cli import options
-from simloader.cli.output import print_json, print_next, print_screen, summary_json
-from simloader.files import check_writable
+from simloader.cli.output import check_output, print_json, print_next, print_screen, summary_json
 
 
 @options.with_settings(*options.ALL_SETTINGS)
@@ -24,6 +23,7 @@ def explain(
     output: Annotated[
         str | None, typer.Option("-o", "--output", metavar="SCENARIO", help="Fit a scenario to the run, and write it.")
     ] = None,
+    loader: options.LoaderNumber = None,
     as_json: options.Json = False,
     waits: options.Waits = False,
     force: options.Force = False,
@@ -36,8 +36,8 @@ def explain(
             "Nothing to explain. Name a file (try: simloader explain every-nth), or pipe in a log."
         )
     if output:
-        check_writable(Path(output).expanduser(), force)
-    explanation = simloader.explain(sys.stdin.buffer if file in (None, "-") else file, **settings)
+        check_output(Path(output).expanduser(), file, force)
+    explanation = simloader.explain(sys.stdin.buffer if file in (None, "-") else file, loader=loader, **settings)
     if output:
         explanation.fit().save(output, force=force)
     if as_json:
@@ -47,7 +47,7 @@ def explain(
     if output:
         print(f"\nWrote {printable(output)}.")
         print_next(command_line("tune", output))
-    elif explanation.run.scenario and explanation.bottleneck != "trainer":
+    elif explanation.run.scenario and explanation.bottleneck != "trainer" and file not in (None, "-"):
         from simloader.views.advice import settings_flags
 
         print_next(command_line("tune", file, *settings_flags(settings)))

@@ -101,6 +101,7 @@ def text_option(flag: str, placeholder: str, help_text: str, panel: str | None =
     return typer.Option(flag, metavar=placeholder, help=help_text, rich_help_panel=panel)
 
 
+LoaderNumber = Annotated[str | None, text_option("--loader", "N", "Of a recording: which of its loaders.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Waits = Annotated[bool, typer.Option("--waits", help="With --json: add the wait before each batch.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]

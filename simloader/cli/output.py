@@ -1,13 +1,24 @@
 """What commands print."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from simloader.errors import InputError
+from simloader.files import check_writable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from simloader.api.run import Run
     from simloader.api.validating import Comparison
+
+
+def check_output(path: Path, source: str | None, force: bool) -> None:
+    """Not even --force lets a command write over the file that it reads."""
+    check_writable(path, force)
+    if source and path.exists() and (read := Path(source).expanduser()).exists() and path.samefile(read):
+        raise InputError(f"{path} is the file that is being read. Choose another name.")
 
 
 def print_json(content: dict[str, Any]) -> None:

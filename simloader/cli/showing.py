@@ -12,9 +12,10 @@ import typer
 
 import simloader
 from simloader.cli import options
+from simloader.cli.output import check_output
 
 _LOOPBACK = "127.0.0.1"
-_FILE_HELP = "A scenario file, or the name of a built-in example."
+_FILE_HELP = "A scenario, an example's name, a recording, a training log or a profiler trace."
 
 
 @options.with_settings(*options.ALL_SETTINGS)
@@ -25,6 +26,7 @@ def report(
         str,
         typer.Option("-o", "--output", metavar="OUT", help=".html, .png, .svg, .gif, .csv, or .json for Perfetto."),
     ],
+    loader: options.LoaderNumber = None,
     force: options.Force = False,
 ) -> None:
     """Write a run as an offline page with the player, a picture, a GIF, a table of batches or a Perfetto trace."""
@@ -35,9 +37,8 @@ def report(
 
     path = Path(output).expanduser()
     check_destination(path, force)
-    if path.exists() and (source := Path(file).expanduser()).exists() and path.samefile(source):
-        raise simloader.InputError(f"{path} is the file that is being read. Choose another name.")
-    notes = write_report(open_run(file, **settings), path, force)
+    check_output(path, file, force)
+    notes = write_report(open_run(file, loader, **settings), path, force)
     print(f"Wrote {printable(str(path))} ({format_bytes(path.stat().st_size)}).", *notes, sep="\n")
 
 

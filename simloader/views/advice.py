@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 
 from simloader.advice.explanation import headline
+from simloader.advice.findings import WOULD_FAIL
 from simloader.advice.remedies import Remedy
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_speedup
@@ -47,8 +48,7 @@ def changed_settings(given: Scenario, tuned: Scenario) -> dict[str, Any]:
 def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
     if not changed_settings(given, tuned):
         return "These settings are as good as any; leave them alone."
-    would_fail = {"shm-too-small", "memory-too-small", "too-many-open-files"}
-    if would_fail & {finding.code for finding in tuning.current.findings}:
+    if any(finding.code in WOULD_FAIL for finding in tuning.current.findings):
         return "The present settings do not fit this machine. These are the best that the search found:"
     if abs(tuning.speedup - 1) < 0.025:
         return "No setting is clearly faster. These do as well with less:"

@@ -51,7 +51,7 @@ class Strip:
         heading = f"{self._title}, " + (
             "all batches"
             if len(waits_s) == count
-            else f"batches {first + 1:,} to {first + len(waits_s):,} of {count:,}"
+            else f"batches {first:,} to {first + len(waits_s) - 1:,} of {count:,}"
         )
         if (tallest_s := float(waits_s.max())) > 1.02 * scale_s:
             heading += f" ({cut} up to {format_seconds(tallest_s)})"

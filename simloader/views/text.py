@@ -49,7 +49,7 @@ def key_figures(summary: Summary) -> dict[str, str]:
         "Waiting for data": waiting,
         "Samples a second": format_rate(summary.samples_per_s) if summary.samples_per_s else UNKNOWN_FIGURE,
         "Batches": f"{summary.batches:,}",
-        "Stalls": f"every {summary.stall_period} batches" if summary.stall_period else "no rhythm",
+        "Stalls": f"every {summary.stall_period} batches" if summary.stall_period else "none periodic",
         "Bottleneck": summary.bottleneck,
     }
     if summary.peak_memory_bytes:

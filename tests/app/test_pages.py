@@ -174,3 +174,13 @@ def test_a_folder_is_calibrated_and_validated(visit, tmp_path):
     assert not problem(app.button("validate").click().run())
     assert app.table[0].value.loc["Batches"].to_dict() == {"Predicted": "6", "Measured": "6"}
     assert len(app.get("vega_lite_chart")) == 1
+
+
+def test_the_advice_can_be_applied_within_a_cap(visit):
+    app = visit("advice", step_time="250ms")
+    assert "Nothing is special about every 3rd batch" in plain(" ".join(text.value for text in app.markdown))
+    assert "num_workers=8" in app.code[0].value
+    app.number_input("max_workers").set_value(4).run()
+    app.button("apply").click().run()
+    assert not app.exception
+    assert app.slider("num_workers").value == 4

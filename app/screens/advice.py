@@ -1,0 +1,74 @@
+"""Why the run is slow, the best settings, and what no setting can do."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import streamlit as st
+
+from simloader.advice.explanation import headline
+from simloader.api.advising import Explanation, Tuning, explain, tune
+from simloader.api.observed import ObservedRun
+from simloader.scenario.schema import MAX_WORKERS, Scenario
+from simloader.views.advice import arguments_text, changed_settings, futile_rows, gain_text, remedy_rows
+from simloader_ui import panels
+from simloader_ui.messages import literal
+from simloader_ui.state import BY_CONTENT, desk
+
+
+@st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Searching the settings")
+def tuned(scenario: Scenario, max_workers: int | None, allow_reorder: bool) -> Tuning:
+    return tune(scenario, max_workers=max_workers, allow_reorder=allow_reorder)
+
+
+def show_rows(title: str, rows: Sequence[tuple[str, str]]) -> None:
+    if rows:
+        st.markdown(f"##### {literal(title)}", anchors=False)
+    with st.container(gap="xsmall"):
+        for label, text in rows:
+            left, right = st.columns([1, 4])
+            left.markdown(f"**{literal(label)}**" if label else "")
+            right.markdown(literal(text))
+
+
+def show_explanation(explanation: Explanation) -> None:
+    st.subheader("Why it waits", anchor=False)
+    st.markdown(literal(f"{headline(explanation)} {explanation.verdict}"))
+    for title, rows in explanation._sections.items():
+        show_rows(title, rows)
+
+
+def apply(changes: dict[str, Any]) -> None:
+    desk().pin()
+    desk().changes.update(changes)
+
+
+def show_tuning(scenario: Scenario) -> None:
+    st.subheader("What to change", anchor=False)
+    cap, order = st.columns(2, vertical_alignment="bottom")
+    max_workers = cap.number_input("Most workers a rank", 0, MAX_WORKERS, None, placeholder="no cap", key="max_workers")
+    tuning = tuned(scenario, max_workers, order.toggle("Batches may come in any order", key="allow_reorder"))
+    st.markdown(literal(gain_text(tuning, scenario, tuning.scenario)))
+    st.code(arguments_text(tuning.settings), wrap_lines=True)
+    if changes := changed_settings(scenario, tuning.scenario):
+        st.button("Apply", key="apply", type="primary", icon=":material/check:", on_click=apply, args=(changes,))
+    for note in tuning.notes:
+        st.caption(literal(note))
+    remedies = remedy_rows(tuning.remedies, tuning.scenario) + futile_rows(tuning.futile)
+    show_rows("What no setting can do, on top of that", remedies)
+
+
+run = desk().run()
+st.caption(literal(run._showing.title))
+why, what = st.columns(2, gap="large")
+with why:
+    show_explanation(explain(run))
+    panels.findings(run)
+with what:
+    if run.scenario:
+        show_tuning(run.scenario)
+    elif isinstance(run, ObservedRun):
+        st.subheader("What to change", anchor=False)
+        st.markdown("Advice comes from a model of the pipeline. Fit one to this run, and its controls open.")
+        if st.button("Fit a scenario", key="fit", type="primary"):
+            desk().open(run.fit())
+            st.rerun()

@@ -1,0 +1,31 @@
+"""Explanation and tuning advice as sections of the HTML report."""
+
+from simloader.advice.explanation import headline
+from simloader.scenario.schema import Scenario
+from simloader.trace.summary import Record, Summary
+from simloader.views.advice import Sections, arguments_text, futile_rows, gain_text, remedy_rows
+from simloader.views.page import Section, as_html
+
+
+def _tables(sections: Sections) -> str:
+    return "".join(
+        f'<h3>{as_html(title)}</h3><table class="rows">'
+        + "".join(f"<tr><th>{as_html(label)}</th><td>{as_html(text)}</td></tr>" for label, text in rows)
+        + "</table>"
+        for title, rows in sections.items()
+        if rows
+    )
+
+
+def explanation_section(explained: Summary, sections: Sections) -> Section:
+    return Section("Why it waits", f"<p>{as_html(headline(explained))}</p>{_tables(sections)}")
+
+
+def tuning_section(tuning: Record, given: Scenario, tuned: Scenario) -> Section:
+    remedies = remedy_rows(tuning.remedies, tuned) + futile_rows(tuning.futile)
+    return Section(
+        "What to change",
+        f"<p>{as_html(gain_text(tuning, given, tuned))}</p><pre>{as_html(arguments_text(tuning.settings))}</pre>"
+        + "".join(f"<p>{as_html(note)}</p>" for note in tuning.notes)
+        + _tables({"What no setting can do, on top of that": remedies}),
+    )
