@@ -16,16 +16,19 @@ from simloader.trace.rows import VitalsRow
 _Found = Iterator[tuple[str, str]]
 _LEAST_GROWTH_BYTES = 24e6  # less is the allocator's, or libraries being loaded
 _LEAST_LOOKS = 4
+_LEAST_COPIED_BYTES = 6e6
+_NOTABLE_COPY_BYTES = 64e6  # for each worker, by the end of an epoch
 
 
-def silent_faults(rank: RecordedRank, host: Host, ranks_per_node: int = 1) -> _Found:
+def silent_faults(rank: RecordedRank, host: Host, ranks_per_node: int = 1, samples: int | None = None) -> _Found:
+    """`samples` is the length of an epoch, where the recording does not have it."""
     lives: dict[int, list[VitalsRow]] = defaultdict(list)
     for look in sorted(rank.vitals, key=lambda look: look.moment_s):
         lives[look.pid].append(look)
     loop = lives.pop(rank.row.pid, [])
     yield from duplicate_data(rank)
     yield from _loop_growth(rank, loop, host, ranks_per_node)
-    yield from _worker_growth(rank, list(lives.values()), host, ranks_per_node)
+    yield from _worker_growth(rank, list(lives.values()), host, ranks_per_node, samples or rank.row.samples)
     yield from _slow_start(rank)
     yield from _affinity(rank, list(lives.values()))
     yield from _oversubscription(rank, list(lives.values()), host, ranks_per_node)
@@ -62,7 +65,8 @@ def _room_bytes(look: VitalsRow, host: Host, used_bytes: float) -> float:
 
 
 def _runs_out(room_bytes: float, bytes_per_s: float, what: str = "memory") -> str:
-    return f"At that rate the {format_bytes(room_bytes)} of free {what} runs out in {format_seconds(room_bytes / bytes_per_s)}"
+    left_s = room_bytes / bytes_per_s
+    return f"At that rate the {format_bytes(room_bytes)} of free {what} runs out in {format_seconds(left_s)}"
 
 
 def _batch_bytes(rank: RecordedRank) -> float:
@@ -85,50 +89,55 @@ def _loop_growth(rank: RecordedRank, looks: list[VitalsRow], host: Host, ranks_p
             room_bytes, what = last.shm_free_bytes, "shared memory"
     yield (
         "memory-growth",
-        f"The loop's memory grew steadily, by {format_bytes(growth.grown_bytes)} ({format_bytes(growth.bytes_per_s)} a "
-        f"second). {_runs_out(room_bytes, growth.bytes_per_s * ranks_per_node, what)}. {cause}",
+        f"The loop's memory grew steadily, by {format_bytes(growth.grown_bytes)} "
+        f"({format_bytes(growth.bytes_per_s)} a second). "
+        f"{_runs_out(room_bytes, growth.bytes_per_s * ranks_per_node, what)}. {cause}",
     )
 
 
-def _worker_growth(rank: RecordedRank, lives: list[list[VitalsRow]], host: Host, ranks_per_node: int) -> _Found:
-    """Copying on write leaves a worker's size as it was, and makes more of it private. A leak adds to its size."""
-    workers, least_bytes = rank.loader.num_workers * ranks_per_node, _LEAST_GROWTH_BYTES + 3 * _batch_bytes(rank)
+def _copying(looks: list[VitalsRow], batch_bytes: float, epoch_s: float) -> Growth | None:
+    """Copying on write leaves a worker's size as it was, and makes more of it private."""
+    copied_bytes = [look.private_bytes - look.anonymous_bytes for look in looks]
+    # Random reads meet ever fewer fresh pages, so copying slows, and may run its course early.
+    for end in (len(looks), len(looks) // 2, len(looks) // 4, _LEAST_LOOKS):
+        if growth := steady_growth(looks[:end], copied_bytes[:end], _LEAST_GROWTH_BYTES + 3 * batch_bytes, 0.15):
+            return growth
+    # A short look sees little. That counts if it is even, and would come to much within an epoch.
+    growth = steady_growth(looks[1:], copied_bytes[1:], _LEAST_COPIED_BYTES + 3 * batch_bytes, 0.5)
+    return growth if growth and min(growth.bytes_per_s * epoch_s, -copied_bytes[-1]) > _NOTABLE_COPY_BYTES else None
+
+
+def _worker_growth(
+    rank: RecordedRank, lives: list[list[VitalsRow]], host: Host, ranks_per_node: int, samples: int | None
+) -> _Found:
+    workers, batch_bytes = rank.loader.num_workers * ranks_per_node, _batch_bytes(rank)
+    seen = sum(fetch.samples for epoch in rank.epochs for fetch in epoch.fetches)
+    epoch_s = sum(epoch.last_s - epoch.start_s for epoch in rank.epochs) * (samples or 0) / max(seen, 1)
     copies, leaks = [], []
     for looks in lives:
-        # Random reads meet ever fewer fresh pages, so copying slows as it goes.
-        copied_bytes = [look.private_bytes - look.anonymous_bytes for look in looks]
-        if growth := steady_growth(looks, copied_bytes, least_bytes, 0.05) or _early_copying(looks, least_bytes):
+        if growth := _copying(looks, batch_bytes, epoch_s):
             copies.append((growth, looks[-1]))
-        if growth := steady_growth(looks[1:], [look.anonymous_bytes for look in looks[1:]], 2 * least_bytes, 0.4):
+        sizes_bytes = [look.anonymous_bytes for look in looks[1:]]
+        if growth := steady_growth(looks[1:], sizes_bytes, 2 * _LEAST_GROWTH_BYTES + 3 * batch_bytes, 0.4):
             leaks.append((growth, looks[-1]))
     freed = "" if rank.loader.persistent_workers else ", unless the epoch ends first"
     for found, is_copying in ((copies, True), (leaks, False)):
-        if not found or 2 * len(found) < sum(len(looks) >= _LEAST_LOOKS for looks in lives):
+        # One worker in one of many epochs is chance.
+        if not found or (len(found) < rank.loader.num_workers / 2 and len(found) < len(lives) / 2):
             continue
         growth, last = sorted(found)[len(found) // 2]
         room_bytes = _room_bytes(last, host, workers * last.private_bytes)
         pace = f"{format_bytes(growth.grown_bytes)} each ({format_bytes(growth.bytes_per_s)} a second)"
         outlook = f"{_runs_out(room_bytes, growth.bytes_per_s * workers)} with {plural(workers, 'worker')}{freed}."
-        if not is_copying:
-            message = (
-                f"The workers' memory grew steadily, by {pace}. {outlook} Look for a cache or a list in the dataset."
-            )
-        else:
+        if is_copying:
             if (left_bytes := workers * (last.anonymous_bytes - last.private_bytes)) < room_bytes:
                 outlook += f" It stops sooner, though: at most {format_bytes(left_bytes)} is left to copy, which fits."
-            message = (
-                f"The workers copy their parent's memory page by page (copy-on-write), so far {pace}, which RSS does "
-                f"not show. {outlook} Reading a Python object writes its reference count: keep long lists and dicts "
-                "as NumPy arrays or tensors."
-            )
-        yield "memory-growth", message
-
-
-def _early_copying(looks: list[VitalsRow], least_bytes: float) -> Growth | None:
-    """Copying that ran its course early in a worker's life."""
-    copied_bytes = [look.private_bytes - look.anonymous_bytes for look in looks]
-    ends = (end for end in (len(looks) // 2, len(looks) // 4, _LEAST_LOOKS) if end >= _LEAST_LOOKS)
-    return next(filter(None, (steady_growth(looks[:end], copied_bytes[:end], least_bytes, 0.15) for end in ends)), None)
+            opening = f"The workers copy their parent's memory (copy-on-write), so far {pace}, which RSS does not show."
+            fix = "Reading a Python object writes its reference count: keep long lists and dicts as arrays or tensors."
+        else:
+            opening = f"The workers' memory grew steadily, by {pace}."
+            fix = "Look for a cache or a list in the dataset that gains with each sample."
+        yield "memory-growth", f"{opening} {outlook} {fix}"
 
 
 def _slow_start(rank: RecordedRank) -> _Found:
@@ -145,10 +154,10 @@ def _slow_start(rank: RecordedRank) -> _Found:
     if rises:
         yield (
             "slow-start",
-            f"The time to a first batch grows with the worker's number, from {format_seconds(costs_s[0])} for worker "
-            f"{numbers[0]:.0f} to {format_seconds(costs_s[-1])} for worker {numbers[-1]:.0f}, as it does when each reads "
-            "and discards all samples before its share (islice does so). On more data that looks like a hang. Seek to "
-            "the share instead.",
+            "The time to a first batch grows with the worker's number, from "
+            f"{format_seconds(costs_s[0])} for worker {numbers[0]:.0f} to {format_seconds(costs_s[-1])} for worker "
+            f"{numbers[-1]:.0f}, as it does when each reads and discards all samples before its share (islice does "
+            "so). On more data that looks like a hang. Seek to the share instead.",
         )
 
 
@@ -158,9 +167,9 @@ def _affinity(rank: RecordedRank, lives: list[list[VitalsRow]]) -> _Found:
     if used and len(used) < min(workers, len(rank.row.cores)):
         yield (
             "cpu-affinity",
-            f"All {workers} workers are bound to {plural(len(used), 'core')} (number {', '.join(map(str, used))}), though "
-            f"the job began with {len(rank.row.cores)}. Unset OMP_PROC_BIND, KMP_AFFINITY and GOMP_CPU_AFFINITY, or call "
-            "os.sched_setaffinity in worker_init_fn.",
+            f"All {workers} workers are bound to {plural(len(used), 'core')} (number {', '.join(map(str, used))}), "
+            f"though the job began with {len(rank.row.cores)}. Unset OMP_PROC_BIND, KMP_AFFINITY and "
+            "GOMP_CPU_AFFINITY, or call os.sched_setaffinity in worker_init_fn.",
         )
 
 
@@ -188,5 +197,5 @@ def idle_workers(rank: RecordedRank) -> _Found:
         )
         yield (
             "idle-workers",
-            f"{workers - busy} of {workers} workers never gave a batch: {reason}. Use at most {plural(busy, 'worker')}.",
+            f"{workers - busy} of {workers} workers gave no batch: {reason}. Use at most {plural(busy, 'worker')}.",
         )

@@ -152,7 +152,10 @@ class Assessment:
         if replay is not self.replays[0] and summary.bottleneck != "trainer":
             share = replay.wait_s / replay.total_s
             if share > (summary.wait_fraction or 0.0) + NOTICEABLE_GAIN:
-                verdict = f"Rank {replay.rank.row.rank} waits for data {share:.0%} of the time, and holds up the others. On rank 0: {verdict[0].lower()}{verdict[1:]}"
+                verdict = (
+                    f"Rank {replay.rank.row.rank} waits for data {share:.0%} of the time, and holds up the others. "
+                    f"On rank 0: {verdict[0].lower()}{verdict[1:]}"
+                )
         fetches = [fetch for epoch in replay.rank.epochs for fetch in epoch.fetches]
         mostly_waits = sum(map(waiting_s, fetches)) > 0.3 * sum(fetch.end_s - fetch.start_s for fetch in fetches)
         if summary.bottleneck == "workers" and mostly_waits:

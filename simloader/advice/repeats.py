@@ -78,7 +78,10 @@ def duplicate_data(rank: RecordedRank) -> Iterator[tuple[str, str]]:
         return
     overlap, workers = _worst_overlap(rank), rank.loader.num_workers
     if overlap and overlap.repeated:
-        evidence = f"{overlap.repeated:,} of the {overlap.compared:,} samples compared came from two workers or more, byte for byte"
+        evidence = (
+            f"{overlap.repeated:,} of the {overlap.compared:,} samples compared came from two workers or more, "
+            "byte for byte"
+        )
     else:
         evidence = f"each yielded {rank.row.dataset_samples:,} samples, the dataset's whole length"
     if overlap and overlap.repeated and repeated_share(rank) != 1:

@@ -71,5 +71,5 @@ def calibrate(
             readings.measured_s += time.monotonic() - began_s
     if readings.inspection is not None:
         readings.repeated_share = repeated_share(readings.inspection)
-        readings.findings = list(silent_faults(readings.inspection, readings.host))
+        readings.findings = list(silent_faults(readings.inspection, readings.host, samples=readings.samples))
     return fit_scenario(readings, parsed.get("samples")).replace(**settings)

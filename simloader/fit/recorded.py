@@ -1,6 +1,7 @@
 """A recording as a scenario: its epochs become the passes of the probe's own fit."""
 
 import math
+from itertools import pairwise
 from statistics import fmean, median
 from typing import Any
 
@@ -16,7 +17,7 @@ from simloader.scenario.units import format_seconds, plural
 from simloader.trace.readings import FetchReading, Host, Pass, Readings, Receipt, StepReading, Turn
 from simloader.trace.recording import RecordedEpoch, RecordedRank
 from simloader.trace.replay import Delivery, Replay, waiting_s
-from simloader.trace.rows import FetchRow
+from simloader.trace.rows import NOT_READ, FetchRow
 
 _MOST_PASSES = 12
 _MOST_FETCHES = 3000  # of a pass
@@ -39,10 +40,18 @@ def _reading(fetch: FetchRow) -> FetchReading:
     return FetchReading(**seen, **unseen, digest="", files=[], problems=[])
 
 
+def _filled(times_s: list[float]) -> list[float]:
+    """What was not read is taken to be like what was. An epoch's first batch is like no other."""
+    usual_s = fmean([time_s for time_s in times_s[1:] if time_s != NOT_READ] or [0.0])
+    return [usual_s if time_s == NOT_READ else time_s for time_s in times_s]
+
+
 def _pass_of(rank: RecordedRank, epoch: RecordedEpoch, end: tuple[float, float] | None, number: int) -> Pass:
     fetches, turns = epoch.fetches[:_MOST_FETCHES], epoch.turns[:_MOST_FETCHES]
     disk_bytes, read_bytes = (sum(getattr(fetch, part) for fetch in fetches) for part in ("disk_bytes", "read_bytes"))
-    is_cold = sum(fetch.disk_bytes > 0 for fetch in fetches) > len(fetches) / 4 and disk_bytes > 0.2 * read_bytes
+    is_cold = sum(fetch.disk_bytes > 0 for fetch in fetches) > len(fetches) / 20 and disk_bytes > 0.2 * read_bytes
+    next_cpu_s = _filled([turn.next_cpu_s for turn in turns])
+    receipt_cpu_s = _filled([turn.receipt_cpu_s for turn in turns])
     left_s, end_s = end or (epoch.last_s, epoch.last_s)
     return Pass(
         loader=rank.loader,
@@ -58,22 +67,38 @@ def _pass_of(rank: RecordedRank, epoch: RecordedEpoch, end: tuple[float, float] 
         worker_memory_bytes=median([look.private_bytes for look in rank.vitals if look.worker >= 0] or [0]),
         fetches=list(map(_reading, fetches)),
         receipts=sorted(
-            (Receipt(turn.worker, *turn[10:13]) for turn in turns if turn.receipt_start_s),
+            (
+                Receipt(turn.worker, turn.receipt_start_s, turn.receipt_end_s, cpu_s)
+                for turn, cpu_s in zip(turns, receipt_cpu_s, strict=True)
+                if turn.receipt_start_s
+            ),
             key=lambda receipt: receipt.start_s,
         ),
         # Freeing the previous batch happens in the program's own step, and is priced there.
-        turns=[Turn(turn.asked_s, turn.delivered_s, turn.next_cpu_s, 0.0, 0.0, 0.0) for turn in turns],
+        turns=[
+            Turn(turn.asked_s, turn.delivered_s, cpu_s, 0.0, 0.0, 0.0)
+            for turn, cpu_s in zip(turns, next_cpu_s, strict=True)
+        ],
     )
 
 
 def _steps(replay: Replay) -> dict[tuple[int, int], tuple[float, float, float]]:
     """By epoch and batch: a step's length had it never queued for a core, its CPU time, and its queueing."""
+    seen = {
+        (number, batch): (delivery.step_s, following.turn.step_cpu_s, following.turn.step_queued_s)
+        for number, epoch in enumerate(replay.epochs)
+        for batch, (delivery, following) in enumerate(pairwise(epoch))
+        if not delivery.elsewhere_s
+    }
+    # Steps whose clocks were not read divide their time as the others did.
+    clocked = [step for step in list(seen.values())[1:] if step[1] != NOT_READ]
+    wall_s, *parts_s = np.sum(clocked, axis=0).tolist() if clocked else (1.0, 0.0, 0.0)
     steps = {}
-    for number, epoch in enumerate(replay.epochs):
-        for batch, (delivery, following) in enumerate(zip(epoch, epoch[1:], strict=False)):
-            if not delivery.elsewhere_s:
-                queued_s = min(max(0.0, following.turn.step_queued_s), delivery.step_s)
-                steps[number, batch] = (delivery.step_s - queued_s, max(0.0, following.turn.step_cpu_s), queued_s)
+    for place, (step_s, cpu_s, queued_s) in seen.items():
+        if cpu_s == NOT_READ:
+            cpu_s, queued_s = (step_s * part_s / max(wall_s, 1e-9) for part_s in parts_s)
+        queued_s = min(max(0.0, queued_s), step_s)
+        steps[place] = (step_s - queued_s, max(0.0, cpu_s), queued_s)
     return steps
 
 
@@ -128,7 +153,8 @@ def _blind_spots(replay: Replay) -> str:
             "how many shards there are, and whether each worker reads the others' samples only to discard them"
         )
     spots.append("which part of a batch's cost does not depend on its size")
-    return f"One setting ({plural(workers, 'worker')}) cannot reveal: {'; '.join(spots)}. `simloader calibrate` measures these."
+    listed = "; ".join(spots)
+    return f"One setting ({plural(workers, 'worker')}) cannot reveal: {listed}. `simloader calibrate` measures these."
 
 
 def _time_elsewhere_s(replay: Replay) -> float:

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import sys
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,11 +62,21 @@ def describe_failure(error: BaseException, folder: Path) -> tuple[str, str]:
         # A worker's exception comes as text inside the one that torch raises again.
         failure = FailureRow(*json.loads(text.rpartition(_ACCOUNT_MARK)[2]))
     elif isinstance(error, RuntimeError) and "DataLoader worker (pid" in text:
-        failure = _death_in(f"{text} {error.__cause__}", folder)
+        failure = _death_seen_by(error) or _death_in(f"{text} {error.__cause__}", folder)
     else:
         failure = failure_of(error, -1)
     report = explain_failure(failure)
     return report.message, report.code
+
+
+def _death_seen_by(error: BaseException) -> FailureRow | None:
+    """From the iterator that raised, which is in the traceback unless the news came during a step."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "_try_get_data":
+            for worker, process in enumerate(getattr(frame.f_locals.get("self"), "_workers", ())):
+                if process.exitcode:
+                    return death_of(worker, process.exitcode)
+    return None
 
 
 def _death_in(text: str, folder: Path) -> FailureRow:
@@ -90,7 +101,7 @@ def explain_death(who: str, failure: FailureRow) -> str:
     exit_code = int(failure.cause)
     if exit_code >= 0:
         status = f" with status {exit_code}" if exit_code else ""
-        return f"{who} died{status}, by no signal that was seen. Look for an exit() in the dataset, and at what it printed."
+        return f"{who} died{status}. Look for an exit() in the dataset, and at what it printed."
     name = next((each.name for each in signal.Signals if each == -exit_code), f"signal {-exit_code}")
     opening = f"{who} died: it was killed by {name}."
     if name == "SIGBUS":

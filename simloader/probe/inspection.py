@@ -3,16 +3,40 @@
 import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from simloader.probe.channel import Channel
 from simloader.probe.pipeline import Pipeline, WorkerInit
 from simloader.probe.recorder.hooks import Recorder
 from simloader.probe.recorder.journal import Orders
+from simloader.probe.recorder.vitals import memory_of_worker
 from simloader.scenario.schema import Loader
 from simloader.trace.recording import RecordedRank, read_process
 
 _LIMIT_BYTES = 2**26
+_MOST_HALVES = 8
+_GROWING_BYTES_PER_S = 1e6
+
+
+def _consume(iterator: Any, workers: int, seconds: float, channel: Channel) -> None:
+    """For two halves of `seconds`, and for more while a worker's own memory keeps growing."""
+    due_s, sizes_bytes = None, []
+    for number, _ in enumerate(iterator, 1):
+        channel.beat()
+        due_s = due_s or time.monotonic() + seconds / 2
+        if time.monotonic() > due_s and number >= workers:
+            sizes_bytes.append(_copied_bytes(iterator))
+            grows = len(sizes_bytes) < 2 or sizes_bytes[-1] - sizes_bytes[-2] > _GROWING_BYTES_PER_S * seconds / 2
+            if not grows or len(sizes_bytes) == _MOST_HALVES:
+                return
+            due_s = None
+
+
+def _copied_bytes(iterator: Any) -> int:
+    with suppress(AttributeError):
+        return memory_of_worker(iterator._workers[0].pid)[1]
+    return 0
 
 
 def inspect_pipeline(
@@ -33,14 +57,8 @@ def inspect_pipeline(
     try:
         indices = {} if tasks is None else {"batch_sampler" if pipeline.is_batched else "sampler": tasks}
         channel.beat()
-        deadline_s = None
-        for number, _ in enumerate(
-            pipeline.loader(settings, WorkerInit(channel.scratch, pipeline.worker_init), **indices)
-        ):
-            channel.beat()
-            deadline_s = deadline_s or time.monotonic() + seconds
-            if number + 1 >= settings.num_workers and time.monotonic() > deadline_s:
-                break
+        loader = pipeline.loader(settings, WorkerInit(channel.scratch, pipeline.worker_init), **indices)
+        _consume(iter(loader), settings.num_workers, seconds, channel)
     finally:
         recorder.uninstall()
     channel.rest()

@@ -60,12 +60,13 @@ class Rows:
 
     def of(self, kind: type[Row]) -> list[Row]:
         listed = self._listed.pop(rows.TAGS[kind], [])
+        any_kind: Any = kind
         try:
-            return list(_checker(kind).validate_python(listed))
+            return list(_checker(any_kind).validate_python(listed))
         except ValidationError as error:
             damaged = {problem["loc"][0] for problem in error.errors()}
             self.damaged_lines += len(damaged)
-            return list(_checker(kind).validate_python([row for at, row in enumerate(listed) if at not in damaged]))
+            return list(_checker(any_kind).validate_python([row for at, row in enumerate(listed) if at not in damaged]))
 
 
 @dataclass

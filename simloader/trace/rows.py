@@ -19,6 +19,7 @@ VERSION = 1
 MANIFEST = "recording.json"
 LAUNCH_FILE = "launch.jsonl"
 LOADERS_FILE = "loaders.jsonl"
+NOT_READ = -1.0  # the CPU times and queueing of a TurnRow, at most batches of a quick loop
 
 
 class LaunchRow(NamedTuple):

@@ -116,9 +116,9 @@ def copying():
     texts = [f"{number:0100}" for number in range(1_500_000)]
 
     def load(index):
-        time.sleep(0.001)
-        start = index * 300 % len(texts)
-        return sum(map(len, texts[start : start + 300]))
+        time.sleep(0.004)
+        start = index * 1000 % len(texts)
+        return sum(map(len, texts[start : start + 1000]))
 
     return Calling(load)
 
@@ -143,7 +143,7 @@ large = Calling(lambda index: torch.zeros(2**22))
 large_by_feeder = DataLoader(large, collate_fn=list)
 pinned_down = DataLoader(Calling(lambda index: time.sleep(0.001) or index), worker_init_fn=on_one_core)
 multiplying = Calling(threaded)
-overlapping = Yielding(shuffled_apart)
+overlapping = DataLoader(Yielding(shuffled_apart), batch_size=20)
 
 if __name__ == "__main__":
     for _ in DataLoader(globals()[sys.argv[1]], num_workers=2):

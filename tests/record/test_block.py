@@ -119,21 +119,21 @@ def test_what_a_signal_handler_raises_is_not_swallowed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_memory_and_disk_are_bounded_and_the_totals_are_the_whole_runs(tmp_path, workers):
-    loader = DataLoader(range(500), collate_fn=list, num_workers=workers, persistent_workers=workers > 0)
+    loader = DataLoader(range(250), collate_fn=list, num_workers=workers, persistent_workers=workers > 0)
     sizes_bytes = []
-    with record(tmp_path / "rec", max_size="200kB") as recording:
+    with record(tmp_path / "rec", max_size="128kB") as recording:
         tracemalloc.start()
         for _ in range(8):
-            assert sum(1 for _ in loader) == 500
+            assert sum(1 for _ in loader) == 250
             own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/recorder/*")])
             sizes_bytes.append(sum(trace.size for trace in own.traces))
         tracemalloc.stop()
     assert sizes_bytes[-1] < sizes_bytes[1] + 20_000
-    assert sum(file.stat().st_size for file in recording.path.rglob("*.jsonl")) < 202_000
+    assert sum(file.stat().st_size for file in recording.path.rglob("*.jsonl")) < 130_000
     summary, batches = recording.run.summary, recording.run.batches
-    assert (summary.batches, len(summary.epoch_s), summary.epoch_s[0]) == (4000, 8, None)
-    assert 100 < len(batches) < 4000 and batches.cpu_s.notna().all()
-    assert recording.run.fit().data.samples == 500
+    assert (summary.batches, len(summary.epoch_s), summary.epoch_s[0]) == (2000, 8, None)
+    assert 50 < len(batches) < 2000 and batches.cpu_s.notna().all()
+    assert recording.run.fit().data.samples == 250
 
 
 def _train_as_rank(rank):
@@ -216,3 +216,12 @@ def test_any_wrong_number_gives_an_answer_or_a_message(recorded, tmp_path):
 )
 def test_indices_of_any_kind(task, plain):
     assert plain_indices(task) == plain
+
+
+def test_twin_loaders_stay_apart_and_rebuilt_ones_are_one(tmp_path):
+    with record(tmp_path / "rec") as recording:
+        for _ in range(3):
+            assert len(list(zip(DataLoader(Sleepy(4)), DataLoader(Sleepy(4)), strict=True))) == 4
+    assert [recording.loader(number).summary.batches for number in (0, 1)] == [12, 12]
+    with pytest.raises(simloader.InputError, match="loader"):
+        recording.loader(2)

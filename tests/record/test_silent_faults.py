@@ -32,7 +32,8 @@ def faults_of(tmp_path):
                 step(batch)
                 if time.monotonic() > deadline_s:
                     break
-        return {each.code: each.message for each in recording.run.summary.findings if each.code in SILENT}
+        findings = reversed(recording.run.summary.findings)
+        return {each.code: each.message for each in findings if each.code in SILENT}
 
     return faults_of
 
@@ -70,7 +71,7 @@ def test_a_loop_that_keeps_views_of_its_batches(faults_of):
 
 
 def test_workers_that_copy_on_write(faults_of):
-    message = faults_of(DataLoader(faulty["copying"](), batch_size=8, num_workers=2), seconds=6)["memory-growth"]
+    message = faults_of(DataLoader(faulty["copying"](), num_workers=2), seconds=4)["memory-growth"]
     assert "copy-on-write" in message and "runs out in" in message
 
 
@@ -111,7 +112,7 @@ def test_skipping_that_is_too_short_to_hang(faults_of):
 def test_calibrate_finds_them_too(name, code):
     if name == "multiplying" and len(os.sched_getaffinity(0)) > 3:
         pytest.skip("two workers of two threads fit these cores")
-    scenario = simloader.calibrate(f"{FAULTY}:{name}", budget=1.5, progress=False)
+    scenario = simloader.calibrate(faulty[name], budget=1.5, progress=False)
     assert [found for found, _ in scenario.origin.findings] == [code]
     assert simloader.simulate(scenario).summary.findings[0].code == code
 

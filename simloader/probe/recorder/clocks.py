@@ -60,9 +60,13 @@ class ThreadClocks:
             elif thread.ident and thread.name.endswith("(_serve)"):
                 self._sharer = time.pthread_getcpuclockid(thread.ident)
 
-    def read(self) -> Counters:
+    def read(self, bytes_from: Counters | None = None) -> Counters:
         """Unlike the full reading, this misses the time that other threads queue for a core."""
-        words = self._io.words()
+        if bytes_from is not None:
+            read_bytes, disk_bytes = bytes_from.read_bytes, bytes_from.disk_bytes
+        else:
+            words = self._io.words()
+            read_bytes, disk_bytes = (int(words[1]), int(words[9])) if words else (0, 0)
         try:
             feeder_s = time.clock_gettime(self._feeder) if self._feeder else 0.0
             sharer_s = time.clock_gettime(self._sharer) if self._sharer else 0.0
@@ -70,7 +74,6 @@ class ThreadClocks:
             self._feeder = self._sharer = None
             feeder_s = sharer_s = 0.0
         process_s, thread_s, queued_s = time.process_time(), time.thread_time(), self.queued_s()
-        read_bytes, disk_bytes = (int(words[1]), int(words[9])) if words else (0, 0)
         return Counters(
             time.monotonic(), process_s, thread_s, feeder_s, sharer_s, queued_s, 0.0, read_bytes, disk_bytes
         )

@@ -22,6 +22,10 @@ from simloader.trace.rows import FailureRow, encode, line_of
 METER = "_simloader_meter"
 _FETCH_LINE = '["fetch",%d,%d,%d,%d,%.6f,%.6f,%.6f,%.6f,%.6f,%d,%d,%.6f,%.6f,%.6f,%s,%s,%s]\n'
 _LONG_FETCH_S = 0.1  # can afford the full reading of the counters
+_LONGEST_KEPT_TASK = 256
+# A quick fetch in the loop's own process gets the two cheapest clocks, and the others at every so many.
+_QUICK_FETCH_S = 0.002
+_COUNTED_EVERY = 13
 _MOST_DIGESTS = 20_000  # in an epoch
 # Checksums of samples may take this long at first, and then this share of the time.
 _FIRST_DIGESTS_S = 0.03
@@ -63,17 +67,27 @@ class _Collate:
             raise
 
 
-class FetchMeter:
-    """Writes a row for each fetch of one worker. `write` takes lines."""
+def fetch_line(fields: tuple[Any, ...]) -> str:
+    """A FetchRow's line. Its indices may be the task as torch gave it."""
+    *numbers, indices, shape, digests = fields
+    return _FETCH_LINE % (*numbers, indices if type(indices) is str else encode(plain_indices(indices)), shape, digests)
 
-    def __init__(self, ticket: Ticket, worker: int, write: Callable[[str], None], board: Any = None) -> None:
+
+class FetchMeter:
+    """Takes a row for each fetch of one worker: `keep` is given its fields, and `write` any other lines."""
+
+    def __init__(
+        self, ticket: Ticket, worker: int, write: Callable[[str], None], keep: Callable[[Any], None], board: Any = None
+    ) -> None:
+        self._keep = keep
         self._ticket = ticket
         self._worker = worker
         self._write = write
         self._board = board
-        self._vitals = Vitals(worker, ticket.is_thorough) if worker >= 0 else None
+        self._vitals = Vitals(worker, ticket.is_thorough, ticket.epoch == 0) if worker >= 0 else None
         self._reads_all = ticket.is_thorough
         self._fetches = 0
+        self._is_quick = False
         self._latest: Counters | None = None
         self._digest_credit_s = _FIRST_DIGESTS_S / (1 + ticket.epoch)
         self.is_fetching = False
@@ -83,6 +97,7 @@ class FetchMeter:
         self._epoch, self._number, self._digests, self._first_s, self._opening = epoch, 0, 0, 0.0, opening
         self._feeder_before_s = self._latest.feeder_cpu_s if self._latest else 0.0
         self._collate = None
+        self._is_batched_map = fetcher.auto_collation and not hasattr(fetcher, "dataset_iter")
         if hasattr(fetcher, "dataset_iter"):
             self._collate = fetcher.collate_fn = _Collate(fetcher.collate_fn, fetcher.auto_collation)
         setattr(fetcher, METER, self)
@@ -90,17 +105,33 @@ class FetchMeter:
     def show_new_epoch(self) -> None:
         witness.WORKER_SLOT.pack_into(self._board, 0, 0, 0.0, b"")
 
-    def before(self, fetcher: Any, task: Any) -> Counters:
-        self._indices = "[]" if self._collate else encode(plain_indices(task))
+    def before(self, fetcher: Any, task: Any) -> Any:
+        if self._is_quick and self._fetches % _COUNTED_EVERY and type(task) is list and len(task) <= _LONGEST_KEPT_TASK:
+            return [task[:], time.process_time(), time.monotonic()]
+        # In the loop's own process every microsecond counts, and spelling the indices out can wait.
+        can_wait = self._board is None and type(task) is list and len(task) <= _LONGEST_KEPT_TASK
+        self._indices: Any = "[]" if self._collate else task[:] if can_wait else encode(plain_indices(task))
         self._size = len(task) if fetcher.auto_collation and isinstance(task, (list, tuple)) else 1
         if self._board is not None:
             witness.WORKER_SLOT.pack_into(self._board, 0, self._number, self._first_s, self._indices.encode())
             if self._fetches < 8 or self._fetches % 256 == 0:
                 own_clocks().find_transport()
         self._read = read_counters if self._reads_all else own_clocks().read
-        return self._read()
+        # Between two fetches next to nothing is read, so the latest count of bytes will do.
+        return self._read() if self._reads_all or not self._number else own_clocks().read(self._latest)
 
-    def after(self, before: Counters, batch: Any) -> None:
+    def after(self, before: Any, batch: Any) -> None:
+        if type(before) is list:
+            end_s, cpu_s = time.monotonic(), time.process_time()
+            task, start_cpu_s, start_s = before
+            self._keep((
+                self._epoch, self._worker, self._number, len(task), start_s, end_s, cpu_s - start_cpu_s, 0.0, 0.0, 0, 0,
+                cpu_s, 0.0, 0.0, task, "null", "[]",
+            ))  # fmt: skip
+            self._number += 1
+            self._fetches += 1
+            self._is_quick = end_s - start_s < _QUICK_FETCH_S
+            return
         after = self._read()
         between_cpu_s = before.thread_cpu_s - self._latest.thread_cpu_s if self._latest and self._vitals else 0.0
         if self._opening:
@@ -117,7 +148,7 @@ class FetchMeter:
                 digests = self._digest(samples, after.moment_s - (self._latest or before).moment_s)
         if self._fetches == 0 or self._fetches % 500 == 7:
             shape = encode(batch_shape(batch))
-        lines = _FETCH_LINE % (
+        fields = (
             self._epoch, self._worker, self._number, size, before.moment_s, after.moment_s, cpu_s,
             max(0.0, after.queued_s - before.queued_s),
             max(0.0, transport_cpu_s + after.transport_queued_s - before.transport_queued_s),
@@ -129,14 +160,15 @@ class FetchMeter:
         self._number += 1
         self._fetches += 1
         self._latest = after
+        self._is_quick = self._board is None and self._is_batched_map and wall_s < _QUICK_FETCH_S
         if self._vitals is not None:
             # Helper threads queue for cores too, and only the full reading tells that from waiting for storage.
             has_helpers = self._fetches > 2 and cpu_s - (after.thread_cpu_s - before.thread_cpu_s) > 0.2 * cpu_s + 1e-3
             self._reads_all = has_helpers or wall_s > _LONG_FETCH_S or self._ticket.is_thorough
             witness.WORKER_SLOT.pack_into(self._board, 0, self._number, self._first_s, b"")
             if after.moment_s >= self._vitals.due_s:
-                lines += line_of(self._vitals.look())
-        self._write(lines)
+                self._write(line_of(self._vitals.look()))
+        self._keep(fields)
 
     def _digest(self, samples: list[Any], elapsed_s: float) -> str:
         self._digest_credit_s += elapsed_s * _DIGEST_SHARE
@@ -247,7 +279,9 @@ def _record_worker(ticket: Ticket, worker: int) -> FetchMeter:
             write(failure)
 
     watch_feeder(worker, note)
-    meter, create, epoch = FetchMeter(ticket, worker, journal.write, board), _DatasetKind.create_fetcher, ticket.epoch
+    meter = FetchMeter(ticket, worker, journal.write, lambda fields: journal.write(fetch_line(fields)), board)
+    epoch = ticket.epoch
+    create: Callable[..., Any] = _DatasetKind.create_fetcher
 
     def create_fetcher(*arguments: Any, **keywords: Any) -> Any:
         """Called at the start of each epoch, and by any loader that the dataset runs itself."""

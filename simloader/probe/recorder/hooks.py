@@ -41,7 +41,10 @@ def _around_next(original: Method) -> Method:
         if epoch is None or epoch.is_over or epoch.is_waiting or epoch.is_starting:
             epoch = None
         else:
-            _tell(epoch, epoch.ask)
+            try:
+                epoch.ask()
+            except Exception as fault:
+                epoch.give_up(fault)
         try:
             batch = original(iterator, *arguments, **keywords)
         except BaseException as error:
@@ -50,7 +53,10 @@ def _around_next(original: Method) -> Method:
                 _tell(epoch, epoch.interrupted, iterator, error)
             raise
         if epoch is not None and not epoch.is_over:
-            _tell(epoch, epoch.deliver, iterator)
+            try:
+                epoch.deliver(iterator)
+            except Exception as fault:
+                epoch.give_up(fault)
         return batch
 
     return next_data
@@ -123,8 +129,8 @@ class Recorder:
         """Raises, and leaves torch as it was, if this torch lacks what the recorder relies on."""
         from torch.utils.data.dataloader import _BaseDataLoaderIter as base
 
-        def hook_new_class(kind: type, **keywords: Any) -> None:
-            super(base, kind).__init_subclass__(**keywords)  # type: ignore[arg-type]
+        def hook_new_class(kind: Any, /, **keywords: Any) -> None:
+            super(base, kind).__init_subclass__(**keywords)
             self._hook(kind)
 
         try:
@@ -165,8 +171,8 @@ class Recorder:
             "__init__": self._around_start,
             "_reset": self._around_start,
             "_next_data": _around_next,
-            "_try_put_index": _after(lambda epoch, iterator, _: epoch.dispatched(iterator)),
-            "_try_get_data": _after(lambda epoch, _, answer: epoch.received(answer)),
+            "_try_put_index": _after(Epoch.dispatched),
+            "_try_get_data": _after(Epoch.received),
             "_shutdown_workers": _around_shutdown,
         }
         for name, wrap in wrappers.items():

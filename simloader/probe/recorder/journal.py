@@ -28,7 +28,7 @@ class Orders(NamedTuple):
 
 def _is_from_signal_handler(error: BaseException) -> bool:
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    functions: list[Any] = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
     codes = [getattr(each, "__code__", None) or getattr(each.__call__, "__code__", None) for each in functions]
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_code not in codes:

@@ -12,18 +12,22 @@ from typing import Any
 import torch
 
 from simloader.probe.recorder.clocks import own_clocks
-from simloader.probe.recorder.fetching import FetchMeter, Ticket
+from simloader.probe.recorder.fetching import FetchMeter, Ticket, fetch_line
 from simloader.probe.recorder.journal import Journal, Orders, absorb, hide_frame
 from simloader.probe.recorder.mishaps import death_of, failure_of
 from simloader.probe.recorder.vitals import Vitals
 from simloader.probe.recorder.witness import LOOP_SLOT
-from simloader.trace.rows import BeginRow, EndRow, LoaderRow, TotalsRow, line_of
+from simloader.trace.rows import NOT_READ, BeginRow, EndRow, LoaderRow, TotalsRow, line_of
 
 _TURN_LINE = '["turn",%d,%d,%d,%d,%d,%.6f,%.6f,%.6f,%.6f,%.6f,%.6f,%.6f,%.6f,%.6f,%.6f,%d]\n'
-_FLUSH_S = 0.25
+_FLUSH_S = 0.5
 _MOST_BUFFERED = 128
-_EAGER_BATCHES = 16  # written at once: a run that hangs often does so at its start
-_NO_RECEIPT = (0.0, 0.0, 0.0)
+_EAGER_BATCHES = 10  # written at once: a run that hangs often does so at its start
+_NO_RECEIPT = (0.0, 0.0, NOT_READ)
+# CPU clocks cost a system call each, so a quick loop reads them at every so many batches. A prime keeps out
+# of step with the workers' turns.
+_CLOCKED_EVERY = 13
+_SLOW_TURN_S = 0.05
 
 
 class Enough(SystemExit):
@@ -52,15 +56,18 @@ class LoaderLog:
         limit_bytes = orders.limit_bytes / (2 if self.workers else 1)
         self._journal = Journal(folder / f"{row.number}-loop.jsonl", limit_bytes, orders.live_folder)
         self.lines: list[str] = []
+        # Kept as they are until the next flush: formatting many at once is several times cheaper.
         self.turns: list[tuple[Any, ...]] = []
+        self.fetches: list[tuple[Any, ...]] = []
         self.epochs = self.batches = 0
         self.first_s = self.wait_s = self.flush_due_s = 0.0
         self.loader: weakref.ref[Any] | None = None
-        self.dataset_id = 0
+        self.began_s, self.has_gradients = 0.0, True  # of its latest iter()
 
     def flush(self) -> None:
-        now_s, lines, turns = monotonic(), self.lines[:], self.turns[:]
-        del self.lines[: len(lines)], self.turns[: len(turns)]
+        now_s, lines, turns, fetches = monotonic(), self.lines[:], self.turns[:], self.fetches[:]
+        del self.lines[: len(lines)], self.turns[: len(turns)], self.fetches[: len(fetches)]
+        lines += map(fetch_line, fetches)
         lines += [_TURN_LINE % turn for turn in turns]
         if turns:
             totals = TotalsRow(self.first_s, now_s, self.batches, self.wait_s, torch.cuda.is_initialized())
@@ -88,14 +95,17 @@ class Epoch:
         self._has_new_workers = earlier is None
         self._start_s, self._start_cpu_s = monotonic(), process_time()
         self._launch_s: float = self._start_s if earlier is None else earlier._launch_s
-        # The time at which the latest message was seen in the pipe, and this thread's CPU time then
-        self._arrival: list[float] = [0.0, 0.0] if earlier is None else earlier._arrival
+        # When the latest message was seen in the pipe, and this thread's CPU time then if that is wanted
+        self._arrival: list[float] = [0.0, NOT_READ] if earlier is None else earlier._arrival
         self._processes: list[Any] = []
         self._tasks: dict[int, tuple[int, int, float]] = {}
         self._receipts: dict[int, tuple[float, float, float]] = {}
         self._sent = [0] * log.workers
         self._batches, self._latest_task, self._receive_s = 0, -1, 0.0
-        self._asked_s = self._start_s
+        self._asked_s, self._has_gradients = self._start_s, True
+        # CPU time and queueing, if they were read: as the latest batch was delivered, and as this one was asked for
+        self._delivered_clocks: tuple[float, float] | None = None
+        self._asked_clocks: tuple[float, float] | None = None
         log.first_s = log.first_s or self._start_s
         self._show_waiting(self._start_s)
 
@@ -110,32 +120,33 @@ class Epoch:
         log, now_s = self.log, monotonic()
         self.is_starting = False
         self._show_waiting(0.0)
-        self._cpu_s, self._queued_s = process_time(), own_clocks().queued_s()
         log.wait_s += now_s - self._start_s
-        begin = BeginRow(self.number, self._start_s, now_s, self._cpu_s - self._start_cpu_s, self._has_new_workers)
+        begin = BeginRow(self.number, self._start_s, now_s, process_time() - self._start_cpu_s, self._has_new_workers)
         log.lines.append(line_of(begin))
         log.flush()
         if not log.workers:
-            FetchMeter(self.ticket, -1, log.lines.append).attach(iterator._dataset_fetcher, self.number)
+            FetchMeter(self.ticket, -1, log.lines.append, log.fetches.append).attach(
+                iterator._dataset_fetcher, self.number
+            )
             return
         self._processes = list(iterator._workers)
         if self._has_new_workers and iterator._worker_result_queue is iterator._data_queue:
             _time_arrivals(iterator._data_queue, self._arrival)
 
-    def dispatched(self, iterator: Any) -> None:
+    def dispatched(self, iterator: Any, _: Any) -> None:
         task = iterator._send_idx - 1
         if task > self._latest_task:
             self._latest_task, worker = task, iterator._task_info[task][0]
             self._tasks[task] = (worker, self._sent[worker], monotonic())
             self._sent[worker] += 1
 
-    def received(self, answer: Any) -> None:
+    def received(self, _: Any, answer: Any) -> None:
         if answer[0] and type(task := answer[1][0]) is int:
             self._received_task = task
             start_s, cpu_s = self._arrival
             if start_s:
                 end_s = monotonic()
-                self._receipts[task] = (start_s, end_s, thread_time() - cpu_s)
+                self._receipts[task] = (start_s, end_s, NOT_READ if cpu_s == NOT_READ else thread_time() - cpu_s)
                 self._receive_s += end_s - start_s
 
     def ask(self) -> None:
@@ -148,7 +159,9 @@ class Epoch:
             raise Enough(0)
         self.is_waiting = True
         LOOP_SLOT.pack_into(log.board, log.slot, self._asked_s, self._launch_s, log.workers)
-        self._asked_cpu_s, self._asked_queued_s = process_time(), own_clocks().queued_s()
+        is_clocked = self._delivered_clocks is not None or not self._batches
+        self._asked_clocks = (process_time(), own_clocks().queued_s()) if is_clocked else None
+        self._arrival[1] = 0.0 if is_clocked else NOT_READ
 
     def deliver(self, iterator: Any) -> None:
         log, batch = self.log, self._batches
@@ -156,13 +169,20 @@ class Epoch:
         if log.workers:
             task = iterator._rcvd_idx - 1 if log.row.settings["in_order"] else self._received_task
             worker, fetch, dispatched_s = self._tasks.pop(task)
-        cpu_s, queued_s, now_s = process_time(), own_clocks().queued_s(), monotonic()
+        next_cpu_s = step_cpu_s = step_queued_s = NOT_READ
+        if (asked := self._asked_clocks) is not None:
+            next_cpu_s, self._has_gradients = process_time() - asked[0], torch.is_grad_enabled()
+            if (before := self._delivered_clocks) is not None:
+                step_cpu_s, step_queued_s = asked[0] - before[0], asked[1] - before[1]
+        now_s = monotonic()
+        is_slow = now_s - self._start_s > _SLOW_TURN_S * batch
+        is_clocked = is_slow or log.batches < _EAGER_BATCHES or log.batches % _CLOCKED_EVERY == 0
+        self._delivered_clocks = (process_time(), own_clocks().queued_s()) if is_clocked else None
         log.turns.append((
-            self.number, batch, task, worker, fetch, dispatched_s, self._asked_s, now_s, cpu_s - self._asked_cpu_s,
-            self._receive_s, *self._receipts.pop(task, _NO_RECEIPT), self._asked_cpu_s - self._cpu_s,
-            self._asked_queued_s - self._queued_s, torch.is_grad_enabled(),
+            self.number, batch, task, worker, fetch, dispatched_s, self._asked_s, now_s, next_cpu_s, self._receive_s,
+            *self._receipts.pop(task, _NO_RECEIPT), step_cpu_s, step_queued_s, self._has_gradients,
         ))  # fmt: skip
-        self._cpu_s, self._queued_s, self._receive_s, self.is_waiting = cpu_s, queued_s, 0.0, False
+        self._receive_s, self.is_waiting = 0.0, False
         self._batches += 1
         log.batches += 1
         log.wait_s += now_s - self._asked_s
@@ -226,7 +246,9 @@ def _time_arrivals(pipe: Any, arrival: list[float]) -> None:
         except BaseException as error:
             hide_frame(error)
             raise
-        arrival[:] = monotonic(), thread_time()
+        arrival[0] = monotonic()
+        if arrival[1] != NOT_READ:
+            arrival[1] = thread_time()
         return has_message
 
     pipe._poll = poll_and_note

@@ -57,16 +57,9 @@ class ProcessLog:
         samples, dataset_samples = count_samples(loader)
         alike = [log for log in self._logs if (log.row.dataset, log.row.settings) == (name, settings)]
         same = [log for log in alike if log.loader and log.loader() is loader]
-        # Many programs build their loaders anew for each epoch.
-        rebuilt = [
-            log
-            for log in alike
-            if log.row.samples == samples
-            and log.row.site == site
-            and (log.dataset_id == id(dataset) or not (log.loader and log.loader()))
-        ]
-        if same or rebuilt:
-            log = (same or sorted(rebuilt, key=lambda log: log.dataset_id != id(dataset)))[0]
+        twins = [log for log in alike if (log.row.samples, log.row.site) == (samples, site)]
+        if known := same or self._replaced(twins, dataset):
+            log = known[0]
         elif len(self._logs) == witness.MOST_LOADERS:
             raise OverflowError(f"only the first {witness.MOST_LOADERS} loaders of a process are recorded")
         else:
@@ -78,8 +71,20 @@ class ProcessLog:
             )  # fmt: skip
             self._journal.add(row)
             self._logs.append(log := LoaderLog(row, self._orders, self._folder, self._board, self._vitals))
-        log.loader, log.dataset_id = weakref.ref(loader), id(dataset)
+        log.loader = weakref.ref(loader)
+        log.began_s, log.has_gradients = time.monotonic(), torch.is_grad_enabled()
         return log
+
+    def _replaced(self, twins: list[LoaderLog], dataset: Any) -> list[LoaderLog]:
+        """Many programs build their loaders anew for each epoch. Twins in use side by side stay apart."""
+        others_s = max((log.began_s for log in self._logs if log not in twins), default=0.0)
+        replaced = []
+        for log in twins:
+            old = log.loader and log.loader()
+            is_done = old is None or old.dataset is dataset or log.began_s < others_s
+            if is_done and log.has_gradients == torch.is_grad_enabled():
+                replaced.append(log)
+        return replaced
 
     def _close(self) -> None:
         try:

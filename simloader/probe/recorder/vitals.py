@@ -11,11 +11,13 @@ from pathlib import Path
 
 from simloader.trace.rows import VitalsRow
 
-_SIZE = re.compile(r"^(\w+):\s+(\d+) kB", re.MULTILINE)
+_SIZE = re.compile(r"^(RssAnon|VmSize|Anonymous|Private_Dirty|Pss_Shmem|MemAvailable):\s+(\d+) kB", re.MULTILINE)
 _BATCH_MAPPING = re.compile(r"([0-9a-f]+)-([0-9a-f]+) ")
 _LEAST_BUSY_S = 0.004
-_SHARE_OF_TIME = 0.002
+_SHARE_OF_TIME = 0.001
 _LONGEST_GAP_S = 30.0
+_EARLY_LOOKS = 6
+_NEW_MAPPINGS_BYTES = 4e6  # listing the mappings is dear, and waits until their total has moved
 
 
 def read_text(path: str) -> str:
@@ -27,6 +29,13 @@ def read_text(path: str) -> str:
 
 def _sizes_bytes(path: str) -> dict[str, int]:
     return {name: int(size) * 1024 for name, size in _SIZE.findall(read_text(path))}
+
+
+def memory_of_worker(pid: int) -> tuple[int, int]:
+    """Its anonymous memory, and the part of that which it no longer shares with its parent."""
+    sizes = _sizes_bytes(f"/proc/{pid}/smaps_rollup")
+    anonymous = sizes.get("Anonymous", 0)
+    return anonymous, max(0, min(anonymous, sizes.get("Private_Dirty", 0) - sizes.get("Pss_Shmem", 0)))
 
 
 def own_cores() -> list[int]:
@@ -51,26 +60,33 @@ def _held_batch_bytes() -> int:
 class Vitals:
     """Looks take a fixed small share of the time, and grow rarer as the process grows older."""
 
-    def __init__(self, worker: int, is_thorough: bool) -> None:
+    def __init__(self, worker: int, is_thorough: bool, is_first_epoch: bool = True) -> None:
         self._worker = worker
         self._is_thorough = is_thorough
+        self._mapped_bytes = self._batch_bytes = 0
         self._born_s = time.monotonic()
         self._thread_cpu_s: dict[int, float] = {}
-        self.due_s = 0.0
+        # Paid once in a run, so that a short one has enough looks too
+        self._early_looks = _EARLY_LOOKS if is_first_epoch else 0
+        self.due_s = 0.0 if is_first_epoch else self._born_s + 2.0
 
     def look(self) -> VitalsRow:
         moment_s, began_cpu_s = time.monotonic(), time.thread_time()
         if self._worker < 0:
-            anonymous = private = _sizes_bytes("/proc/self/status").get("RssAnon", 0)
-            batches, threads = _held_batch_bytes(), 0
+            sizes = _sizes_bytes("/proc/self/status")
+            anonymous = private = sizes.get("RssAnon", 0)
+            if abs(sizes.get("VmSize", 0) - self._mapped_bytes) > _NEW_MAPPINGS_BYTES:
+                self._mapped_bytes, self._batch_bytes = sizes["VmSize"], _held_batch_bytes()
+            batches, threads = self._batch_bytes, 0
         else:
-            sizes = _sizes_bytes("/proc/self/smaps_rollup")
-            anonymous = sizes.get("Anonymous", 0)
-            private = max(0, min(anonymous, sizes.get("Private_Dirty", 0) - sizes.get("Pss_Shmem", 0)))
+            anonymous, private = memory_of_worker(os.getpid())
             batches, threads = 0, self._busy_threads()
         free = _sizes_bytes("/proc/meminfo").get("MemAvailable", 0)
         cost_s = time.thread_time() - began_cpu_s
         gap_s = max(0.2, cost_s / _SHARE_OF_TIME, min((moment_s - self._born_s) / 20, _LONGEST_GAP_S))
+        if self._early_looks:
+            self._early_looks -= 1
+            gap_s = min(gap_s, max(0.4, 100 * cost_s))
         self.due_s = moment_s + (max(0.04, 5 * cost_s) if self._is_thorough else gap_s)
         return VitalsRow(
             self._worker, os.getpid(), moment_s, anonymous, private, batches, free, shm_bytes()[0] or 0, threads,

@@ -1,0 +1,133 @@
+"""What recording costs, and how well one recording predicts.
+
+python recording.py overhead [PAIRS]     recorded against plain epochs at 10 ms steps, interleaved
+python recording.py predict [NAME...]    a recording at 2 workers against real runs at 5
+python recording.py healthy [NAME...]    silent faults that the healthy workloads raise, which should be none
+python recording.py long [BATCHES]       the loop's memory and the recording's size as a run goes on
+"""
+
+import contextlib
+import io
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean, median, stdev
+
+import psutil
+from kit import HERE, WORKLOADS, print_table, real_runs, repeated_runs
+
+import simloader
+from simloader.api.recording import open_recording, record
+
+SILENT = {"duplicate-data", "memory-growth", "thread-oversubscription", "cpu-affinity", "idle-workers", "slow-start"}
+STEP_S = 0.010
+RUN_S = 2.0
+
+
+@contextlib.contextmanager
+def quietly_recorded(**options):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stderr(io.StringIO()),
+        record(Path(folder, "recording"), **options) as recording,
+    ):
+        yield recording
+
+
+def overhead(pairs=6):
+    """The time of a batch once the workers are up. Start-up is left out: it varies by more than is sought."""
+    import torch
+    from torch.utils.data import DataLoader, TensorDataset
+
+    def spin(seconds):
+        end_s = time.perf_counter() + seconds
+        while time.perf_counter() < end_s:
+            pass
+
+    def batch_s(workers, step):
+        dataset = TensorDataset(torch.zeros(200 * 32, 256), torch.zeros(200 * 32))
+        moments_s = []
+        for _ in DataLoader(dataset, batch_size=32, shuffle=True, num_workers=workers):
+            moments_s.append(time.perf_counter())
+            step(STEP_S)
+        return (moments_s[-1] - moments_s[10]) / (len(moments_s) - 11)
+
+    rows = []
+    for workers, name, step in ((2, "sleeps", time.sleep), (2, "computes", spin), (0, "sleeps", time.sleep)):
+        ratios = []
+        for _ in range(int(pairs)):
+            times_s = {}
+            for is_recorded in random.sample([False, True], 2):
+                with quietly_recorded() if is_recorded else contextlib.nullcontext():
+                    times_s[is_recorded] = batch_s(workers, step)
+            ratios.append(times_s[True] / times_s[False] - 1)
+        error = stdev(ratios) / len(ratios) ** 0.5
+        rows.append((workers, name, f"{median(ratios):+.2%}", f"{fmean(ratios):+.2%}", f"{error:.2%}"))
+    print_table(("Workers", "The step", "Median overhead", "Mean", "Standard error"), rows)
+
+
+def setting_of(name, workers, seconds):
+    workload = WORKLOADS[name]
+    batches = round(seconds / workload.batch_s * min(2, workload.parallel))
+    return {"num_workers": workers, "samples": batches * workload.batch_size, "step_time": STEP_S / 2}
+
+
+def record_workload(name, setting, folder):
+    """The last loader of truth.py is the run; the one before is its warm-up."""
+    command = [sys.executable, "-m", "simloader", "record", "-o", folder, "--"]
+    command += [sys.executable, str(HERE / "truth.py"), name, json.dumps([setting])]
+    subprocess.run(command, capture_output=True, check=True, timeout=900)
+    return open_recording(folder, 1)
+
+
+def predict(*names):
+    rows = []
+    for name in names or WORKLOADS:
+        two, five = (setting_of(name, workers, RUN_S) for workers in (2, 5))
+        with tempfile.TemporaryDirectory() as folder:
+            recorded = record_workload(name, two, folder)
+            scenario = recorded.fit()
+        (runs,) = repeated_runs(name, [five], 3)
+        totals_s = [run["total_s"] for run in runs]
+        again, predicted = (simloader.simulate(scenario, num_workers=workers).summary for workers in (2, 5))
+        errors = (again.total_s / recorded.summary.total_s - 1, predicted.total_s / median(totals_s) - 1)
+        spread = (max(totals_s) - min(totals_s)) / median(totals_s)
+        rows.append((name, recorded.summary.bottleneck, *(f"{error:+.1%}" for error in errors), f"{spread:.0%}"))
+    print_table(("Workload", "Bottleneck at 2", "Error at 2", "Error at 5", "Spread of real runs"), rows)
+
+
+def healthy(*names):
+    rows = []
+    for name in names or WORKLOADS:
+        real_runs(name, [])
+        with tempfile.TemporaryDirectory() as folder:
+            findings = record_workload(name, setting_of(name, 2, 2 * RUN_S), folder).summary.findings
+        origin = simloader.calibrate(f"{HERE.parent}/calibrate/{name}.py:loader", budget=3, progress=False).origin
+        found = ([each.code for each in findings if each.code in SILENT], [code for code, _ in origin.findings])
+        rows.append((name, *(", ".join(codes) or "none" for codes in found)))
+    print_table(("Workload", "Raised by record", "Raised by calibrate"), rows)
+
+
+def long(batches=500_000):
+    from torch.utils.data import DataLoader
+
+    rows, batches = [], int(batches)
+    with quietly_recorded() as recording:
+        for number, _ in enumerate(DataLoader(range(batches), collate_fn=list), 1):
+            if number % (batches // 5) == 0:
+                size_bytes = sum(file.stat().st_size for file in recording.path.rglob("*.jsonl"))
+                rows.append(
+                    (
+                        f"{number:,}",
+                        *(f"{size / 1e6:.1f} MB" for size in (psutil.Process().memory_info().rss, size_bytes)),
+                    )
+                )
+    print_table(("Batches", "The loop's memory", "The recording"), rows)
+
+
+if __name__ == "__main__":
+    {task.__name__: task for task in (overhead, predict, healthy, long)}[sys.argv[1]](*sys.argv[2:])
