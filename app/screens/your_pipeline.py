@@ -20,7 +20,7 @@ from simloader_ui.state import desk
 
 
 def show_opening() -> None:
-    st.subheader("Open a scenario", anchor=False)
+    st.subheader("Open a scenario, a recording or a log", anchor=False)
     uploading, naming = st.columns(2, gap="large")
     upload = uploading.file_uploader("Upload a file", key="upload")
     with naming.form("opening", border=False), st.container(horizontal=True, vertical_alignment="bottom"):

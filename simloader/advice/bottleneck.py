@@ -32,7 +32,8 @@ class Diagnosis:
 
 
 def quick_forecast(scenario: Scenario) -> Forecast:
-    return forecast(scenario, quick_effort(scenario))
+    """For comparing scenarios with one another."""
+    return forecast(scenario, quick_effort(scenario), is_even=True)
 
 
 def quick_totals(scenario: Scenario) -> Totals:

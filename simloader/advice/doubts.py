@@ -8,7 +8,7 @@ from typing import NamedTuple
 from simloader.advice import variants
 from simloader.advice.bottleneck import quick_totals
 from simloader.engine.cache import cacheable_share
-from simloader.engine.forecast import Forecast, is_random, quick_effort
+from simloader.engine.forecast import Forecast, forecast, is_random, quick_effort
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.storage import PRESETS
 from simloader.scenario.typical import FAULT_S_PER_BYTE
@@ -87,7 +87,8 @@ def _luck_error(scenario: Scenario, predicted: Forecast) -> float:
     totals_s, longer = predicted.replica_totals_s, 1.0
     if len(totals_s) < 3:
         seeds = range(scenario.trainer.seed, scenario.trainer.seed + 5)
-        totals_s = tuple(quick_totals(scenario.edit(trainer={"seed": seed})).total_s for seed in seeds)
+        others = (scenario.edit(trainer={"seed": seed}) for seed in seeds)
+        totals_s = tuple(forecast(other, quick_effort(other)).totals.total_s for other in others)
         longer = max(1.0, float(predicted.totals.batches.sum()) * scenario.trainer.ranks / quick_effort(scenario))
     return stdev(totals_s) / fmean(totals_s) / math.sqrt(longer)
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from statistics import fmean, stdev
 from typing import Any
 
 from simloader.advice.bottleneck import quick_forecast
 from simloader.advice.findings import failures
+from simloader.engine.forecast import is_random
 from simloader.engine.memory import peaks_of
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS, Loader, Scenario
@@ -16,6 +18,8 @@ _MOST_WORKERS = 256
 # Real runs of one setting differ by more than this, so a smaller gain is not worth a process.
 _MEASURED_NOISE = 0.02
 _IDEAL_NOISE = 0.01
+_CONTENDERS = 4  # of the fastest, and as many of the cheapest
+_REDRAWS = 4
 
 
 def noise_of(scenario: Scenario) -> float:
@@ -91,7 +95,28 @@ class Search:
         self._shed_workers()
         self._vary_switches(self._cheapest())
         self._climb_prefetch(self._cheapest())
+        self._discount_luck()
         return self._cheapest()
+
+    def _discount_luck(self) -> None:
+        """The fastest of many draws is partly lucky. Where luck matters, the contenders run again with more."""
+
+        def redraw_s(loader: Loader, seeds: Iterable[int]) -> list[float]:
+            tried = self._scenario.but(loader=loader)
+            return [feasible_total_s(tried.edit(trainer={"seed": tried.trainer.seed + seed})) for seed in seeds]
+
+        if not is_random(self._scenario) or not self._fastest_s():
+            return
+        draws_s = [self._fastest_s(), *redraw_s(self._fastest(), (1, 2))]
+        luck = stdev(draws_s) / fmean(draws_s) if math.isfinite(sum(draws_s)) else 0.0
+        if luck < (self._slack - 1) / 2:
+            return
+        ranked = sorted(self._times_s, key=self._times_s.__getitem__)
+        near = [loader for loader in ranked if self._times_s[loader] <= self._fastest_s() * (self._slack + 3 * luck)]
+        cheapest = sorted(near, key=lambda loader: _expense(loader, self._scenario.loader))
+        contenders = dict.fromkeys(near[:_CONTENDERS] + cheapest[:_CONTENDERS])
+        self._times_s = {loader: fmean(redraw_s(loader, range(1, _REDRAWS + 1))) for loader in contenders}
+        self._slack = max(self._slack, 1 + luck / math.sqrt(_REDRAWS))
 
     def _time_s(self, loader: Loader) -> float:
         if not loader.num_workers:

@@ -14,7 +14,8 @@ from simloader.trace.tables import Floats
 class Luck:
     """Random streams named by their purpose, so that two settings meet the same luck."""
 
-    def __init__(self, *key: int) -> None:
+    def __init__(self, *key: int, is_even: bool = False) -> None:
+        self._is_even = is_even
         self._key = key
 
     def stream(self, purpose: str) -> np.random.Generator:
@@ -37,10 +38,10 @@ class Luck:
         noise = self.stream(purpose).standard_normal(len(counts))
         return np.asarray(counts * cost.mean * np.exp(noise * np.sqrt(variance) - variance / 2))
 
-    def rare(self, purpose: str, expected: Floats, exactly: bool) -> Floats:
-        """How many rare events befall each group. A run that stands for a longer one gets `exactly` its share."""
+    def rare(self, purpose: str, expected: Floats) -> Floats:
+        """How many rare events befall each group. With even luck, a run gets exactly its share in all."""
         random = self.stream(purpose)
-        if not exactly or expected.sum() > len(expected):
+        if not self._is_even or expected.sum() > len(expected):
             return np.asarray(random.poisson(expected), dtype=float)
         running = np.cumsum(expected)
         moments = random.random(round(running[-1])) * running[-1]

@@ -41,16 +41,17 @@ def quick_effort(scenario: Scenario) -> float:
     return min(max(QUICK_EFFORT, min(measured, 4 * QUICK_EFFORT), 30 / chance if chance else 0), FULL_EFFORT / 8)
 
 
-def forecast(scenario: Scenario, effort: float = FULL_EFFORT) -> Forecast:
+def forecast(scenario: Scenario, effort: float = FULL_EFFORT, is_even: bool = False) -> Forecast:
     """Predict a run by simulating about `effort` batches at most. Infinite effort simulates every event."""
     trainer = scenario.trainer
     batches = count_batches(scenario, scenario.rank_samples)[0] * trainer.ranks * trainer.epochs
-    if batches > effort and (extended := _extend(scenario, effort)):
+    # Extending costs about the effort too, and is rougher, so a small excess is not worth it.
+    if batches > (effort if effort >= FULL_EFFORT else 2 * effort) and (extended := _extend(scenario, effort)):
         return extended
     # One run of few batches may be lucky or not. The one with the median time stands for them all.
     affordable = int(min(effort, FULL_EFFORT) / 8 // max(batches, 1))
     replicas = min(_MAX_REPLICAS, (affordable - 1) | 1) if is_random(scenario) and affordable else 1
-    traces = [simulate_events(scenario, replica) for replica in range(replicas)]
+    traces = [simulate_events(scenario, replica, is_even=is_even) for replica in range(replicas)]
     traces.sort(key=lambda trace: trace.epoch_ends_s[-1])
     typical = traces[replicas // 2]
     return Forecast(totals_of(typical), typical, False, tuple(trace.epoch_ends_s[-1] for trace in traces))
@@ -89,7 +90,7 @@ def _extend(scenario: Scenario, effort: float) -> Forecast | None:
 
 
 def _simulate_length(scenario: Scenario, rank_samples: int) -> Trace:
-    return simulate_events(scenario.edit(trainer={"max_batches": None}), rank_samples=rank_samples)
+    return simulate_events(scenario.edit(trainer={"max_batches": None}), rank_samples=rank_samples, is_even=True)
 
 
 def _two_lengths(scenario: Scenario, affordable_batches: float) -> tuple[int, int] | None:

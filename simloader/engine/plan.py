@@ -104,8 +104,7 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, luck: Luck) -
     streams = min(storage.streams or math.inf, float(storage_s.sum()) / ceiling_s if ceiling_s else math.inf)
     stuck_s = np.zeros(len(reads))
     if storage.slow_read_chance:
-        is_shortened = rank_samples < scenario.rank_samples
-        stuck_s += luck.rare("slow_reads", reads * storage.slow_read_chance, is_shortened) * storage.slow_read_time
+        stuck_s += luck.rare("slow_reads", reads * storage.slow_read_chance) * storage.slow_read_time
 
     cpu_s = cpu_s + data.batch_cpu + handled * missed * data.cold_cpu
     cpu_s = cpu_s * (1.0 if has_workers else data.inline_cpu_ratio) / fetch_threads(scenario)

@@ -21,9 +21,14 @@ MAX_PROCESSES = 200_000
 _MAX_USAGE_BATCHES = 200_000
 
 
-def simulate_events(scenario: Scenario, replica: int = 0, rank_samples: int | None = None) -> Trace:
-    """The trace of one run. Another `replica` has other luck; `rank_samples` shortens the epochs."""
-    return _Simulation(scenario, replica, rank_samples or scenario.rank_samples).run()
+def simulate_events(
+    scenario: Scenario, replica: int = 0, rank_samples: int | None = None, is_even: bool = False
+) -> Trace:
+    """The trace of one run. Another `replica` has other luck; `rank_samples` shortens the epochs.
+
+    An `is_even` run meets exactly its share of rare events, so that it can stand for others.
+    """
+    return _Simulation(scenario, replica, rank_samples or scenario.rank_samples, is_even).run()
 
 
 def validation_scenario(scenario: Scenario) -> Scenario:
@@ -58,10 +63,11 @@ def _check_size(scenario: Scenario, rank_samples: int) -> int:
 
 
 class _Simulation:
-    def __init__(self, scenario: Scenario, replica: int, rank_samples: int) -> None:
+    def __init__(self, scenario: Scenario, replica: int, rank_samples: int, is_even: bool) -> None:
         keep_usage = _check_size(scenario, rank_samples) <= _MAX_USAGE_BATCHES
         self._scenario = scenario
         self._replica = replica
+        self._is_even = is_even
         self._rank_samples = rank_samples
         self._env = env = simpy.Environment(0.0)
         trainer = scenario.trainer
@@ -108,7 +114,7 @@ class _Simulation:
     def _plans(self, scenario: Scenario, rank_samples: int, epoch: int) -> Iterator[tuple[Rank, Plan, Luck]]:
         table = None
         for number, rank in enumerate(self._ranks):
-            luck = Luck(scenario.trainer.seed, self._replica, epoch, number)
+            luck = Luck(scenario.trainer.seed, self._replica, epoch, number, is_even=self._is_even)
             demand = draw_demand(scenario, rank_samples, epoch, luck)
             if table is None:
                 table = RateTable(scenario.machine, demand.streams, mix_of(scenario, demand), self._most_jobs)

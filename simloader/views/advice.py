@@ -54,7 +54,7 @@ def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
         return "No setting is clearly faster. These do as well with less:"
     low, high = tuning.speedup_range
     doubt = f" (90%: {low:.2f}x to {high:.2f}x)" if high - low >= 0.01 else ""
-    return f"With these settings the run is predicted to be {format_speedup(tuning.speedup)}{doubt}:"
+    return f"With these settings the run is predicted to be {tuning.speedup:.2f}x as fast{doubt}:"
 
 
 def remedy_rows(remedies: Sequence[Remedy], tuned: Scenario) -> list[tuple[str, str]]:

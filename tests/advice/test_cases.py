@@ -35,7 +35,7 @@ def test_a_grid_search_gains_little_where_moving_the_data_gains_fivefold():
 
 def test_npz_shards_get_a_figure_for_storage_mapping_and_a_cache():
     tuning = tune("npz-shards")
-    assert tuning.remedies[0].code == "faster-storage"
+    assert tuning.remedies[0].code == "faster-storage" and tuning.settings["num_workers"] <= 4
     assert {"smaller-shards", "cache"} <= set(codes(tuning.remedies + tuning.futile))
 
 
