@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +41,11 @@ def decode_text(content: bytes) -> str:
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def as_typed(text: str) -> str:
+    """Without what copying from a page adds: a code fence, // comments, no-break spaces. Lines stay in place."""
+    return re.sub(r"(?m)^[ \t]*(?:```|//).*$", "", text.replace("\u00a0", " "))
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes:

@@ -1,14 +1,57 @@
 """Whether a log tells enough for a scenario, and what has to be assumed for one."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from simloader.advice.logged import Assessment
 from simloader.engine.simulation import simulate_events
 from simloader.errors import InputError
 from simloader.fit.logged import Starved, fit_logged
 from simloader.scenario.schema import Loader, Scenario
 from simloader.scenario.units import plural
-from simloader.trace.logged import Meaning
+from simloader.trace.logged import Log, Meaning
+from simloader.trace.tables import Floats
 
 _MEASURE = "Measure the pipeline instead: simloader calibrate --dataset FILE.py:NAME"
+_MOST_SINGLE_WAITS = 200
+_MOST_WINDOWS = 300
+_MOST_OVERLAID_BATCHES = 5000
+
+
+class Overlay(NamedTuple):
+    """Mean waits over the batches `first` to `last` of the first epoch, which count from 0."""
+
+    first: Floats
+    last: Floats
+    logged_s: Floats
+    simulated_s: Floats | None
+
+    @property
+    def has_single_batches(self) -> bool:
+        return bool((self.first == self.last).all())
+
+
+def overlay_waits(log: Log, scenario: Scenario | None) -> Overlay | None:
+    """Where the log has a window's mean, the simulated waits are averaged over the same window."""
+    if not log.has_totals or log.logger.meaning is Meaning.TOTAL:
+        return None
+    head = log.loop.head
+    windows = head[head.epoch == head.epoch[0]][: _MOST_SINGLE_WAITS if log.has_each_batch else _MOST_WINDOWS]
+    first, end = windows.end - windows.seen, windows.end
+    logged_s = np.maximum(windows.wait_s / windows.batches, 0.0)
+    if scenario is None:
+        return Overlay(first.astype(float), end - 1.0, logged_s, None)
+    # An excerpt from late in the epoch is set beside the same place in an earlier round of the workers.
+    cycle = max(scenario.loader.num_workers, 1)
+    skipped = max(0, int(first[0]) // cycle - 10) * cycle
+    batches = min(int(end[-1]) - skipped, _MOST_OVERLAID_BATCHES)
+    trial = scenario.edit(data={"samples": batches * scenario.loader.batch_size}, trainer={"epochs": 1})
+    sums_s = np.append(0.0, np.cumsum(simulate_events(trial).batches["wait_s"]))
+    ends_s, starts_s = (
+        np.interp(places - skipped, np.arange(len(sums_s)), sums_s, right=np.nan) for places in (end, first)
+    )
+    return Overlay(first.astype(float), end - 1.0, logged_s, (ends_s - starts_s) / windows.seen)
 
 
 def starved_loop(assessment: Assessment) -> Starved:

@@ -224,7 +224,7 @@ class Assessment:
                 "slow-rank",
                 (
                     f"Rank {rank.rank} waits {format_seconds(theirs)} a batch, and rank {loop.rank or 0} "
-                    f"{format_seconds(own)}. Ranks meet at every step: look at that rank's node and its share of the data."
+                    f"{format_seconds(own)}. Ranks meet at every step: look at that rank's node and its data."
                 ),
             )
         elif self.unexplained:
@@ -259,7 +259,7 @@ class Assessment:
             yield (
                 "partial-log",
                 (
-                    f"The lines cover {percent(loop.coverage)} of the batches, and the share takes the others to be alike. "
+                    f"The lines cover {percent(loop.coverage)} of the batches, and the rest are taken to be alike. "
                     f"Print every {log.logger.window} batches to cover all."
                 ),
             )

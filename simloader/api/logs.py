@@ -7,12 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from simloader.advice.log_fitting import fit_log
+from simloader.advice.log_fitting import Overlay, fit_log, overlay_waits
 from simloader.advice.logged import Assessment
 from simloader.api.observed import ObservedRun
 from simloader.errors import InputError
-from simloader.files import guess_encoding
+from simloader.files import as_typed, guess_encoding
 from simloader.logs.reading import read_log
+from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.trace.logged import trace_of
 from simloader.views.logs import log_screen, log_sections
@@ -35,6 +36,7 @@ class LoggedRun(ObservedRun):
     """A run as its log tells it."""
 
     def __init__(self, assessment: Assessment) -> None:
+        self._read = assessment.log
         self._log = assessment.timed_log
         fit = cache(lambda: fit_log(assessment))
         super().__init__(trace_of(self._log), assessment.summary(), log_sections(assessment), fit)
@@ -45,6 +47,14 @@ class LoggedRun(ObservedRun):
         if not (self._log.has_each_batch or self._log.loop.is_sampled):
             return None
         return [None if math.isnan(wait_s) else wait_s for wait_s in super().waits_s]
+
+    def _with_settings(self, **settings: Any) -> "LoggedRun":
+        """The same log, without reading it again."""
+        return LoggedRun(Assessment(self._read, parse_settings(settings)))
+
+    def _overlay(self, scenario: Scenario | None) -> Overlay | None:
+        """The logged waits, and those of a simulation of `scenario` over the same batches."""
+        return overlay_waits(self._log, scenario)
 
     def _screen(self) -> "RenderableType":
         return log_screen(self.summary, self._log, self._trace, self._sections)
@@ -69,9 +79,11 @@ def looks_like_scenario(head: bytes, name: str) -> bool:
     """Whether a file that begins with `head` (a few kB will do) was meant as a scenario, even if a faulty one."""
     if name.lower().endswith(".toml"):
         return True
-    text = head.decode(guess_encoding(head), errors="replace").lower().replace("\r", "\n")
+    text = as_typed(head.decode(guess_encoding(head), errors="replace").lower().replace("\r", "\n"))
     lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
-    if not lines or _TIMING.search("\n".join(line for line in lines if not re.match(r'\s*"?description', line))):
+    if not lines or _TIMING.search(
+        "\n".join(line for line in lines if not re.match(r'\s*"?(?:name|description)', line))
+    ):
         return False
     if text.lstrip().startswith("{"):
         is_json_lines = len(lines) > 1 and lines[1].startswith("{")

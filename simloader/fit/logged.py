@@ -20,8 +20,8 @@ Simulate = Callable[[Scenario], Trace]
 
 _SPREADS = (0.1, 0.25, 0.5, 1.0, 2.0)  # of a batch's cost
 _LEAST_CYCLES_FOR_SPREAD = 10
-_TRIAL_BATCHES = 400
-_HALVINGS = 8
+_TRIAL_BATCHES = 300
+_HALVINGS = 6
 _QUANTILES = np.linspace(0.02, 0.98, 49)
 _TRIFLE = 0.1  # of a step: a wait that is no stall
 
@@ -127,5 +127,5 @@ def _batch_cost(starved: Starved, scenario: Scenario, simulate: Simulate) -> tup
             simulated_s = waits_s(mean_s, spread)
             is_slower = simulated_s.mean() + starved.step_s > target_s
             low_s, high_s = (low_s, mean_s) if is_slower else (mean_s, high_s)
-        fits.append((misfit_s(simulated_s), mean_s, spread))
+        fits.append((misfit_s(simulated_s), (low_s + high_s) / 2, spread))
     return min(fits)[1:]

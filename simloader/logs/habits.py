@@ -22,6 +22,7 @@ class Habits:
     first_counter: int = 1
     batch_samples: int = 1  # where the counter is in samples
     has_repeats: bool = False  # several lines for a batch
+    rounded_repeats: int = 1  # how many, where the counter is too coarse to show it line by line
     is_sampled: bool = False
     # When the mean in brackets starts afresh: each "epoch", each "line" or "never"
     reset: str = "epoch"
@@ -53,6 +54,22 @@ def changes_epoch(lines: Columns) -> NDArray[np.bool_]:
 
 def starts_pass(lines: Columns) -> NDArray[np.bool_]:
     return np.append(True, changes_epoch(lines) | (np.diff(lines["counter"]) <= 0))
+
+
+def places_in_epoch(lines: Columns, habits: Habits, interval: int) -> tuple[Floats, NDArray[np.bool_]]:
+    """How many batches each line's pass over the loader has had, and whether the lines begin in the middle of one."""
+    position, is_first = habits.positions(lines), starts_pass(lines)
+    gap = np.diff(position, prepend=0)
+    is_late = is_first & (position > 1.5 * interval)
+    is_excerpt = is_late & (np.arange(len(gap)) == 0)
+    # A counter of all steps so far runs on into the next epoch.
+    origin = np.where(is_late & (gap > 0) & ~is_excerpt, position - np.minimum(gap, interval), 0)
+    if habits.logger.meaning is Meaning.RUNNING:
+        # A run that was resumed within an epoch has fresh meters.
+        is_fresh = is_late & (lines["wait"] == lines["wait_mean"]) & (lines["wait"] > 0)
+        origin = np.where(is_fresh, position - 1, origin)
+    end = position - origin[np.maximum.accumulate(np.where(is_first, np.arange(len(gap)), 0))]
+    return end, is_excerpt
 
 
 def _usual(values: Floats, default: float) -> int:
@@ -130,7 +147,9 @@ def _counter_habits(lines: Columns, habits: Habits) -> Habits:
 def _rounded_interval(counter: Floats, stated: int | None, habits: Habits) -> Habits:
     """LeRobot prints step 1,400 as 1K."""
     counter = counter[: np.append(np.diff(counter) < 0, True).argmax() + 1]
-    exact = counter[counter < 1000]
+    exact, counts = np.unique(counter[counter < 1000], return_counts=True)
+    if (repeats := _usual(counts, 1)) > 1:
+        counter, habits = counter[::repeats], replace(habits, has_repeats=True, rounded_repeats=repeats)
     rise, lines = counter[-1] - counter[0], len(counter) - 1
     rounding = 1e6 if counter[-1] >= 1e6 else 1e3 if counter[-1] >= 1e3 else 0
     for interval in (stated, _usual(np.diff(exact), exact[0]) if len(exact) else None):
@@ -166,7 +185,8 @@ def _refuse_running_total(waits_s: Floats) -> None:
 
 def _reset_habit(lines: Columns, habits: Habits) -> Habits:
     """Descendants of the example script reset their meters elsewhere than it does."""
-    is_first, position, mean_s = starts_pass(lines), habits.positions(lines), lines["wait_mean"]
+    is_first, mean_s = starts_pass(lines), lines["wait_mean"]
+    position, _ = places_in_epoch(lines, habits, habits.interval)
     alone = np.flatnonzero(is_first & (position == 1))
     differs = np.abs(lines["wait"] - mean_s)[alone] > 3 * lines["rounding"][alone]
     if len(alone) > 1 and alone[0] == 0 and not differs[0] and differs[1:].all() and "length" in lines:
@@ -200,6 +220,8 @@ def _time_habits(lines: Columns, habits: Habits) -> Habits:
     known = select(lines, np.isfinite(lines[column]))
     time_s, wait_s = known[column], known["wait"]
     if len(time_s) >= 8 and (np.diff(time_s) > 0).all() and habits.logger.meaning is Meaning.SINGLE:
+        if column == "step":
+            return replace(habits, time_column=None)  # a counter that was written as 3.0
         return habits.noting("The time only ever grows, so it was read as a clock.", time_kind="clock")
     is_shorter = time_s < 0.9 * wait_s - 4 * known["rounding"]
     if column == "time" and is_shorter.mean() > 0.02:

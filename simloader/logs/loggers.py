@@ -38,7 +38,7 @@ _MARKS = {
         LEROBOT: r"updt_s:",
         DETECTRON2_METRICS: r'^(?=.*"iteration" ?:)(?=.*"(?:eta_seconds|total_loss|rank_data_time)")',
         MMENGINE: r'(?:epoch|iter)\((?:train|val|test)\)|^(?=.*"step" ?:)(?=.*"(?:iter|base_lr|memory)" ?:).*"lr"',
-        MMCV: r'"mode" ?: ?"(?:train|val)".*"iter"|"iter".*"mode" ?: ?"(?:train|val)"'
+        MMCV: r'^(?=.*"mode" ?:)(?=.*"iter" ?:)'
         r"|(?:epoch \[0\]|iter )\[0/0\].*\btime: 0[.,]0, data_time:",
         YOLOX: r"iter: 0/0,.*iter_time: 0[.,]0s, data_time:",
         DETECTRON2: r"(?:d0\.utils\.events|\beta: ).*\biter: 0 .*\bdata_time:|\biter: 0 total_loss:.*\bdata_time:",
@@ -65,8 +65,10 @@ _WAIT, _STEP, _TIME = _figure(names.WAIT), _figure(names.STEP), _figure(names.TI
 _CLEAR_WAIT = re.compile(names.CLEAR_WAIT)
 _WHOLE = rf"(?P<value>0(?:,0)*)(?P<prefix>[km])?(?!\.0|\w| {names.UNIT}\b)(?: ?(?:/|of) ?(?P<length>0(?:,0)*))?"
 _LABEL = r"""(?:\(\w+\))?['"]?[ :=#]*[\['"]? ?"""
-_EPOCH = re.compile(rf"(?<![a-z_])(?:epoch{_LABEL}|train: (?=0 \[)|\[(?=0\] ?\[ ?0/))(?P<value>0)(?!\.0)(?: ?/ ?0)?")
+_EPOCH = re.compile(rf"(?<![a-z_])(?:epoch{_LABEL}|train: (?=0 \[)|\[(?=0\] ?\[ ?0/))(?P<value>0)(?: ?/ ?0)?")
 _NAMED_COUNTERS = [re.compile(rf"(?<![a-z_])(?:{name}){_LABEL}{_WHOLE}") for name in names.COUNTERS]
+# A table library may have turned the counter of JSON lines into 50.0.
+_NAMED_COUNTERS.insert(1, re.compile(r'"iter(?:ation)?" ?: ?(?P<value>0)\.0'))
 # Not a date, which goes on with a slash or a time of day
 _FRACTION = re.compile(r"[\[(|] ?(?P<value>0) ?/ ?(?P<length>0)(?=[\])]| [(\[])")
 _RANK = re.compile(
@@ -102,7 +104,7 @@ def parse_line(shape: str) -> Layout | None:
     if not is_clear and (wait["name"] == "dt" or "counter" not in numbers or not _is_duration(wait)):
         return None
     logger = _logger(shape[start:end], wait, "counter" in numbers, is_in_bar)
-    numbers |= _timings(shape, start, end, wait, logger)
+    numbers |= _timings(shape, start, end, wait, logger, numbers.get("counter"))
     needs_clock = logger == DETECTRON2 or not numbers.keys() & {"time", "step"}
     if needs_clock and (clock := _CLOCK.search(shape, start, head_end)):
         numbers |= {name: number_at(shape, *clock.span(name)) for name in clock.groupdict()}
@@ -152,16 +154,19 @@ def _position(shape: str, start: int, end: int, wait: re.Match[str]) -> tuple[di
     counter = counters[0]
     scale = {"k": 1e3, "m": 1e6}.get(counter.groupdict().get("prefix") or "", 1.0)
     numbers["counter"] = number_at(shape, *counter.span("value"), scale, decimal_marks="")
-    if counter["length"]:
+    if length := counter.groupdict().get("length"):
         numbers["length"] = number_at(shape, *counter.span("length"), decimal_marks="")
-    return numbers, counter.end() if counter["length"] else wait.start()
+    return numbers, counter.end() if length else wait.start()
 
 
-def _timings(shape: str, start: int, end: int, wait: re.Match[str], logger: Logger) -> dict[str, Number]:
-    figures, taken = {"wait": wait}, [wait.span()]
+def _timings(
+    shape: str, start: int, end: int, wait: re.Match[str], logger: Logger, counter: Number | None
+) -> dict[str, Number]:
+    figures, taken = {"wait": wait}, [found.span() for found in _WAIT.finditer(shape, start, end)]
     for name, pattern in (("step", _STEP), ("time", _TIME)):
         for found in pattern.finditer(shape, start, end):
             is_free = not any(first <= found.start("value") < last for first, last in taken)
+            is_free &= not counter or shape.count("0", 0, found.start("value")) != counter.first
             if is_free and _is_duration(found) and not _is_qualified(found):
                 figures.setdefault(name, found)
                 taken.append(found.span())

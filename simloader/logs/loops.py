@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simloader.errors import InputError
 from simloader.logs.habits import Habits, learn_habits, one_line_each, select, starts_pass
@@ -78,7 +79,7 @@ class _Tally:
             return
         lines = _joined([*self._context, lines | {"is_new": np.ones(len(lines["wait"]))}])
         if habits.logger == LEROBOT:
-            lines = _with_exact_steps(lines, habits.interval)
+            lines = _with_exact_steps(lines, habits)
         lines = one_line_each(lines, habits)
         if self._habits is None:
             self._habits, self._unrolled = habits, unroll(lines, habits)
@@ -168,14 +169,15 @@ class _Tally:
         return self._habits.logger if self._habits else self.key.logger
 
 
-def _with_exact_steps(lines: Columns, interval: int) -> Columns:
+def _with_exact_steps(lines: Columns, habits: Habits) -> Columns:
     """Counts lines from each start, since the printed step is rounded."""
     is_new = lines["is_new"] > 0
     printed = np.where(is_new, lines["counter"], lines.get("printed", np.nan))
     rows = np.arange(len(printed))
     is_anchor = np.append(True, np.diff(printed) < 0) | ~is_new
     anchor = np.maximum.accumulate(np.where(is_anchor, rows, 0))
-    return lines | {"printed": printed, "counter": lines["counter"][anchor] + (rows - anchor) * interval}
+    prints = (rows - anchor + ~is_new[anchor] * (habits.rounded_repeats - 1)) // habits.rounded_repeats
+    return lines | {"printed": printed, "counter": lines["counter"][anchor] + prints * habits.interval}
 
 
 class Loops:
@@ -213,7 +215,7 @@ class Loops:
                 key = Key(logger, phase, *labels[:, group[0]].tolist())
                 self._tally(key).add(lines if len(group) == len(order) else select(lines, group))
 
-    def _labels(self, lines: Columns, kind: int) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
+    def _labels(self, lines: Columns, kind: int) -> NDArray[np.int64]:
         absent = np.full(len(lines["wait"]), np.nan)
         length, loader, rank = lines.get("length", absent), lines.pop("loader", absent), lines.pop("rank", absent)
         # A number before each line that never comes again is no rank, but a line number or a step.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from simloader.logs.habits import DAY_S, Habits, select, starts_pass
+from simloader.logs.habits import DAY_S, Habits, places_in_epoch, select, starts_pass
 from simloader.logs.loggers import DETECTRON2, METRIC_LOGGER
 from simloader.trace.logged import Meaning, Windows
 from simloader.trace.tables import Columns, Floats
@@ -23,15 +23,7 @@ def to_windows(lines: Columns, habits: Habits, epochs_before: int) -> Windows:
     position, is_first, is_new = habits.positions(lines), starts_pass(lines), lines["is_new"] > 0
     epoch = epochs_before - 1 + np.cumsum(is_first & is_new)
     gap = np.diff(position, prepend=0)
-    is_late = is_first & (position > 1.5 * interval)
-    is_excerpt = is_late & (np.arange(len(gap)) == 0)
-    # A counter of all steps so far runs on into the next epoch.
-    origin = np.where(is_late & (gap > 0) & ~is_excerpt, position - np.minimum(gap, interval), 0)
-    if logger.meaning is Meaning.RUNNING:
-        # A run that was resumed within an epoch has fresh meters.
-        is_fresh = is_late & (lines["wait"] == lines["wait_mean"]) & (lines["wait"] > 0)
-        origin = np.where(is_fresh, position - 1, origin)
-    end = position - origin[np.maximum.accumulate(np.where(is_first, np.arange(len(gap)), 0))]
+    end, is_excerpt = places_in_epoch(lines, habits, interval)
     batches = np.where(is_first, end, gap)
 
     if logger.meaning is Meaning.RUNNING and habits.reset != "line":

@@ -49,6 +49,8 @@ class _Reader:
         chunks = text_chunks(stream, self._notes)
         first, second = next(chunks, b""), next(chunks, b"")
         head, chunks = clean(first), chain((first, second), chunks)
+        if not head.strip() and not second:
+            raise InputError(f"it is empty, so no timings were found. Looked for: {loggers.LOOKED_FOR}.")
         if is_profiler_trace(head):
             lines, has_workers = read_trace(chunks)
             kinds = np.array([self._loops.kind(loggers.PROFILER, phase) for phase in ("training", "validation")])
@@ -78,11 +80,12 @@ class _Reader:
                     self._notes.append("The last line is cut off, and was left out.")
                     break
                 block += b"\n"
-            self._stated.read(block)
-            lines = self._shapes.read(block)
+            lines, count = self._shapes.read(block), block.count(b"\n")
+            if self._lines_read == 0 or len(lines["line"]) < count:
+                self._stated.read(block)
             if len(lines["line"]):
                 self._loops.add(self._checked(lines, block))
-            self._lines_read += block.count(b"\n")
+            self._lines_read += count
             recent = block[-_RECENT_BYTES:]
 
     def _checked(self, lines: Columns, block: bytes) -> Columns:

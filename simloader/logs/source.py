@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
@@ -26,6 +27,7 @@ _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "a workbook. Save the sheet as CSV",
 }
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
+_FULL_WIDTH = re.compile(rb"\xef[\xbc\xbd][\x80-\xbf]")
 _LOOKALIKES = {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\ufeff": "", "\u200b": "", "\u201c": '"', "\u201d": '"'}
 
 
@@ -130,4 +132,5 @@ def clean(text: bytes) -> bytes:
     if not text.isascii():
         for character, plain in _LOOKALIKES.items():
             text = text.replace(character.encode(), plain.encode())
+        text = _FULL_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0].decode()).encode(), text)
     return text.replace(b"\x1a", b"")

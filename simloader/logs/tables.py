@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from simloader.errors import InputError, quote
+from simloader.files import as_typed
 from simloader.logs import names
 from simloader.logs.loggers import LIST, TABLE
 from simloader.logs.shapes import Layout, number_at
@@ -17,6 +18,8 @@ _MOST_TITLE_LINES = 200
 _SAMPLE_ROWS = 2000
 _AMOUNT = r"(?:\d+(?:[.,' ]\d+)*\.?|[.,]\d+)(?:e[-+]?\d+)?"
 _CELL = re.compile(rf"""[\s"'=]*(?P<sign>[-+]?)(?P<value>{_AMOUNT})(?: ?(?P<unit>{names.UNIT}))?[\s"']*""")
+_NUMBERS_ONLY = re.compile(rf"""(?:[-+\d\s.,;|"'=e]|{names.UNIT}\b)++""")
+_TITLE = re.compile(r"#.*|[a-z]+ (?:[^=\[\t;,.]|[,.](?!\S))*")
 _FOOTER = re.compile(r"\b(?:(?:sub)?totals?|sum|mean|average|avg|median|max|min|std)\b")
 _VALIDATION = re.compile(rf"\b{names.VALIDATION}\b")
 _ROLES = {
@@ -33,8 +36,9 @@ _COLUMN = {
 }
 _TIMES = ("wait", "step", "time")
 _LIST = re.compile(
-    rf"""\s*(?:\{{?\s*["']?[a-z_ ]+?{names.NAME_UNIT}?["']?\s*[:=]\s*)?(?:(?:np\.)?array|tensor)?(?P<open>[(\[\s]*)"""
-    rf"(?P<body>(?:[-+\d\s.,;e]|{names.UNIT}\b)+)[\])}}\s.]*"
+    rf"""\s*+(?:\{{?\s*+["']?[a-z_ ]{{1,40}}?{names.NAME_UNIT}?["']?\s*[:=]\s*)?"""
+    r"(?:(?:np\.)?array|tensor)?(?P<open>[(\[\s]*+)"
+    rf"""(?P<body>(?:nan|null|none|n/a|[-+\d\s.,;e'"]|{names.UNIT}\b)++)[\])}}\s.]*"""
 )
 
 
@@ -104,7 +108,11 @@ def find_table(head: str) -> Table | None:
 
 def _under_header(header: str, lines: list[str], delimiter: str) -> Table | None:
     titles = [" ".join(title.strip("\"'# \t").split()) or "#" * ("#" in title) for title in _split(header, delimiter)]
-    if any(_CELL.fullmatch(title) for title in titles) or not any(map(_COLUMN["wait"].fullmatch, titles)):
+    places = [place for place, title in enumerate(titles) if _COLUMN["wait"].fullmatch(title)]
+    if not places or any(_CELL.fullmatch(title.partition("(")[0]) for title in titles):
+        return None
+    first_rows = [_split(line, delimiter) for line in lines[:20]]
+    if max(len(_cells(first_rows, place)) for place in places) < max(1, len(first_rows) / 4):
         return None
     rows = [_split(line, delimiter) for line in lines]
     found: dict[str, list[tuple[int, re.Match[str]]]] = {}
@@ -115,7 +123,7 @@ def _under_header(header: str, lines: list[str], delimiter: str) -> Table | None
             if cells and (match := pattern.fullmatch(title)) and (role != "counter" or _counts(cells, match)):
                 found.setdefault(role, []).append((place, match))
                 break
-    if "wait" not in found or len(_cells(rows[:20], found["wait"][0][0])) < min(len(rows), 20) / 4:
+    if "wait" not in found:
         return None
     waits = found["wait"]
     waits = [wait for wait in waits if re.search("wait|time", wait[1][0]) or wait[1]["name_unit"]] or waits
@@ -179,6 +187,8 @@ def _decimal_marks(cells: Sequence[re.Match[str]], delimiter: str) -> str:
 
 
 def _without_header(lines: list[str]) -> Table | None:
+    if sum(bool(_NUMBERS_ONLY.fullmatch(line)) for line in lines[:50]) < min(len(lines), 50) / 4:
+        return None
     single = _cells([[line] for line in lines], 0)
     is_column = len(single) > 0.5 * len(lines) and not any(
         re.search(r" |\..*[.,]|,.*,", cell["value"]) for cell in single
@@ -186,7 +196,9 @@ def _without_header(lines: list[str]) -> Table | None:
     pairs = _cells([line.split(",") for line in lines if line.count(",") == 1], 0)
     if is_column and not (len(pairs) == len(single) > 3 and _counts(pairs)):
         _refuse_other_column(lines, single)
-        return Table("", 1, {"wait": (0, _title_scale(lines[0]))}, _decimal_marks(single, ""), has_header=False)
+        return Table(
+            "", 1, {"wait": (0, names.seconds_in(_title_unit(lines[0])))}, _decimal_marks(single, ""), has_header=False
+        )
     for delimiter in _DELIMITERS:
         rows = [row for line in lines if len(row := _split(line, delimiter)) > 1 and all(map(_CELL.fullmatch, row))]
         if len(rows) < max(2, 0.6 * len(lines)):
@@ -207,9 +219,9 @@ def _without_header(lines: list[str]) -> Table | None:
     return None
 
 
-def _title_scale(title: str) -> float:
+def _title_unit(title: str) -> str | None:
     unit = None if _CELL.fullmatch(title) else re.search(rf"(?<![a-z])({names.UNIT})\b", title)
-    return names.seconds_in(unit[1] if unit else None)
+    return unit[1] if unit else None
 
 
 def _refuse_other_column(lines: list[str], cells: list[re.Match[str]]) -> None:
@@ -221,17 +233,21 @@ def _refuse_other_column(lines: list[str], cells: list[re.Match[str]]) -> None:
 
 def as_column(head: str, is_whole: bool) -> Iterator[str] | None:
     """A list that was written along the line, as Python, NumPy and people do, as one number a line."""
-    listed = _LIST.fullmatch(re.sub(r"np\.float\d+\(([^)]*)\)", r"\1", head.lower())) if is_whole else None
+    text = re.sub(r"np\.float\d+\(([^)]*)\)", r"\1", as_typed(head.lower())) if is_whole else ""
+    title, _, rest = text.strip().partition("\n")
+    # A header has a delimiter between its words, and a row under it has few numbers.
+    is_title = bool(_TITLE.fullmatch(title)) and len(re.findall(r"[\d.]+", rest.partition("\n")[0])) > 3
+    listed = _LIST.fullmatch(rest if is_title else text)
     if not listed or not re.search(r"\d", body := listed["body"].strip()):
         return None
     lines = [line.strip() for line in body.split("\n") if line.strip()]
     is_wrapped = bool(listed["open"].strip()) or all(line.endswith(",") for line in lines[:-1])
     if not is_wrapped:
         return None
-    body = re.sub(rf" ({names.UNIT})\b", r"\1", body)
+    body = re.sub(rf"""['"]| (?={names.UNIT}\b)""", "", body)
     has_commas_between = "." in body or "[" in listed["open"]
     if not has_commas_between and re.search(r",\d+,\d", body):
         raise InputError("its commas may be decimal commas or stand between waits. Put each wait on a line of its own.")
     cells = re.split(r"[,;\s]+" if has_commas_between else r",?[;\s]+|,$", body)
-    unit = listed["name_unit"] if listed["name_unit"] != "t" else None
+    unit = _title_unit(title) if is_title else listed["name_unit"] if listed["name_unit"] != "t" else None
     return (f"{cell}{unit if unit and not cell[-1].isalpha() else ''}\n" for cell in cells if cell)

@@ -12,7 +12,7 @@ from typing import Any
 import tomli_w
 
 from simloader.errors import InputError, quote, suggest
-from simloader.files import atomic_write, decode_text, read_bytes
+from simloader.files import as_typed, atomic_write, decode_text, read_bytes
 from simloader.scenario.checking import check
 from simloader.scenario.schema import FORMAT_VERSION, Scenario
 
@@ -49,7 +49,7 @@ def find_scenario(source: Scenario | str | os.PathLike[str]) -> Scenario:
 
 def parse_scenario(content: bytes, label: str) -> Scenario:
     """A scenario from a file's bytes. `label` names the file in messages."""
-    text = decode_text(content)
+    text = as_typed(decode_text(content))
     try:
         document = _parse_document(text)
         _check_version(document)
@@ -68,11 +68,29 @@ def _parse_document(text: str) -> dict[str, Any]:
     except InputError:
         raise
     except ValueError as error:
-        advice = "The file may be cut off." if is_json else 'Values with units need quotes, as in "250ms".'
+        advice = _syntax_advice(text, is_json)
         raise InputError(f"not valid {'JSON' if is_json else 'TOML'}: {error}. {advice}") from None
     if not isinstance(document, dict) or not document.keys() - {"version", "name", "description"}:
         raise InputError(f"holds no scenario. Give it at least one of the tables {', '.join(_TABLES)}.")
     return document
+
+
+def _syntax_advice(text: str, is_json: bool) -> str:
+    if re.search(r"[=:]\s*[\u201c\u2018]", text):
+        return 'Use straight quotes, as in "250ms".'
+    if is_json:
+        return (
+            "Remove the comma before a closing bracket."
+            if re.search(r",\s*[}\]]", text)
+            else "The file may be cut off."
+        )
+    if re.search(r"(?m)=\s*\d+,\d+\s*$", text):
+        return "Write numbers with a decimal point and no commas."
+    return (
+        'Write key = value, and put words and values with units in quotes, as in "250ms".'
+        if not re.search(r"=\s*[\d.]+\s*[a-zA-Z]", text)
+        else 'Values with units need quotes, as in "250ms".'
+    )
 
 
 def _unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

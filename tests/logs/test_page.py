@@ -1,0 +1,68 @@
+"""The app's page for logs."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import writers as w
+from streamlit.testing.v1 import AppTest
+
+APP = Path(__file__).parents[2] / "app"
+
+
+def page_alone(path):
+    import runpy
+
+    from simloader_ui.messages import problems_shown
+
+    with problems_shown():
+        runpy.run_path(path)
+
+
+@pytest.fixture
+def page(monkeypatch):
+    monkeypatch.syspath_prepend(APP)
+    # Streamlit puts its script in the place of the main module, which later tests' spawned processes would import.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    return AppTest.from_function(page_alone, args=(str(APP / "screens" / "from_a_log.py"),), default_timeout=120).run()
+
+
+def words(page):
+    assert not page.exception
+    shown = " ".join(element.value for element in (*page.markdown, *page.caption, *page.info, *page.error))
+    return re.sub(r"\\(.)", r"\1", shown).replace("\u2060", "")
+
+
+def test_pasted_waits_show_that_a_fourth_worker_ends_the_stall(page):
+    page.button("log_example").click().run()
+    assert "Predicted: The loop waits" in words(page) and "4 workers, if cores" in words(page)
+    assert len(page.get("vega_lite_chart")) == 1
+    page.number_input("log_try_3").set_value(4).run()
+    assert "Predicted: The loader keeps up" in words(page)
+
+
+def test_a_dropped_file_asks_for_what_it_lacks(page):
+    page.file_uploader("log_upload").set_value(
+        ("train.log", w.mmcv(w.simulated()).encode("utf-16"), "text/plain")
+    ).run()
+    assert "Give the logged run's --num-workers" in words(page)
+    page.text_input("log_num_workers").set_value("4").run()
+    assert "Fitted to a log, not measured" in words(page)
+
+
+def test_text_without_timings_gets_a_message(page):
+    page.text_area("log_text").set_value("<b>hello</b>").run()
+    assert "the pasted text: no timings were found" in words(page)
+
+
+@pytest.mark.parametrize(("write", "every"), [(w.meter, 1), (w.meter, 10), (w.mmcv, 50), (w.metric_logger, 50)])
+def test_the_overlay_averages_the_simulation_over_the_logs_windows(write, every):
+    run = w.read(write(w.simulated(), every), num_workers=4)
+    overlay = run._overlay(run.fit())
+    truth_s = [
+        w.simulated()[0].wait_s[int(first) : int(last) + 1].mean() for first, last in zip(*overlay[:2], strict=True)
+    ]
+    assert overlay.has_single_batches == (every == 1)
+    assert overlay.logged_s == pytest.approx(truth_s, abs=0.02)
+    assert overlay.simulated_s == pytest.approx(truth_s, abs=0.05)
