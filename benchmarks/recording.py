@@ -2,6 +2,7 @@
 
 python recording.py overhead [PAIRS]     recorded against plain epochs at 10 ms steps, interleaved
 python recording.py predict [NAME...]    a recording at 2 workers against real runs at 5
+python recording.py waiting              the same for samples that only wait, where no new limit appears
 python recording.py healthy [NAME...]    silent faults that the healthy workloads raise, which should be none
 python recording.py long [BATCHES]       the loop's memory and the recording's size as a run goes on
 """
@@ -38,7 +39,7 @@ def quietly_recorded(**options):
         yield recording
 
 
-def overhead(pairs=6):
+def overhead(pairs=4):
     """The time of a batch once the workers are up. Start-up is left out: it varies by more than is sought."""
     import torch
     from torch.utils.data import DataLoader, TensorDataset
@@ -97,7 +98,43 @@ def predict(*names):
         errors = (again.total_s / recorded.summary.total_s - 1, predicted.total_s / median(totals_s) - 1)
         spread = (max(totals_s) - min(totals_s)) / median(totals_s)
         rows.append((name, recorded.summary.bottleneck, *(f"{error:+.1%}" for error in errors), f"{spread:.0%}"))
+        print(*rows[-1], file=sys.stderr)
     print_table(("Workload", "Bottleneck at 2", "Error at 2", "Error at 5", "Spread of real runs"), rows)
+
+
+def waiting():
+    from torch.utils.data import DataLoader
+
+    class Waiting:
+        def __init__(self, waits_s):
+            self.waits_s = waits_s
+
+        def __len__(self):
+            return len(self.waits_s)
+
+        def __getitem__(self, index):
+            time.sleep(self.waits_s[index])
+            return index
+
+    def total_s(waits_s, workers, step_s):
+        began_s = time.perf_counter()
+        for _ in DataLoader(Waiting(waits_s), batch_size=8, shuffle=True, num_workers=workers):
+            time.sleep(step_s)
+        return time.perf_counter() - began_s
+
+    rows, luck = [], random.Random(0)
+    uneven_s = [luck.lognormvariate(-5.7, 1.0) for _ in range(1200)]
+    for name, waits_s, step_s in (
+        ("even", [0.005] * 1200, 0.002),
+        ("even", [0.005] * 1200, 0.012),
+        ("log-normal", uneven_s, 0.002),
+    ):
+        with quietly_recorded() as recording:
+            total_s(waits_s, 2, step_s)
+        predicted_s = simloader.simulate(recording.run.fit(), num_workers=5).summary.total_s
+        real_s = median(total_s(waits_s, 5, step_s) for _ in range(3))
+        rows.append((name, f"{step_s * 1000:.0f} ms", f"{predicted_s / real_s - 1:+.1%}"))
+    print_table(("Samples' waits", "Step", "Error at 5"), rows)
 
 
 def healthy(*names):
@@ -130,4 +167,4 @@ def long(batches=500_000):
 
 
 if __name__ == "__main__":
-    {task.__name__: task for task in (overhead, predict, healthy, long)}[sys.argv[1]](*sys.argv[2:])
+    {task.__name__: task for task in (overhead, predict, waiting, healthy, long)}[sys.argv[1]](*sys.argv[2:])

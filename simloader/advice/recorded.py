@@ -55,6 +55,16 @@ def _later_wait_s(replay: Replay) -> float:
     return sum(delivery.wait_s for epoch in replay.epochs for delivery in epoch if delivery.turn.batch)
 
 
+def _plain_cause(replay: Replay) -> str:
+    """What the rows show without a model, as when other programs take the cores."""
+    deliveries = [delivery for epoch in replay.epochs for delivery in epoch if delivery.turn.batch]
+    fetches = [delivery.fetch for delivery in deliveries if delivery.fetch]
+    if sum(delivery.turn.receive_s for delivery in deliveries) > 0.8 * _later_wait_s(replay):
+        return "transfer"
+    queued_s = sum(fetch.queued_s for fetch in fetches)
+    return "cpu" if queued_s > 0.3 * sum(fetch.end_s - fetch.start_s for fetch in fetches) else "unknown"
+
+
 class Assessment:
     """Of one loader in a recording."""
 
@@ -137,7 +147,7 @@ class Assessment:
             return "unknown"
         batches = sum(map(len, replay.epochs))
         if abs(base.total_s / base.batches.sum() * batches / total_s - 1) > _FAITHFUL_ERROR:
-            return "unknown"
+            return _plain_cause(replay)
         bottleneck = diagnose(as_run, base).bottleneck
         return "unknown" if bottleneck == "trainer" else bottleneck
 
