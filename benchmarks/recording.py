@@ -2,7 +2,7 @@
 
 python recording.py overhead [PAIRS]     recorded against plain epochs at 10 ms steps, interleaved
 python recording.py predict [NAME...]    a recording at 2 workers against real runs at 5
-python recording.py waiting              the same for samples that only wait, where no new limit appears
+python recording.py waiting [REPEATS]    the same for samples that only wait, where no new limit appears
 python recording.py healthy [NAME...]    silent faults that the healthy workloads raise, which should be none
 python recording.py long [BATCHES]       the loop's memory and the recording's size as a run goes on
 """
@@ -102,7 +102,7 @@ def predict(*names):
     print_table(("Workload", "Bottleneck at 2", "Error at 2", "Error at 5", "Spread of real runs"), rows)
 
 
-def waiting():
+def waiting(repeats=3):
     from torch.utils.data import DataLoader
 
     class Waiting:
@@ -132,7 +132,7 @@ def waiting():
         with quietly_recorded() as recording:
             total_s(waits_s, 2, step_s)
         predicted_s = simloader.simulate(recording.run.fit(), num_workers=5).summary.total_s
-        real_s = median(total_s(waits_s, 5, step_s) for _ in range(3))
+        real_s = median(total_s(waits_s, 5, step_s) for _ in range(int(repeats)))
         rows.append((name, f"{step_s * 1000:.0f} ms", f"{predicted_s / real_s - 1:+.1%}"))
     print_table(("Samples' waits", "Step", "Error at 5"), rows)
 
