@@ -47,19 +47,20 @@ def ask_for_log() -> LoggedRun | None:
         return None
     if upload and text.strip():
         st.caption("The dropped file is read. Remove it to read the pasted text.")
-    source, kept = upload.file_id if upload else text, st.session_state.get("log_read")
+    source = upload.file_id if upload else text
+    kept: Any = st.session_state.get("log_read")
     if kept is None or kept[0] != source:
         stream = io.BytesIO(upload.getvalue() if upload else text.encode(errors="replace"))
         stream.name = upload.name if upload else "the pasted text"
         with st.spinner("Reading"):
             kept = st.session_state["log_read"] = (source, open_log(stream), {})
     # Fitting runs many simulations, so each way of reading the log is kept.
-    _, read, by_settings = kept
+    read: LoggedRun = kept[1]
+    by_settings: dict[tuple[str, ...], LoggedRun] = kept[2]
     if (key := tuple(settings.values())) not in by_settings:
         by_settings.clear()
         by_settings[key] = read._with_settings(**{name: value or None for name, value in settings.items()})
-    run: LoggedRun = by_settings[key]
-    return run
+    return by_settings[key]
 
 
 def draw(overlay: Overlay, simulated: str) -> None:
@@ -95,6 +96,7 @@ def show_fitted(run: LoggedRun, fitted: Scenario) -> None:
         workers = st.number_input("Simulate with this many workers", 0, MAX_WORKERS, logged, key=f"log_try_{logged}")
         scenario = fitted.replace(num_workers=workers)
         st.markdown(literal(f"Predicted: {predicted(scenario).summary.verdict}"))
+        st.caption("This assumes that cores and storage have room, which the log cannot tell.")
         if st.button("Open in Watch", key="log_watch", icon=":material/play_circle:"):
             desk().open(scenario)
             st.switch_page("screens/watch.py")

@@ -9,7 +9,7 @@ from simloader.engine.simulation import simulate_events
 from simloader.errors import InputError
 from simloader.fit.logged import Starved, fit_logged
 from simloader.scenario.schema import Loader, Scenario
-from simloader.scenario.units import plural
+from simloader.scenario.units import format_seconds, plural
 from simloader.trace.logged import Log, Meaning
 from simloader.trace.tables import Floats
 
@@ -41,7 +41,7 @@ def overlay_waits(log: Log, scenario: Scenario | None) -> Overlay | None:
     first, end = windows.end - windows.seen, windows.end
     logged_s = np.maximum(windows.wait_s / windows.batches, 0.0)
     if scenario is None:
-        return Overlay(first.astype(float), end - 1.0, logged_s, None)
+        return Overlay(first.astype(float), (end - 1).astype(float), logged_s, None)
     # An excerpt from late in the epoch is set beside the same place in an earlier round of the workers.
     cycle = max(scenario.loader.num_workers, 1)
     skipped = max(0, int(first[0]) // cycle - 10) * cycle
@@ -51,7 +51,7 @@ def overlay_waits(log: Log, scenario: Scenario | None) -> Overlay | None:
     ends_s, starts_s = (
         np.interp(places - skipped, np.arange(len(sums_s)), sums_s, right=np.nan) for places in (end, first)
     )
-    return Overlay(first.astype(float), end - 1.0, logged_s, (ends_s - starts_s) / windows.seen)
+    return Overlay(first.astype(float), (end - 1).astype(float), logged_s, (ends_s - starts_s) / windows.seen)
 
 
 def starved_loop(assessment: Assessment) -> Starved:
@@ -66,13 +66,13 @@ def starved_loop(assessment: Assessment) -> Starved:
             "the loop hardly waited, so the log hides what a batch costs" if len(settled) else "it ends in start-up"
         )
         raise InputError(f"No scenario can be fitted: {reason}. {_MEASURE}")
-    missing = ["--num-workers"] * (assessment.workers.count is None) + ["--step-time"] * (step_s is None)
-    if missing or step_s is None or assessment.workers.count is None:
+    missing = ["--num-workers"] * (assessment.workers.number is None) + ["--step-time"] * (step_s is None)
+    if missing or step_s is None or assessment.workers.number is None:
         raise InputError(f"The log tells too little for a scenario. Give the logged run's {' and '.join(missing)}.")
     change = assessment.change
     if change and change.before.mean_wait_s > change.after.mean_wait_s and not assessment.matters(settled):
         settled = change.before
-    return Starved(log, settled, step_s, assessment.workers.count)
+    return Starved(log, settled, step_s, assessment.workers.number)
 
 
 def fit_log(assessment: Assessment) -> Scenario:
@@ -88,7 +88,9 @@ def fit_log(assessment: Assessment) -> Scenario:
     if assessment.change:
         part = "later" if starved.settled is assessment.change.after else "earlier"
         assumptions.append(f"The waits change within the run, and the scenario is fitted to the {part} part.")
-    if not assessment.log.has_each_batch:
+    if "step_time" in given and not assessment.is_step_given:
+        assumptions.append(f"The given step time replaces the log's own, which is {format_seconds(starved.step_s)}.")
+    elif not assessment.log.has_each_batch:
         assumptions.append("The step is the logged time less the wait. An accelerator's real step may be longer.")
     scenario = fit_logged(starved, settings, assumptions, simulate_events)
     # The log is one rank's, and its step already includes meeting the others.

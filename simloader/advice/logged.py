@@ -23,7 +23,7 @@ _UNEXPLAINED_SHARE = 0.2
 
 
 class Workers(NamedTuple):
-    count: int | None
+    number: int | None
     source: str  # "flag", "log", "period" or "none"
 
 
@@ -81,7 +81,7 @@ class Assessment:
     def change(self) -> Change | None:
         if not self.log.has_totals:
             return None
-        return change_in(self.loop.windows, self.period or self.workers.count or 1, self.step_s)
+        return change_in(self.loop.windows, self.period or self.workers.number or 1, self.step_s)
 
     @property
     def settled(self) -> Windows:
@@ -144,7 +144,7 @@ class Assessment:
         if not self.log.has_totals or len(steady) == 0 or self.starved_rank or self.unexplained:
             return "unknown"
         if self.is_starved:
-            return "workers" if self.workers.count == 0 and steady.mean_wait_s > 5 * JITTER_S else "unknown"
+            return "workers" if self.workers.number == 0 and steady.mean_wait_s > 5 * JITTER_S else "unknown"
         if self.loop.coverage < 0.1 or (windows.total_s is None and self.log.logger.meaning is Meaning.TOTAL):
             return "unknown"
         start_share = windows[windows.is_start].total_wait_s / (windows.total_s or math.inf)

@@ -54,7 +54,7 @@ class Starved:
 
 def _whole_rounds(windows: Windows, stalls: NDArray[np.bool_]) -> Windows:
     """From stall to stall in each epoch. An epoch's first batch, which is not among these, is such a stall too."""
-    before = np.cumsum(stalls) - stalls
+    before: NDArray[np.int64] = np.cumsum(stalls) - stalls
     first, last = (
         np.searchsorted(windows.epoch, windows.epoch),
         np.searchsorted(windows.epoch, windows.epoch, "right") - 1,

@@ -72,7 +72,7 @@ def places_in_epoch(lines: Columns, habits: Habits, interval: int) -> tuple[Floa
     return end, is_excerpt
 
 
-def _usual(values: Floats, default: float) -> int:
+def _usual(values: NDArray[Any], default: float) -> int:
     distinct, counts = np.unique(values, return_counts=True)
     # Of two that are as common, the shorter is an epoch's remainder.
     return max(1, round(distinct[len(counts) - 1 - counts[::-1].argmax()] if len(values) else default))

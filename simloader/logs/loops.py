@@ -230,7 +230,7 @@ class Loops:
             if distinct[place] not in known:
                 known.append(value)
         labels[0] = distinct[places]
-        return labels
+        return np.asarray(labels)
 
     def _tally(self, key: Key) -> _Tally:
         if key not in self._tallies:

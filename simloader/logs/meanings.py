@@ -119,5 +119,7 @@ def unroll(lines: Columns, habits: Habits) -> Windows | None:
     batches = np.diff(position, prepend=0).astype(np.int64)
     error_s = 2 * window * lines["rounding"][rows] * (rows // back + 1)
     wait_s = np.diff(totals_s, prepend=0)
-    windows = Windows(0 * rows, position.astype(np.int64), batches, batches, wait_s, np.nan * rows, error_s, rows == 0)
+    windows = Windows(
+        0 * rows, position.astype(np.int64), batches, batches, wait_s, np.full(len(rows), np.nan), error_s, rows == 0
+    )
     return replace(windows, wait_s=np.where(wait_s > error_s, wait_s, 0.0))

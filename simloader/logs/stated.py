@@ -92,7 +92,7 @@ class Stated:
             return []
         epochs, time_s = self._actions.get("run_training_epoch", [(1, np.nan)])[0]
         reports = len(self._actions["train_dataloader_next"])
-        notes = ("The time is that of the row run_training_epoch, which includes validation.",)
+        notes: tuple[str, ...] = ("The time is that of the row run_training_epoch, which includes validation.",)
         notes += (f"The first of {reports} reports was read.",) * (reports > 1)
         loops = []
         for action, phase in (("train_dataloader_next", "training"), ("val_next", "validation")):

@@ -81,7 +81,8 @@ class Table:
                 before = "".join(cells[:place])
                 number = number_at(
                     before + cells[place],
-                    *(len(before) + position for position in cell.span("value")),
+                    len(before) + cell.start("value"),
+                    len(before) + cell.end("value"),
                     -scale if cell["sign"] == "-" else scale,
                     self.decimal_marks,
                 )

@@ -133,7 +133,9 @@ class Loop:
         windows = replace(self.windows, time_s=self.windows.wait_s + self.windows.batches * step_s)
         is_whole = self.epochs == 1 or self.unmerged == len(windows)
         return replace(
-            self, windows=windows, epoch_s=np.bincount(windows.epoch, windows.time_s)[: self.epochs * is_whole]
+            self,
+            windows=windows,
+            epoch_s=np.bincount(windows.epoch, windows.time_s).astype(float)[: self.epochs * is_whole],
         )
 
 

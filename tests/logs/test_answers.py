@@ -133,3 +133,8 @@ def test_a_log_is_answered_without_torch(tmp_path):
     )
     printed = subprocess.run([sys.executable, "-c", program, tmp_path / "train.log"], capture_output=True, text=True)
     assert printed.stdout == "4 False\n", printed.stderr
+
+
+def test_a_step_time_that_replaces_the_logs_own_is_noted():
+    scenario = read(w.mmcv(simulated()), num_workers=4, step_time=0.4).fit()
+    assert scenario.trainer.step_s == 0.4 and "replaces the log's own, which is 300 ms" in scenario.origin.notes[-1]
