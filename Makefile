@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo app browser test lint bench bench-tuning
+.PHONY: setup demo app browser test lint bench bench-tuning bench-recording
 .NOTPARALLEL:
 
 setup: $(INSTALLED)
@@ -41,6 +41,9 @@ bench: $(addprefix bench-,demo accuracy memory ranks tuning recording logs speed
 bench-tuning: setup
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt loadtune==0.3.0
 	$(BIN)/python benchmarks/tuning.py
+
+bench-recording: setup
+	for task in overhead waiting predict healthy long; do $(BIN)/python benchmarks/recording.py $$task || exit; done
 
 bench-%: setup
 	$(BIN)/python benchmarks/$*.py

@@ -10,6 +10,7 @@ PAGES = (
     ("advice", "Advice", "lightbulb"),
     ("what_if", "What if", "tune"),
     ("stories", "Stories", "auto_stories"),
+    ("from_a_log", "From a log", "description"),
     ("your_pipeline", "Your pipeline", "folder_open"),
 )
 

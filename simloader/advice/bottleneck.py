@@ -52,6 +52,9 @@ def diagnose(scenario: Scenario, base: Totals) -> Diagnosis:
     best = max(gains.values())
     if best >= NOTICEABLE_GAIN:
         first, *rivals = (name for name, gain in gains.items() if gain >= _ABOUT_THE_SAME * best)
+        if first in ("cpu", "storage") and gains["workers"] > max(NOTICEABLE_GAIN, 0.55 * best):
+            # A resource on which more workers still gain this much is not used up.
+            return Diagnosis("workers", gains)
         return Diagnosis(first, gains, tuple(rivals))
     # No relief helps. Name the largest part of the run: the steps, the first batches, or other waiting.
     first_wait_s, wait_s = base.first_wait_s.sum(), base.wait_s.sum()

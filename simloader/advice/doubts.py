@@ -26,6 +26,7 @@ _SCALES = {
     "machine": variants.scale_machine,
     "cpu": variants.scale_cpu,
     "storage": variants.scale_storage,
+    "delay": variants.scale_delay,
     "transfer": variants.scale_handover,
     "startup": variants.scale_startup,
     "step": variants.scale_step,
@@ -39,6 +40,12 @@ class Doubt(NamedTuple):
     errors: dict[str, float]
 
 
+def is_blind_to_limits(scenario: Scenario) -> bool:
+    """Fitted to waits alone, as from a log: what the workers contend for is not known."""
+    data = scenario.data
+    return scenario.origin is not None and data.sample_time.mean > 0 and not data.sample_cpu.mean
+
+
 def find_doubts(scenario: Scenario) -> list[Doubt]:
     doubts = list(_beyond_measurement(scenario, scenario.origin)) if scenario.origin else []
     if (preset := scenario.machine.storage.name) in PRESETS:
@@ -49,6 +56,8 @@ def find_doubts(scenario: Scenario) -> list[Doubt]:
 def _beyond_measurement(scenario: Scenario, origin: Origin) -> Iterator[Doubt]:
     loader, machine, trainer = scenario.loader, scenario.machine, scenario.trainer
     readers, most_probed = loader.num_workers * trainer.ranks_per_node, max(origin.workers, default=0)
+    if is_blind_to_limits(scenario) and loader.num_workers > most_probed:
+        yield Doubt("more workers help only if cores and storage are to spare, which is not known", {"delay": 0.3})
     if origin.cores and machine.cores != origin.cores:
         yield Doubt(f"it was measured on {plural(origin.cores, 'core')}", {"cpu": 0.15, "transfer": 0.25})
     if readers > 2 * most_probed:
@@ -108,7 +117,12 @@ def uncertainty_of(scenario: Scenario, predicted: Forecast, base: Totals) -> Unc
         return Uncertainty({}, 0.0)
     errors, rest = dict.fromkeys(_SCALES, 0.0), _luck_error(scenario, predicted)
     if origin := scenario.origin:
-        errors = {"machine": origin.cpu_error, "cpu": _allocator_error(scenario), "storage": origin.wait_error}
+        errors = {
+            "machine": origin.cpu_error,
+            "cpu": _allocator_error(scenario),
+            "storage": origin.wait_error,
+            "delay": origin.wait_error,
+        }
         errors |= {"step": origin.step_error, "transfer": _HANDOVER_ERROR, "startup": _STARTUP_ERROR}
         rest = math.hypot(rest, _MODEL_ERROR)
     for doubt in find_doubts(scenario):

@@ -42,7 +42,7 @@ def explain_figures(
 
 def headline(explained: Summary) -> str:
     """The most that any change to the loader could gain."""
-    if (speedup := explained["max_speedup"]) is None:
+    if (speedup := explained.get("max_speedup")) is None:
         return ""
     return f"If batches cost nothing, this run would be {format_speedup(speedup)}. No loader can gain more."
 

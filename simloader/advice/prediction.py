@@ -1,7 +1,7 @@
 """The full summary of a predicted run."""
 
-from simloader.advice.bottleneck import Diagnosis, diagnose, quick_totals
-from simloader.advice.doubts import Uncertainty, range_of, uncertainty_of
+from simloader.advice.bottleneck import NOTICEABLE_GAIN, Diagnosis, diagnose, quick_totals
+from simloader.advice.doubts import Uncertainty, is_blind_to_limits, range_of, uncertainty_of
 from simloader.advice.findings import failures, find_in_prediction
 from simloader.advice.verdict import verdict_of
 from simloader.engine.forecast import Forecast
@@ -32,6 +32,10 @@ def assess(scenario: Scenario, predicted: Forecast) -> tuple[Summary, Diagnosis,
     summary = outline_prediction(scenario, predicted)
     summary.update(total_range_s=range_of(predicted.totals.total_s, uncertainty), bottleneck=diagnosis.bottleneck)
     verdict = verdict_of(summary, has_step=scenario.trainer.step_s > 0)
+    if diagnosis.bottleneck in ("cpu", "storage") and diagnosis.gains["workers"] < NOTICEABLE_GAIN:
+        verdict += " More workers would not."
+    if diagnosis.bottleneck == "workers" and is_blind_to_limits(scenario):
+        verdict = f"{verdict[:-1]}, if cores and storage are to spare: this scenario cannot tell."
     if any(failures(scenario, peaks_of(scenario, predicted.trace))):
         verdict = f"This run would fail, as noted below. If it did not: {verdict[0].lower()}{verdict[1:]}"
     summary["verdict"] = verdict

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from simloader.advice.bottleneck import NOTICEABLE_GAIN, quick_totals
+from simloader.advice.doubts import is_blind_to_limits
 from simloader.advice.remedies import Remedy, rank_remedies
 from simloader.advice.search import Search, worker_cap
 from simloader.scenario.schema import Scenario
@@ -47,6 +48,10 @@ def _notes(scenario: Scenario, tuned: Scenario, cap: int, max_workers: int | Non
         notes.append("With in_order=False the order of batches depends on timing, so runs do not repeat exactly.")
     if after.num_workers == cap == max_workers:
         notes.append(f"This uses all {cap} workers that you allow; more might be faster.")
+    if scenario.data.kind == "iterable" and scenario.data.sharding == "none":
+        notes.append("Until the dataset splits itself among workers, more than one would only repeat its samples.")
+    if is_blind_to_limits(scenario) and after.num_workers > before.num_workers:
+        notes.append("This gain holds only if cores and storage are to spare. `simloader calibrate` can tell.")
     if not scenario.trainer.step_s:
         notes.append("The scenario has no step, so this is the fastest loader. With --step-time, less may do.")
     if scenario.trainer.epochs == 1 and after.num_workers and not after.persistent_workers:

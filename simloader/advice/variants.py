@@ -32,6 +32,10 @@ def scale_storage(scenario: Scenario, factor: float) -> Scenario:
     )
 
 
+def scale_delay(scenario: Scenario, factor: float) -> Scenario:
+    return scenario.edit(data=_scaled(scenario.data, factor, "sample_time", "refill_time"))
+
+
 def scale_handover(scenario: Scenario, factor: float) -> Scenario:
     handover = scenario.machine.handover
     prices = _scaled(handover, factor, *type(handover).model_fields)

@@ -5,8 +5,8 @@ from simloader.trace.summary import Summary
 
 _CAUSES = {
     "workers": "There are too few workers: more would help.",
-    "cpu": "The cores are the limit: more workers will help little, cheaper decoding or more cores will.",
-    "storage": "Storage is the limit: more workers will help little, faster storage or a cache will.",
+    "cpu": "The cores are the limit: cheaper decoding or more cores would help most.",
+    "storage": "Storage is the limit: faster storage or a cache would help most.",
     "transfer": "Handing batches over is the limit: fewer, larger tensors or fewer workers would help.",
     "stragglers": "A few slow batches hold up the rest: deeper prefetch or in_order=False would help.",
     "startup": "Getting started is the limit: starting workers, and waiting for their first batches.",

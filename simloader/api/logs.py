@@ -3,9 +3,11 @@
 import math
 import os
 import re
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
 
 from simloader.advice.log_fitting import Overlay, fit_log, overlay_waits
 from simloader.advice.logged import Assessment
@@ -20,6 +22,8 @@ from simloader.views.logs import log_screen, log_sections
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+    from simloader.views.showing import Showing
 
 _TABLES = "data|loader|trainer|machine"
 _TOML_TABLE = re.compile(
@@ -51,6 +55,14 @@ class LoggedRun(ObservedRun):
     def _with_settings(self, **settings: Any) -> "LoggedRun":
         """The same log, without reading it again."""
         return LoggedRun(Assessment(self._read, parse_settings(settings)))
+
+    @cached_property
+    def _showing(self) -> "Showing":
+        from simloader.views.showing import Showing
+
+        drawn = trace_of(self._log, spreads_means=True)
+        has_means = bool(np.isfinite(drawn.batches["wait_s"]).sum() > np.isfinite(self._trace.batches["wait_s"]).sum())
+        return Showing(self.summary, drawn, has_means=has_means)
 
     def _overlay(self, scenario: Scenario | None) -> Overlay | None:
         """The logged waits, and those of a simulation of `scenario` over the same batches."""

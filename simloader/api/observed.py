@@ -1,16 +1,18 @@
 """A run that really happened and was written down: in a recording, a training log or a profiler trace."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from simloader.advice.bottleneck import Diagnosis
 from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Summary
 from simloader.trace.tables import Trace
+from simloader.views.advice import Sections, explanation_screen
 
-# Titles, each with rows of a label and a text
-Sections = Mapping[str, Sequence[tuple[str, str]]]
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 
 class ObservedRun(Run):
@@ -25,6 +27,9 @@ class ObservedRun(Run):
     @cached_property
     def _assessment(self) -> tuple[Summary, Diagnosis | None]:
         return self._summary, None
+
+    def _screen(self) -> "RenderableType":
+        return explanation_screen(self.summary, self._trace, None, self._sections)
 
     def fit(self) -> Scenario:
         """A scenario that behaves as this run did. Raises InputError where the source tells too little."""

@@ -40,6 +40,7 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
         "cores": host.cores,
         "memory": host.memory_bytes,
         "shm": host.shm_bytes,
+        "open_files": host.open_files,
         "cache": readings.found_cache,
         "storage": loading.storage(),
         "crowding": crowding,

@@ -17,7 +17,7 @@ from simloader.errors import InputError
 from simloader.probe import pagecache
 from simloader.probe.channel import Channel
 from simloader.probe.counters import HAS_PROC
-from simloader.probe.host import describe_host
+from simloader.probe.host import Neighbours, describe_host, resident_bytes
 from simloader.probe.inspection import inspect_pipeline
 from simloader.probe.jobs import Calibration
 from simloader.probe.passes import Extent, run_pass
@@ -64,10 +64,11 @@ def calibrate(job: Calibration, channel: Channel, import_cpu_s: float | None) ->
         notes=pipeline.notes,
     )
     probe = _Probe(pipeline, readings, channel, job.budget_s * (1 - STEP_SHARE * job.returns_batch), job.budget_s)
+    neighbours = Neighbours()
     batch = probe.measure(step)
+    readings.notes += neighbours.notes(host.cores)
     readings.measured_s = probe.elapsed_s
 
-    readings.process_memory_bytes = psutil.Process().memory_info().rss
     readings.samples = pipeline.reader.count_samples() if pipeline.reader else pipeline.count_samples()
     if pipeline.reader:
         readings.notes[:0] = [pipeline.reader.describe()]
@@ -166,6 +167,8 @@ class _Probe:
             self._readings.step = time_step(step, batch, self._whole_s * STEP_SHARE / 2, self._channel.beat)
             self._channel.rest()
         cpu_step = step if step is not None and step.device == "cpu" else None
+        # Now, before batches that were loaded here or taken over have left their mark.
+        self._readings.process_memory_bytes = resident_bytes()
         crowds = self._crowds(first)
         closing_s = 4 * max(_SLICE * self._budget_s, 2 * self._batch_s) + _INSPECTION * self._budget_s
         while True:

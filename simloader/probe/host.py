@@ -3,7 +3,9 @@
 import os
 import platform
 import shutil
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -31,8 +33,52 @@ def describe_host(root: Path = Path("/"), environment: Mapping[str, str] = os.en
         cores=min(cores),
         memory_bytes=int(min(memory)),
         shm_bytes=shutil.disk_usage(shm).total or None if shm.is_dir() else None,
+        open_files=_open_files_limit(),
         system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
     )
+
+
+def _open_files_limit() -> int | None:
+    if os.name != "posix":
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return limit if 0 < limit < 2**53 else None
+
+
+def resident_bytes() -> float:
+    """This process's memory, less the shared segments that it has mapped."""
+    shared_bytes = 0
+    with suppress(OSError, IndexError, ValueError):
+        shared_bytes = int(Path("/proc/self/status").read_text().split("RssShmem:")[1].split()[0]) * 1024
+    return float(psutil.Process().memory_info().rss - shared_bytes)
+
+
+class Neighbours:
+    """Watches how much of this job's cores other programs take."""
+
+    def __init__(self) -> None:
+        everywhere = range(psutil.cpu_count() or 1)
+        self._cores = sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everywhere)
+        self._began_s, self._others_s = time.monotonic(), self._others_cpu_s()
+
+    def _others_cpu_s(self) -> float:
+        every_core = psutil.cpu_times(percpu=True)
+        ours = [times for number, times in enumerate(every_core) if number in self._cores]
+        cpu_s = sum(getattr(times, kind, 0.0) for times in ours for kind in ("user", "nice", "system", "steal"))
+        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+            with suppress(psutil.Error):
+                cpu_s -= sum(process.cpu_times()[:4])
+        return float(cpu_s)
+
+    def notes(self, cores: float) -> list[str]:
+        taken = (self._others_cpu_s() - self._others_s) / max(time.monotonic() - self._began_s, 1.0)
+        if len(self._cores) - taken > 0.85 * cores:
+            return []
+        return [
+            f"Other programs kept {taken:.1f} cores busy meanwhile, which distorts the times. Repeat when it is quiet."
+        ]
 
 
 def _control_groups(root: Path) -> Iterator[Path]:

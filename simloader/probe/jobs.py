@@ -1,7 +1,7 @@
 """What the supervised process is asked to do. Nothing here imports torch."""
 
-import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from simloader.scenario.schema import Scenario
@@ -21,8 +21,8 @@ class Source:
     @property
     def label(self) -> str:
         if self.data is not None:
-            return os.path.basename(os.path.normpath(self.data))  # noqa: PTH119
-        return self.dataset if isinstance(self.dataset, str) else type(self.dataset).__name__
+            return Path(self.data).name
+        return Path(self.dataset).name if isinstance(self.dataset, str) else type(self.dataset).__name__
 
 
 @dataclass(frozen=True)

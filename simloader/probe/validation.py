@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from simloader.errors import InputError
 from simloader.probe import pagecache
 from simloader.probe.channel import Channel
-from simloader.probe.host import describe_host
+from simloader.probe.host import Neighbours, describe_host
 from simloader.probe.jobs import Validation
 from simloader.probe.meter import Meter, collect_fetches
 from simloader.probe.pipeline import Pipeline, WorkerInit, open_pipeline
@@ -48,13 +48,13 @@ def validate(job: Validation, channel: Channel) -> tuple[list[Trace], list[str]]
             if can_evict
             else "The scenario is cold, but the cache could not be emptied here: the real runs may have been warm."
         )
-    traces = []
+    traces, neighbours = [], Neighbours()
     for repeat in range(job.repeats):
         channel.report(f"Real run {repeat + 1} of {job.repeats}", (repeat + 1) / (job.repeats + 1))
         if scenario.machine.cache == "cold":
             pagecache.evict(files)
         traces.append(runner.run())
-    return traces, notes
+    return traces, neighbours.notes(cores) + notes
 
 
 def _stand_in(scenario: Scenario, notes: list[str]) -> Step:

@@ -160,8 +160,11 @@ class Log:
         return self.has_totals and self.loop.has_each_batch
 
 
-def trace_of(log: Log) -> Trace:
-    """A row for each of the first batches. One whose own wait the log does not give has NaN, never a mean."""
+def trace_of(log: Log, spreads_means: bool = False) -> Trace:
+    """A row for each of the first batches. One whose own wait the log does not give has NaN.
+
+    For drawing, `spreads_means` gives such a batch its window's mean wait instead.
+    """
     head = log.loop.head
     head = head[np.cumsum(head.batches) - head.batches < MAX_TRACE_BATCHES]
     counts = np.minimum(head.batches, MAX_TRACE_BATCHES)
@@ -179,5 +182,7 @@ def trace_of(log: Log) -> Trace:
         "asked_s": asked_s,
         "delivered_s": asked_s + wait_s,
     }
+    if spreads_means and log.logger.meaning is not Meaning.MEDIAN:
+        table["wait_s"] = (head.wait_s / head.batches)[window]
     is_last = np.append(np.diff(head.epoch) != 0, True)
     return Trace("logged", batch_table(table), tuple(ends_s[is_last].tolist()))

@@ -103,6 +103,7 @@ class Host:
     memory_bytes: int
     shm_bytes: int | None
     system: str
+    open_files: int | None = None
 
 
 @dataclass

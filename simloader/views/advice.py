@@ -18,6 +18,7 @@ from simloader.views.strip import Strip
 from simloader.views.terminal import KINDS, findings_list, grid, plain, title
 from simloader.views.text import key_figures
 
+# Titles, each with rows of a label and a text
 Sections = Mapping[str, Sequence[tuple[str, str]]]
 
 
@@ -47,7 +48,7 @@ def changed_settings(given: Scenario, tuned: Scenario) -> dict[str, Any]:
 
 def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
     if not changed_settings(given, tuned):
-        return "These settings are as good as any; leave them alone."
+        return "No other loader setting is faster."
     if any(finding.code in WOULD_FAIL for finding in tuning.current.findings):
         return "The present settings do not fit this machine. These are the best that the search found:"
     if abs(tuning.speedup - 1) < 0.025:

@@ -56,7 +56,7 @@ def calibration_screen(
     if scenario.trainer.step_s:
         epoch = f"An epoch takes {format_seconds(summary.epoch_s[0] or 0.0)}."
         parts += ["", title("Predicted", scenario.but(name="")), plain(f"{epoch} {summary.verdict}")]
-    rows = [("Settings", "They are as good as any; leave them alone.")]
+    rows = [("Settings", "No other loader setting is faster.")]
     if changed_settings(scenario, advice.tuned):
         rows = [(format_speedup(speedup), arguments_text(advice.tuned.loader.arguments()))]
     rows += [(f"then {gain}", how) for gain, how in remedy_rows(advice.remedies[:2], advice.tuned)]

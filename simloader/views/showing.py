@@ -62,10 +62,12 @@ class Showing:
     trace: Trace
     scenario: Scenario | None = None
     is_shortened: bool = False
+    # The waits are a log's means over windows of batches.
+    has_means: bool = False
 
     @property
     def kind(self) -> str:
-        return KINDS[self.trace.kind]
+        return KINDS[self.trace.kind] + (", as means over windows of batches" if self.has_means else "")
 
     @property
     def title(self) -> str:
@@ -178,6 +180,10 @@ class Showing:
 
     @property
     def bar_notes(self) -> list[str]:
+        if self.has_means:
+            return ["Each bar is the mean wait of its window of the log. Single batches' waits are not known."]
+        if not np.isfinite(self.batches["wait_s"]).any():
+            return ["This run gives no wait that could be drawn."]
         count = len(self.batches["wait_s"])
         if count <= MOST_BARS:
             return []

@@ -15,7 +15,7 @@ def test_a_log_is_explained_fitted_and_tuned(cli):
     explained = cli("explain", "waits.txt", "--step-time", 0.5, "-o", "fitted.json", "--json").json
     assert (explained["kind"], explained["stall_period"]) == ("logged", 3)
     assert cli("tune", "fitted.json", "--max-workers", 4, "--json").json["best"]["stall_period"] is None
-    assert cli("explain", "fitted.json", "--json").json["kind"] == "simulated"
+    assert "if cores and storage are to spare" in cli("explain", "fitted.json", "--json").json["verdict"]
     assert cli("report", "waits.txt", "-o", "log.html").status == 0
 
 
@@ -46,3 +46,22 @@ def test_the_report_has_the_advice(cli):
     cli("report", "every-nth", "-o", "report.html")
     page = Path("report.html").read_text()
     assert "Nothing is special about every 3rd batch" in page and "num_workers=4" in page
+
+
+def test_a_log_of_means_is_drawn_as_means_and_its_batches_stay_unknown():
+    lines = [f"Epoch: [0]  [{step}/100]  eta: 0:01:00  time: 0.5000  data: 0.2000" for step in range(20, 100, 20)]
+    run = simloader.explain(io.StringIO("\n".join(lines))).run
+    assert run.batches.wait_s.isna().all()
+    assert set(run._showing.waits["wait_s"].round(6)) == {0.2} and "means" in run._showing.title
+
+
+def test_a_recording_is_explained_tuned_and_reported(cli):
+    loop = "for _ in DataLoader(range(24), batch_size=2, num_workers=2): time.sleep(0.005)"
+    program = f"import time; from torch.utils.data import DataLoader\n{loop}"
+    command = [sys.executable, "-m", "simloader", "record", "-o", "run", "--", sys.executable, "-c", program]
+    subprocess.run(command, check=True, capture_output=True)
+    assert cli("explain", "run", "--json").json["batches"] == 12
+    assert "Slowest batches" in cli("explain", "run", "--loader", 0).out
+    assert "num_workers" in cli("tune", "run", "--json").json["settings"]
+    assert cli("report", "run", "-o", "run.html").status == 0
+    assert "explain -o" in cli("explain", "run", "--num-workers", 5).err

@@ -1,6 +1,6 @@
 import pytest
 
-from simloader.probe.host import describe_host
+from simloader.probe.host import Neighbours, describe_host
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,10 @@ def test_container_limits(files, tmp_path):
 def test_slurm_limits(tmp_path):
     host = describe_host(tmp_path, {"SLURM_CPUS_ON_NODE": "1", "SLURM_MEM_PER_CPU": "100"})
     assert (host.cores, host.memory_bytes) == (1, 100 * 2**20)
+
+
+@pytest.mark.parametrize(("others_cpu_s", "notes"), [(0.0, 0), (1e6, 1)])
+def test_a_busy_machine_is_mentioned(others_cpu_s, notes, monkeypatch):
+    readings = iter([0.0, others_cpu_s])
+    monkeypatch.setattr(Neighbours, "_others_cpu_s", lambda _: next(readings))
+    assert len(Neighbours().notes(1)) == notes

@@ -130,7 +130,7 @@ class Recorder:
         from torch.utils.data.dataloader import _BaseDataLoaderIter as base
 
         def hook_new_class(kind: Any, /, **keywords: Any) -> None:
-            super(base, kind).__init_subclass__(**keywords)
+            super(base, kind).__init_subclass__(**keywords)  # type: ignore[misc]
             self._hook(kind)
 
         try:

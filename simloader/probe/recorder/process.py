@@ -80,7 +80,7 @@ class ProcessLog:
         others_s = max((log.began_s for log in self._logs if log not in twins), default=0.0)
         replaced = []
         for log in twins:
-            old = log.loader and log.loader()
+            old = None if log.loader is None else log.loader()
             is_done = old is None or old.dataset is dataset or log.began_s < others_s
             if is_done and log.has_gradients == torch.is_grad_enabled():
                 replaced.append(log)
