@@ -2,10 +2,19 @@
 
 import pickle
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 _BEAT_INTERVAL_S = 0.2
+
+
+def await_end() -> None:
+    """The supervisor ends this process, or else the thread that cleans up does. Leaving would cut that short."""
+    while True:
+        # Torch's signal handler raises here when it sees the workers being killed.
+        with suppress(RuntimeError):
+            time.sleep(60)
 
 
 class Channel:
@@ -15,8 +24,11 @@ class Channel:
         self.scratch = scratch
 
     def send(self, kind: str, content: Any) -> None:
-        self._replies.write(pickle.dumps((kind, content)))
-        self._replies.flush()
+        try:
+            self._replies.write(pickle.dumps((kind, content)))
+            self._replies.flush()
+        except BrokenPipeError:
+            await_end()
 
     def report(self, text: str, share: float) -> None:
         self.send("progress", (text, min(share, 1.0)))

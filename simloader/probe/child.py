@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 
 from simloader.errors import InputError
-from simloader.probe.channel import Channel
+from simloader.probe.channel import Channel, await_end
 from simloader.probe.cleanup import end_processes, family_of
 from simloader.probe.failures import UnreadableDataError, describe_failure, last_line
 from simloader.probe.jobs import Calibration, Job
@@ -69,13 +69,13 @@ def serve_forked(job: Job, scratch: Path, lifeline: int, replies: int) -> None:
     worker = threading.Thread(target=_do, args=(job, channel))
     worker.start()
     worker.join()
-    threading.Event().wait()
+    await_end()
 
 
 def main() -> None:
     request = pickle.load(sys.stdin.buffer)
     _do(request, _prepare(Path(sys.argv[1]), os.dup(0), os.dup(1)))
-    threading.Event().wait()
+    await_end()
 
 
 if __name__ == "__main__":

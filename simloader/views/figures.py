@@ -135,7 +135,7 @@ def draw_waits(axes: Axes, showing: Showing, log: bool) -> None:
     axes.yaxis.set_minor_formatter("")
     axes.set_xlabel("batch, counted over all epochs" if showing.has_epochs else "batch", fontsize=8.5, color=MUTED)
     axes.grid(axis="y", color=FAINT)
-    style(axes, "Wait before each batch")
+    style(axes, "Mean wait before a batch" if showing.has_means else "Wait before each batch")
 
 
 def draw_lanes(axes: Axes, showing: Showing, scene: Scene, end_s: float) -> list[str]:

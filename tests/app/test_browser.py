@@ -1,3 +1,4 @@
+import contextlib
 import re
 from urllib.parse import urlsplit
 
@@ -55,7 +56,10 @@ def test_open_move_a_control_see_the_stall_go_play_and_download(page, server):
 
 def test_the_app_listens_on_loopback_alone(server):
     port = urlsplit(server).port
-    sockets = [each for child in psutil.Process().children(recursive=True) for each in child.net_connections()]
+    sockets = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # the browser's helpers come and go
+            sockets += child.net_connections()
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN" and each.laddr.port == port} == {"127.0.0.1"}
 
 
