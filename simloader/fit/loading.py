@@ -15,7 +15,7 @@ from simloader.trace.readings import Readings
 # Waiting below this share of the CPU time is the scheduler's and the clocks', not the storage's.
 _NEGLIGIBLE_WAIT = 0.02
 # A machine's speed wanders by about this much between the probe and a later run, beyond what the probe saw.
-_LEAST_CPU_ERROR = 0.03
+_LEAST_CPU_ERROR = 0.08
 _LEAST_WAIT_ERROR = 0.01
 
 
