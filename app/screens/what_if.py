@@ -1,17 +1,21 @@
 """Other settings: throughput against workers, a heat map, and the comparison with a pinned run."""
 
 from collections.abc import Container
+from functools import partial
 from itertools import product
 from typing import Any
 
 import streamlit as st
 
 from simloader.advice.sweep import Glance, glance
+from simloader.api.parallel import map_points
 from simloader.api.run import Run
+from simloader.api.sweeping import sweep
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.views.controls import CONTROLS, differences, trial_values
+from simloader.views.sweeps import sweep_csv
 from simloader_ui import charts, panels
 from simloader_ui.messages import literal, problems_shown
 from simloader_ui.state import BY_CONTENT, desk
@@ -39,9 +43,39 @@ def show_curve(scenario: Scenario) -> None:
     st.caption(account)
 
 
-@st.cache_data(max_entries=2000, hash_funcs=BY_CONTENT, show_spinner=False)
-def cell_of(scenario: Scenario, settings: dict[str, str]) -> Glance:
-    return glance(scenario, settings)
+@st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner=False)
+def known_cells(scenario: Scenario, across: str, down: str) -> dict[tuple[str, str], Glance]:
+    """Filled as pairs are simulated, so that one more value costs only its own row."""
+    return {}
+
+
+def cells_of(scenario: Scenario, sides: dict[str, list[str]]) -> dict[tuple[str, str], Glance]:
+    (across, across_values), (down, down_values) = sides.items()
+    known, pairs = known_cells(scenario, across, down), list(product(across_values, down_values))
+    missing = [pair for pair in pairs if pair not in known]
+    points = [{across: pair[0], down: pair[1]} for pair in missing]
+    bar = st.empty()
+
+    def report(text: str, share: float | None) -> None:
+        bar.progress(share or 0.0, text)
+
+    found = map_points(partial(glance, scenario), points, lambda why: Glance(problem=why), report)
+    known.update(zip(missing, found, strict=True))
+    bar.empty()
+    return {pair: known[pair] for pair in pairs}
+
+
+def offer_table(scenario: Scenario, sides: dict[str, Any]) -> None:
+    st.download_button(
+        "CSV of this sweep",
+        lambda: sweep_csv(sweep(scenario, progress=False, **sides)),
+        "sweep.csv",
+        "text/csv",
+        key="download sweep.csv",
+        icon=":material/download:",
+        on_click="ignore",
+        help="Every figure for each pair, as simloader sweep writes them.",
+    )
 
 
 def remembered(key: str, default: str, allowed: Container[str] | None = None) -> dict[str, Any]:
@@ -79,9 +113,9 @@ def show_heat_map(scenario: Scenario) -> None:
         raise InputError("Choose two different settings.")
     if not all(1 <= len(values) <= _MOST_VALUES for values in (across_values, down_values)):
         raise InputError(f"Give each setting 1 to {_MOST_VALUES} values, with commas between them.")
-    with picture, st.spinner("Simulating each pair"):
-        pairs = product(across_values, down_values)
-        cells = {pair: cell_of(scenario, {across: pair[0], down: pair[1]}) for pair in pairs}
+    sides = {across: across_values, down: down_values}
+    with picture:
+        cells = cells_of(scenario, sides)
     if all(cell.problem for cell in cells.values()):
         raise InputError(next(iter(cells.values())).problem)
     with picture:
@@ -90,6 +124,7 @@ def show_heat_map(scenario: Scenario) -> None:
         st.caption("The step is scaled in proportion to the batch size.")
     if problem := next((cell.problem for cell in cells.values() if cell.problem), None):
         st.caption(literal(f"The first pair that fails: {problem}"))
+    offer_table(scenario, sides)
 
 
 def show_comparison(run: Run, scenario: Scenario) -> None:

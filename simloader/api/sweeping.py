@@ -8,11 +8,12 @@ from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
 from simloader.advice.sweep import check_names, point_figures
-from simloader.api.simulating import ScenarioSource
-from simloader.errors import InputError
-from simloader.scenario.documents import find_scenario
+from simloader.api.parallel import map_points
+from simloader.api.simulating import ScenarioSource, as_scenario
+from simloader.errors import InputError, quote
 from simloader.scenario.fields import Table
 from simloader.scenario.schema import Scenario
+from simloader.views.progress import Report, show_progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,22 +24,36 @@ _WORDS = ("bottleneck", "verdict", "error")
 _AMOUNTS = ("total_s", "total_low_s", "total_high_s", "samples_per_s", "wait_s", "wait_fraction", "accelerator_idle_s")
 
 
-def sweep(scenario: ScenarioSource | None = None, *, executor: Executor | None = None, **ranges: Any) -> "pd.DataFrame":
+def sweep(
+    scenario: ScenarioSource | None = None,
+    *,
+    executor: Executor | None = None,
+    progress: bool | Report = True,
+    **ranges: Any,
+) -> "pd.DataFrame":
     """Predict each combination of the settings' values: `sweep(scenario, num_workers=range(9), storage=["hdd"])`.
 
     A row holds its settings and the figures that `simulate` gives for them; the last setting varies fastest.
     A combination that cannot run has an `error` in place of figures. A single value holds for every row.
-    An `executor` from concurrent.futures shares out the work, and the table stays the same.
+    A long sweep uses all cores, or any `executor` of concurrent.futures, and the table stays the same.
+    `progress` goes to standard error, and may be False or a function of (text, share done).
     """
     import pandas as pd
 
-    base = Scenario() if scenario is None else find_scenario(scenario)
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"executor: {quote(executor)} is no concurrent.futures executor. For Dask, pass client.get_executor()."
+        )
+    if not isinstance(progress, bool) and not callable(progress):
+        raise InputError(f"progress: {quote(progress)} is not True, False or a function of (text, share done).")
+    base = Scenario() if scenario is None else as_scenario(scenario)
     check_names(ranges)
     values = {name: _values(name, given) for name, given in ranges.items()}
     if math.prod(map(len, values.values())) > MAX_POINTS:
         raise InputError(f"This sweep has more than {MAX_POINTS:,} combinations. Give fewer values.")
     points = [dict(zip(values, combination, strict=True)) for combination in product(*values.values())]
-    rows = list((executor.map if executor else map)(partial(point_figures, base), points))
+    with show_progress(progress) as report:
+        rows = map_points(partial(point_figures, base), points, lambda why: {"error": why}, report, executor)
     types = dict.fromkeys(_AMOUNTS, "float64") | dict.fromkeys(_COUNTS, "Int64") | dict.fromkeys(_WORDS, "object")
     figures = {name: pd.Series([row.get(name) for row in rows], dtype=dtype) for name, dtype in types.items()}
     return pd.DataFrame({name: [point[name] for point in points] for name in values} | figures)

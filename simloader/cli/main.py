@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import simloader
-from simloader.cli import advising, measuring, predicting, recording, showing
+from simloader.cli import advising, measuring, predicting, recording, showing, sweeping
 from simloader.cli.output import print_json
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for _command in (
     measuring.validate,
     advising.explain,
     advising.tune,
+    sweeping.sweep,
     *recording.COMMANDS,
     *showing.COMMANDS,
 ):

@@ -104,6 +104,7 @@ def test_the_heat_map_takes_any_two_settings(visit):
     app.selectbox("across").set_value("storage").run()
     assert not problem(app)
     assert app.text_input("across_values").value.startswith("hdd, ssd")
+    assert "CSV of this sweep" in [button.proto.label for button in app.get("download_button")]
     assert visit("what_if", **parameters(app)).selectbox("across").value == "storage"
 
 

@@ -1,6 +1,4 @@
 import itertools
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -38,18 +36,14 @@ def test_a_failing_point_is_a_row():
 
 
 @pytest.mark.parametrize(
-    "make", [ThreadPoolExecutor, lambda count: ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))]
-)
-def test_an_executor_changes_nothing(make):
-    ranges = {"num_workers": [-1, 2, 6], "seed": [0, 1]}
-    with make(2) as executor:
-        shared = simloader.sweep("npy-volumes", executor=executor, **ranges)
-    pd.testing.assert_frame_equal(shared, simloader.sweep("npy-volumes", **ranges))
-
-
-@pytest.mark.parametrize(
     ("ranges", "words"),
-    [({"num_worker": [1]}, "num_workers"), ({"seed": []}, "no values"), ({"seed": itertools.count()}, "fewer")],
+    [
+        ({"num_worker": [1]}, "num_workers"),
+        ({"seed": []}, "no values"),
+        ({"seed": itertools.count()}, "fewer"),
+        ({"executor": 4}, "get_executor"),
+        ({"progress": "yes"}, "progress"),
+    ],
 )
 def test_a_senseless_sweep_is_refused(ranges, words):
     with pytest.raises(simloader.InputError, match=words):

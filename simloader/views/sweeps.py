@@ -1,0 +1,55 @@
+"""A sweep's table as a screen, as CSV and as JSON."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Group, RenderableType
+
+from simloader.scenario.units import format_rate, format_seconds
+from simloader.views.terminal import grid, plain
+from simloader.views.text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_SHOWN_ROWS = 200
+_MOST_SHOWN_ERRORS = 5
+# What a spreadsheet would run, unless it is just a negative number
+_FORMULA = re.compile(r"\s*[=+@]|\s*-(?![\d.]+$)")
+
+
+def sweep_rows(table: "pd.DataFrame") -> list[dict[str, Any]]:
+    """Plain values, with None for what is missing."""
+    rows = table.astype(object).where(table.notna(), None).to_dict("records")
+    return [{str(name): value for name, value in row.items()} for row in rows]
+
+
+def _as_text(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return f"'{printable(value)}" if _FORMULA.match(value) else printable(value)
+
+
+def sweep_csv(table: "pd.DataFrame") -> bytes:
+    words = {name: column.map(_as_text) for name, column in table.items() if column.dtype.kind == "O"}
+    return table.assign(**{str(name): words[name] for name in words}).to_csv(index=False, lineterminator="\n").encode()
+
+
+def _figures(row: dict[str, Any]) -> list[str]:
+    if row["error"] is not None:
+        return ["failed", "", "", ""]
+    rate = format_rate(row["samples_per_s"]) if row["samples_per_s"] else ""
+    waiting = "" if row["wait_fraction"] is None else f"{row['wait_fraction']:.0%}"
+    return [format_seconds(row["total_s"]), rate, waiting, row["bottleneck"]]
+
+
+def sweep_screen(table: "pd.DataFrame", swept: list[str]) -> RenderableType:
+    rows = sweep_rows(table.head(_MOST_SHOWN_ROWS))
+    cells = ([*(str(row[name]) for name in swept), *_figures(row)] for row in rows)
+    notes = []
+    if len(table) > len(rows):
+        notes.append(f"These are the first {len(rows)} of {len(table):,} rows. -o TABLE.csv writes them all.")
+    if len(errors := table["error"].dropna()):
+        notes += [f"{len(errors):,} of {len(table):,} failed:", *errors.unique()[:_MOST_SHOWN_ERRORS]]
+    heading = [*swept, "Total time", "Samples/s", "Waiting", "Bottleneck"]
+    return Group(plain("Predicted", "bold"), grid(cells, heading), *map(plain, ["", *notes] if notes else []))
