@@ -37,7 +37,7 @@ def _values(word: str) -> list[Any]:
     return [printable(word)]
 
 
-def _ranges(over: list[str], settings: dict[str, Any]) -> dict[str, list[Any]]:
+def _ranges(over: list[str], settings: dict[str, Any]) -> dict[str, Any]:
     from simloader.advice.sweep import check_names
 
     if not over:
