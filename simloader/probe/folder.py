@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from simloader.errors import InputError
+from simloader.probe.counters import HAS_PROC
 from simloader.probe.host import describe_host
 from simloader.probe.recorder.journal import Journal, Orders
 from simloader.probe.recorder.vitals import read_text
@@ -26,6 +27,10 @@ from simloader.trace.rows import ExitRow, LaunchRow, ReportRow
 
 _HEARTBEAT_S = 10.0
 _SILENCE_S = 120.0  # a launch on another machine that gives no sign for so long was killed
+_WITHOUT_PROC = (
+    "Without Linux's /proc, memory, busy threads and bytes read were not recorded, and waiting for a core cannot be "
+    "told from waiting for storage."
+)
 
 
 def _job() -> str:
@@ -86,6 +91,8 @@ class Launch:
             self._live_folder = tempfile.mkdtemp(prefix="simloader-")
         self._journal = Journal(self._folder / rows.LAUNCH_FILE, math.inf, self._live_folder)
         self._journal.add(LaunchRow(command, name, os.getpid(), _job(), host.cores, host.memory_bytes, host.shm_bytes))
+        if not HAS_PROC:
+            self._journal.add(ReportRow("measurement", _WITHOUT_PROC))
         self._is_over = threading.Event()
         self._watcher: threading.Thread | None = None
 

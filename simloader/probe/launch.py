@@ -101,10 +101,14 @@ def run_command(command: Sequence[str], orders: Orders, keeps_stdout: bool, star
     events: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     with ExitStack() as stack:
         relay = None
-        if os.name == "posix" and threading.current_thread() is threading.main_thread():
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if is_main_thread and os.name == "posix":
             relay = _Relay(orders.live_folder)
             stack.callback(relay.close)
             stack.enter_context(_catching(relay.numbers, events.put))
+        elif is_main_thread:
+            # A Windows console gives Ctrl-C to the program too, and its recording must still be closed.
+            stack.enter_context(_catching([signal.SIGINT], events.put))
         program = _start(command, orders, keeps_stdout)
         started()
 
