@@ -9,6 +9,7 @@ from statistics import median
 
 import kit
 import simpy
+import speed_app
 
 import simloader
 from simloader.engine.simulation import simulate_events
@@ -67,11 +68,12 @@ if __name__ == "__main__":
             "64 nodes of 8 ranks, one epoch": lambda: command(
                 "simulate", file, "--epochs", 1, "--nodes", 64, "--ranks", 512
             ),
+            "Moving a control in the app until the new picture": lambda: (speed_app.slider_s(), None),
         }
         rounds = [(unit_s(), [work() for work in works.values()]) for _ in range(REPEATS)]
     rows = []
     for number, label in enumerate(works):
         peak_bytes = rounds[0][1][number][1]
         units = median(results[number][0] / round_unit_s for round_unit_s, results in rounds)
-        rows.append([label, f"{units:.1f}", f"{peak_bytes / 1e6:.0f} MB" if peak_bytes else ""])
+        rows.append([label, f"{units:.2f}", f"{peak_bytes / 1e6:.0f} MB" if peak_bytes else ""])
     kit.print_table([f"Work (unit: {median(unit for unit, _ in rounds):.2f} s)", "Units", "Peak memory"], rows)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from simloader.advice import variants
-from simloader.engine.forecast import Forecast, forecast, quick_effort
+from simloader.engine.forecast import Forecast, forecast, quick_effort, quick_nodes
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.trace.totals import Totals
@@ -40,11 +40,14 @@ def quick_totals(scenario: Scenario) -> Totals:
     return quick_forecast(scenario).totals
 
 
-def diagnose(scenario: Scenario, base: Totals) -> Diagnosis:
-    """`base` is the scenario's own `quick_totals`."""
+def diagnose(scenario: Scenario, base: Totals, total_s: float = 0.0) -> Diagnosis:
+    """`base` is the scenario's own `quick_totals`, and `total_s` its full prediction, if there is one."""
     if base.total_s == 0:
         return Diagnosis("trainer", {})
     gains = {name: _gain(name, relieve(scenario), scenario, base) for name, relieve in _RELIEFS.items()}
+    if quick_nodes(scenario) < scenario.trainer.nodes and total_s > base.total_s:
+        # Each step waits for the slowest of all ranks, and the quick runs had only some of them.
+        gains["stragglers"] = 1 - (1 - gains["stragglers"]) * base.total_s / total_s
     if not scenario.loader.num_workers:
         # There is no doubling none. One worker is the least change, and two may be needed to pay for hand-over.
         one = scenario.edit(loader={"num_workers": 1})

@@ -95,11 +95,12 @@ def _luck_error(scenario: Scenario, predicted: Forecast) -> float:
         return 0.0
     totals_s, longer = predicted.replica_totals_s, 1.0
     if len(totals_s) < 3:
-        seeds = range(scenario.trainer.seed, scenario.trainer.seed + 5)
+        longer = max(1.0, float(predicted.totals.batches.sum()) * scenario.trainer.ranks / quick_effort(scenario))
+        # Luck evens out in a long run, so a rough figure for it will do.
+        seeds = range(scenario.trainer.seed, scenario.trainer.seed + (5 if longer < 25 else 2))
         others = (scenario.edit(trainer={"seed": seed}) for seed in seeds)
         totals_s = tuple(forecast(other, quick_effort(other)).totals.total_s for other in others)
-        longer = max(1.0, float(predicted.totals.batches.sum()) * scenario.trainer.ranks / quick_effort(scenario))
-    return stdev(totals_s) / fmean(totals_s) / math.sqrt(longer)
+    return math.hypot(stdev(totals_s) / fmean(totals_s) / math.sqrt(longer), predicted.standard_error)
 
 
 class Uncertainty(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from simloader.advice.doubts import find_doubts
 from simloader.engine.cache import cacheable_share
-from simloader.engine.forecast import Forecast
+from simloader.engine.forecast import SETTLED_ERROR, Forecast
 from simloader.engine.layout import count_batches, worker_shares
 from simloader.engine.memory import Peaks, full_window, open_files_needed
 from simloader.scenario.schema import Scenario
@@ -119,12 +119,11 @@ def _caveats(scenario: Scenario, predicted: Forecast) -> _Found:
             "All reads come from the page cache, so the storage does not matter. Try --cache cold.",
         )
     if predicted.is_extended:
-        yield (
-            "extended",
-            (
-                "This long run was simulated until it settled, and extended from there. "
-                "--every-event simulates all of it."
-            ),
-        )
+        how = "until it settled, and extended from there"
+        if predicted.standard_error > SETTLED_ERROR:
+            how = (
+                f"in part and extended; it had not settled, so the total may be {2 * predicted.standard_error:.1%} off"
+            )
+        yield "extended", f"This long run was simulated {how}. --every-event simulates all of it."
     for note in scenario.origin.notes if scenario.origin else ():
         yield "measurement", note

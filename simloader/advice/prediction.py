@@ -28,7 +28,8 @@ def summarize_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Summa
 
 def assess(scenario: Scenario, predicted: Forecast) -> tuple[Summary, Diagnosis, Uncertainty]:
     base = quick_totals(scenario)
-    diagnosis, uncertainty = diagnose(scenario, base), uncertainty_of(scenario, predicted, base)
+    diagnosis = diagnose(scenario, base, predicted.totals.total_s)
+    uncertainty = uncertainty_of(scenario, predicted, base)
     summary = outline_prediction(scenario, predicted)
     summary.update(total_range_s=range_of(predicted.totals.total_s, uncertainty), bottleneck=diagnosis.bottleneck)
     verdict = verdict_of(summary, has_step=scenario.trainer.step_s > 0)

@@ -8,15 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simloader.scenario.fields import Cost
+from simloader.scenario.schema import Scenario
 from simloader.trace.tables import Floats
+
+
+def costs_vary(scenario: Scenario) -> bool:
+    values = [value for table in (scenario.data, scenario.trainer) for _, value in table]
+    return any(isinstance(value, Cost) and value.varies for value in values)
 
 
 class Luck:
     """Random streams named by their purpose, so that two settings meet the same luck."""
 
-    def __init__(self, *key: int, is_even: bool = False) -> None:
+    def __init__(self, seed: int, replica: int = 0, epoch: int = 0, rank: int = 0, is_even: bool = False) -> None:
         self._is_even = is_even
-        self._key = key
+        self._rank = rank
+        self._key = (seed, replica, epoch, rank)
 
     def stream(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([*self._key, zlib.crc32(purpose.encode())])
@@ -38,14 +45,17 @@ class Luck:
         noise = self.stream(purpose).standard_normal(len(counts))
         return np.asarray(counts * cost.mean * np.exp(noise * np.sqrt(variance) - variance / 2))
 
-    def rare(self, purpose: str, expected: Floats) -> Floats:
-        """How many rare events befall each group. With even luck, a run gets exactly its share in all."""
-        random = self.stream(purpose)
-        if not self._is_even or expected.sum() > len(expected):
-            return np.asarray(random.poisson(expected), dtype=float)
-        running = np.cumsum(expected)
-        moments = random.random(round(running[-1])) * running[-1]
-        return np.bincount(np.searchsorted(running, moments), minlength=len(expected)).astype(float)
+    def rare_count(self, expected: float) -> int:
+        """How many rare events befall this rank in this epoch. With even luck, the ranks get exactly their share."""
+        if self._is_even:
+            return round((self._rank + 1) * expected) - round(self._rank * expected)
+        return int(self.stream("rare_count").poisson(expected))
+
+    def rare(self, expected: Floats) -> Floats:
+        """How many befall each group."""
+        if not (count := self.rare_count(total := float(expected.sum()))):
+            return np.zeros(len(expected))
+        return self.stream("rare").multinomial(count, expected / total).astype(float)
 
 
 @lru_cache(maxsize=32)

@@ -1,13 +1,11 @@
 """A prediction at bounded cost: short runs are repeated for their luck, long ones are extended."""
 
-import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from simloader.engine.draws import costs_vary
+from simloader.engine.extension import extend
 from simloader.engine.layout import count_batches
-from simloader.engine.simulation import simulate_events
-from simloader.scenario.fields import Cost
+from simloader.engine.simulation import Excerpt, simulate_events
 from simloader.scenario.schema import Scenario
 from simloader.trace.tables import Trace
 from simloader.trace.totals import Totals, totals_of
@@ -15,7 +13,11 @@ from simloader.trace.totals import Totals, totals_of
 # Batches, over all ranks and epochs, that are simulated one by one.
 FULL_EFFORT = 40_000
 QUICK_EFFORT = 600
+_MOST_EFFORT = 400_000
+_QUICK_RANKS = 32
 _MAX_REPLICAS = 9
+# The standard error at which an extension has settled: four of them stay under 1%.
+SETTLED_ERROR = 0.0025
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,12 @@ class Forecast:
     trace: Trace  # of a shortened run, if `is_extended`
     is_extended: bool
     replica_totals_s: tuple[float, ...]
+    # Of an extension, relative to the full simulation
+    standard_error: float = 0.0
 
 
 def is_random(scenario: Scenario) -> bool:
-    costs = [value for table in (scenario.data, scenario.trainer) for _, value in table]
-    varies = any(isinstance(cost, Cost) and cost.varies for cost in costs)
-    return varies or scenario.machine.storage.slow_read_chance > 0
+    return costs_vary(scenario) or scenario.machine.storage.slow_read_chance > 0
 
 
 def quick_effort(scenario: Scenario) -> float:
@@ -41,68 +43,40 @@ def quick_effort(scenario: Scenario) -> float:
     return min(max(QUICK_EFFORT, min(measured, 4 * QUICK_EFFORT), 30 / chance if chance else 0), FULL_EFFORT / 8)
 
 
+def quick_nodes(scenario: Scenario) -> int:
+    """How many nodes stand for all of them in a quick forecast."""
+    return min(scenario.trainer.nodes, max(1, _QUICK_RANKS // scenario.trainer.ranks_per_node))
+
+
 def forecast(scenario: Scenario, effort: float = FULL_EFFORT, is_even: bool = False) -> Forecast:
-    """Predict a run by simulating about `effort` batches at most. Infinite effort simulates every event."""
-    trainer = scenario.trainer
-    batches = count_batches(scenario, scenario.rank_samples)[0] * trainer.ranks * trainer.epochs
+    """Predict a run by simulating about `effort` batches, or more until it settles. Infinite effort is every event.
+
+    With less than full effort the forecast is quick: it does not wait to settle, and a few nodes stand for many.
+    """
+    trainer, storage = scenario.trainer, scenario.machine.storage
+    nodes = quick_nodes(scenario) if effort < FULL_EFFORT else trainer.nodes
+    if nodes == trainer.nodes:
+        return _forecast_on(scenario, Excerpt(is_even=is_even), effort)
+    # A stuck read anywhere holds up every rank, so those of the absent nodes befall the present ones.
+    stands_for = trainer.nodes / nodes
+    scenario = scenario.edit(machine={"storage": storage.but(slow_read_chance=storage.slow_read_chance * stands_for)})
+    part = _forecast_on(scenario, Excerpt(nodes=nodes, is_even=is_even), effort)
+    return replace(part, totals=replace(part.totals, samples=part.totals.samples * stands_for))
+
+
+def _forecast_on(scenario: Scenario, excerpt: Excerpt, effort: float) -> Forecast:
+    trainer, is_quick = scenario.trainer, effort < FULL_EFFORT
+    batches = count_batches(scenario, scenario.rank_samples)[0] * excerpt.ranks(scenario) * trainer.epochs
     # Extending costs about the effort too, and is rougher, so a small excess is not worth it.
-    if batches > (effort if effort >= FULL_EFFORT else 2 * effort) and (extended := _extend(scenario, effort)):
-        return extended
+    while batches > (2 * effort if is_quick else effort) and (extended := extend(scenario, excerpt, effort)):
+        totals, trace, error = extended
+        if is_quick or error <= SETTLED_ERROR or effort >= _MOST_EFFORT:
+            return Forecast(totals, trace, True, (totals.total_s,), error)
+        effort = min(effort * max(2.0, 1.3 * (error / SETTLED_ERROR) ** 2), _MOST_EFFORT)
     # One run of few batches may be lucky or not. The one with the median time stands for them all.
     affordable = int(min(effort, FULL_EFFORT) / 8 // max(batches, 1))
     replicas = min(_MAX_REPLICAS, (affordable - 1) | 1) if is_random(scenario) and affordable else 1
-    traces = [simulate_events(scenario, replica, is_even=is_even) for replica in range(replicas)]
+    traces = [simulate_events(scenario, replace(excerpt, replica=replica)) for replica in range(replicas)]
     traces.sort(key=lambda trace: trace.epoch_ends_s[-1])
     typical = traces[replicas // 2]
     return Forecast(totals_of(typical), typical, False, tuple(trace.epoch_ends_s[-1] for trace in traces))
-
-
-def _extend(scenario: Scenario, effort: float) -> Forecast | None:
-    """Simulate a few epochs at two lengths, and carry their difference on to the real length."""
-    trainer = scenario.trainer
-    # From its second epoch on a single node repeats itself; several fill their caches epoch by epoch.
-    epochs = min(trainer.epochs, 2 if trainer.nodes == 1 else 4)
-    full_batches, full_samples = count_batches(scenario, scenario.rank_samples)
-    shortened = scenario.edit(trainer={"epochs": epochs})
-    lengths = _two_lengths(scenario, effort / epochs / trainer.ranks / 1.5)
-    if lengths is None:
-        if epochs == trainer.epochs:
-            return None
-        trace = simulate_events(shortened)
-        totals = totals_of(trace)
-    else:
-        short, trace = (_simulate_length(shortened, length) for length in lengths)
-        low, high = totals_of(short), totals_of(trace)
-        reach = (full_batches - high.batches) / (high.batches - low.batches)
-        carried = {
-            name: getattr(high, name) + reach * np.maximum(getattr(high, name) - getattr(low, name), 0.0)
-            for name in ("epoch_s", "wait_s", "device_s")
-        }
-        totals = Totals(
-            **carried,
-            first_wait_s=high.first_wait_s,
-            batches=np.full(epochs, float(full_batches)),
-            samples=np.full(epochs, float(full_samples * trainer.ranks)),
-        )
-    repeat = (0, trainer.epochs - epochs)
-    totals = Totals(*(np.pad(getattr(totals, part.name), repeat, mode="edge") for part in fields(totals)))
-    return Forecast(totals, trace, True, (totals.total_s,))
-
-
-def _simulate_length(scenario: Scenario, rank_samples: int) -> Trace:
-    return simulate_events(scenario.edit(trainer={"max_batches": None}), rank_samples=rank_samples, is_even=True)
-
-
-def _two_lengths(scenario: Scenario, affordable_batches: float) -> tuple[int, int] | None:
-    """Two epoch lengths in samples, both long enough to settle, and ending at one point of the cycle."""
-    data, loader, trainer = scenario.data, scenario.loader, scenario.trainer
-    workers = max(loader.num_workers, 1)
-    is_sharded = data.kind == "iterable" and data.sharding == "shards"
-    cycle = workers * max(loader.batch_size, data.shard_samples if is_sharded else 1)
-    wanted_batches = max(affordable_batches / 2, 4 * workers * loader.prefetch_factor, 2 * trainer.sync_every)
-    half = math.ceil(wanted_batches * loader.batch_size / cycle) * cycle
-    epoch_samples = min(scenario.rank_samples, count_batches(scenario, scenario.rank_samples)[1])
-    if 3 * half + cycle > epoch_samples:
-        return None
-    tail = epoch_samples % cycle
-    return half + tail, 2 * half + tail

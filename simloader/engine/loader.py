@@ -1,44 +1,45 @@
 """The DataLoader as the loop sees it: iter(), next() and shutdown, with workers or without."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import simpy
 
 from simloader.engine.node import Node
-from simloader.engine.plan import Plan, fetch_threads
+from simloader.engine.plan import Cargo, Plan, fetch_threads
 from simloader.engine.protocol import Dispatcher
-from simloader.engine.worker import Batch, Process, Worker, load, spend
+from simloader.engine.signals import Process, Signal
+from simloader.engine.worker import Batch, Worker, load, spend
 from simloader.scenario.schema import Scenario
 from simloader.scenario.typical import startup_of
 from simloader.trace.tables import TRAINER
 
 Note = Callable[[int, str, float], None]
+# An epoch's batches, each after the events that the loop must wait for to get it
+Deliveries = Iterator[Batch | simpy.Event]
 
 
 class Inbox:
-    """A queue with one reader. Unlike a SimPy store, it costs no event while it holds something."""
+    """A queue with one reader, who waits for `filled` when it is empty. Unlike a SimPy store, it costs no event."""
 
     def __init__(self, env: simpy.Environment) -> None:
-        self._env = env
-        self._wake: simpy.Event | None = None
+        self.filled = Signal(env)
         self.items: deque[Batch] = deque()
 
     def put(self, batch: Batch) -> None:
         self.items.append(batch)
-        if self._wake is not None:
-            self._wake.succeed()
-            self._wake = None
-
-    def filled(self) -> simpy.Event:
-        self._wake = self._env.event()
-        return self._wake
+        self.filled.fire()
 
 
 def _shuffle_s(scenario: Scenario) -> float:
     """Every rank permutes the whole index."""
     data = scenario.data
     return data.shuffle_cpu * data.samples if scenario.loader.shuffle and data.kind == "map" else 0.0
+
+
+def _last_shuffle_s(scenario: Scenario) -> float:
+    """On running dry, RandomSampler permutes the index once more, for nothing."""
+    return _shuffle_s(scenario) if scenario.trainer.ranks == 1 else 0.0
 
 
 class InlineLoader:
@@ -48,24 +49,23 @@ class InlineLoader:
         self._env = env
         self._node = node
         self._scenario = scenario
-        self._threads = fetch_threads(scenario)
         self.receive_s = 0.0
 
     def begin(self, plan: Plan) -> Process[None]:
-        self._fetches = enumerate(plan.fetches)
+        self._fetches = plan.fetches
         yield from spend(self._env, self._node, _shuffle_s(self._scenario))
 
-    def next(self) -> Process[Batch | None]:
-        for task, fetch in self._fetches:
-            batch = Batch(task, TRAINER, self._env.now)
-            yield from load(self._env, self._node, batch, fetch, self._threads)
-            if fetch.delivered:
-                self.receive_s = fetch.pin_s
-                yield from spend(self._env, self._node, fetch.pin_s)
-                return batch
-        if self._scenario.trainer.ranks == 1:
-            yield from spend(self._env, self._node, _shuffle_s(self._scenario))
-        return None
+    def deliveries(self) -> Deliveries:
+        env, node, threads = self._env, self._node, fetch_threads(self._scenario)
+        for task, fetch in enumerate(self._fetches):
+            batch = Batch(task, TRAINER, env.now)
+            yield from load(env, node, batch, fetch, threads)
+            if batch.cargo is not None:
+                self.receive_s = batch.cargo.pin_s
+                if self.receive_s:
+                    yield node.compute(self.receive_s)
+                yield batch
+        yield from spend(env, node, _last_shuffle_s(self._scenario))
 
     def end(self) -> Process[None]:
         yield from ()
@@ -81,33 +81,28 @@ class WorkerLoader:
         self._note = note
         self._workers: list[Worker] = []
         self._pipe = self._inbox = Inbox(env)
-        self._sent: dict[int, Batch] = {}
-        self._is_pinning = scenario.loader.pin_memory
         self.receive_s = 0.0
-        if self._is_pinning:
+        if scenario.loader.pin_memory:
             self._inbox = Inbox(env)
             env.process(self._pin())
 
     def begin(self, plan: Plan) -> Process[None]:
         env, settings = self._env, self._scenario.loader
-        self._sent = {}
         if self._workers:
             # Persistent workers first finish whatever a loop that broke off left in their queues.
             yield env.all_of([worker.rested() for worker in self._workers if worker.has_work])
         else:
             yield from self._launch()
         self._pipe.items.clear()
-        self._inbox.items.clear()
+        if settings.pin_memory:
+            # What the pin thread still holds of the last epoch goes to the old inbox.
+            self._inbox = Inbox(env)
         for worker in self._workers:
             worker.begin_epoch(plan)
-        shuffle_s = _shuffle_s(self._scenario)
-        yield from spend(env, self._node, shuffle_s)
-        # On running dry, RandomSampler permutes the index once more, for nothing.
-        self._last_shuffle_s = shuffle_s if self._scenario.trainer.ranks == 1 else 0.0
+        yield from spend(env, self._node, _shuffle_s(self._scenario))
         tasks = len(plan.fetches) if plan.streams is None else None
-        self._dispatcher = Dispatcher(
-            settings.num_workers, settings.prefetch_factor, settings.in_order, tasks, self._send
-        )
+        send = [worker.assign for worker in self._workers]
+        self._dispatcher = Dispatcher(send, settings.prefetch_factor, settings.in_order, tasks)
         self._dispatcher.prime()
 
     def _launch(self) -> Process[None]:
@@ -119,63 +114,65 @@ class WorkerLoader:
             if startup.serial:
                 yield worker.booted
 
-    def _send(self, worker: int, task: int) -> None:
-        self._sent[task] = batch = Batch(task, worker, self._env.now)
-        self._workers[worker].assign(batch)
-
-    def next(self) -> Process[Batch | None]:
-        env, dispatcher, inbox = self._env, self._dispatcher, self._inbox
+    def deliveries(self) -> Deliveries:
+        env, dispatcher, settings = self._env, self._dispatcher, self._scenario.loader
+        items, filled, in_order = self._inbox.items, self._inbox.filled, settings.in_order
+        receives, last_shuffle_s = not settings.pin_memory, _last_shuffle_s(self._scenario)
+        early: dict[int, Batch] = {}
         self.receive_s = 0.0
-        while (task := dispatcher.awaited()) is not None:
-            if not dispatcher.has_arrived(task):
-                if not inbox.items:
-                    yield inbox.filled()
-                batch = inbox.items.popleft()
-                if self._sent.get(batch.task) is not batch:
-                    continue
-                if batch.fetch is None:
+        task = dispatcher.awaited(early)
+        while task is not None:
+            if task in early:
+                batch = early.pop(task)
+            else:
+                if not items:
+                    yield filled
+                batch = items.popleft()
+                if (cargo := batch.cargo) is None:
                     dispatcher.retire(batch.worker)
-                    if not self._scenario.loader.persistent_workers:
+                    if not settings.persistent_workers:
                         self._workers[batch.worker].stop()
+                    task = dispatcher.awaited(early)
                     continue
-                if not self._is_pinning:
+                if receives and (cargo.receive_s or cargo.busy_s):
                     began_s = env.now
-                    yield from self._receive(batch)
+                    yield from self._receive(batch.worker, cargo)
                     self.receive_s += env.now - began_s
-                if not dispatcher.arrive(batch.task):
+                if in_order and batch.task != task:
+                    early[batch.task] = batch
                     continue
-                task = batch.task
-            dispatcher.hand_out(task)
-            if self._last_shuffle_s and dispatcher.sampler_ended:
-                yield self._node.compute(self._last_shuffle_s)
-                self._last_shuffle_s = 0.0
-            return self._sent.pop(task)
-        return None
+            dispatcher.hand_out(batch.task, batch.worker)
+            if last_shuffle_s and dispatcher.sampler_ended:
+                yield self._node.compute(last_shuffle_s)
+                last_shuffle_s = 0.0
+            yield batch
+            self.receive_s = 0.0
+            task = dispatcher.awaited(early)
 
-    def _receive(self, batch: Batch) -> Process[None]:
+    def _receive(self, worker: int, cargo: Cargo) -> Process[None]:
         """The sender's own threads must answer, and while it runs Python they wait for its GIL."""
-        fetch = batch.fetch
-        if fetch is None:
-            return
-        if fetch.busy_s and batch.worker < len(self._workers) and self._workers[batch.worker].is_fetching:
-            yield self._env.timeout(fetch.busy_s) | self._workers[batch.worker].rested()
-        if fetch.receive_s:
+        env, workers = self._env, self._workers
+        if cargo.busy_s or cargo.crowded_s:
+            yield env.timeout(0)  # for the sender to turn to its next task
+        if cargo.busy_s and worker < len(workers) and workers[worker].is_fetching:
+            yield env.timeout(cargo.busy_s) | workers[worker].rested()
+        if cargo.receive_s:
             # The scheduler favours threads that mostly sleep, so this takes a core's time from the workers
             # without queueing among them. What a crowd really adds to it is measured.
-            late_s = fetch.crowded_s and fetch.crowded_s * self._node.excess
-            self._node.compute(fetch.receive_s)
-            yield self._env.timeout(fetch.receive_s + late_s)
+            late_s = cargo.crowded_s and cargo.crowded_s * self._node.excess
+            self._node.compute(cargo.receive_s)
+            yield env.timeout(cargo.receive_s + late_s)
 
     def _pin(self) -> Process[None]:
         """The pin thread receives eagerly, copies, and frees the shared segment."""
         while True:
             while not self._pipe.items:
-                yield self._pipe.filled()
-            batch = self._pipe.items.popleft()
-            yield from self._receive(batch)
-            if batch.fetch is not None:
-                yield from spend(self._env, self._node, batch.fetch.pin_s + batch.fetch.free_s)
-            self._inbox.put(batch)
+                yield self._pipe.filled
+            batch, inbox = self._pipe.items.popleft(), self._inbox
+            if batch.cargo is not None:
+                yield from self._receive(batch.worker, batch.cargo)
+                yield from spend(self._env, self._node, batch.cargo.pin_s + batch.cargo.free_s)
+            inbox.put(batch)
 
     def end(self) -> Process[None]:
         """Persistent workers outlive even the last epoch: they stop when the loader is destroyed."""

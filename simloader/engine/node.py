@@ -5,33 +5,38 @@ from heapq import heappop, heappush
 
 import simpy
 
-from simloader.engine.rates import Mix, RateTable
-from simloader.scenario.schema import Machine
+from simloader.engine.rates import RateTable
+from simloader.engine.signals import Signal
 
-_CPU, _STORAGE, _MIXED = range(3)
+_Jobs = list[tuple[float, int, float, Signal]]  # a heap of (the clock at its end, serial number, threads, its signal)
 
 
 class Node:
-    """Processor sharing: jobs of one kind advance together, so each kind needs one clock and one heap."""
+    """Processor sharing: jobs of one kind advance together, so each kind needs one clock and one heap.
 
-    def __init__(self, env: simpy.Environment, machine: Machine, most_jobs: int, keep_usage: bool) -> None:
+    This is the engine's innermost loop, which is why the three kinds are written out.
+    """
+
+    def __init__(self, env: simpy.Environment, table: RateTable, keep_usage: bool) -> None:
         self._env = env
-        self._machine = machine
-        self._most_jobs = most_jobs
-        self._table = RateTable(machine, math.inf, Mix(1.0, 0.0, 0.0, 1.0), most_jobs)
-        self._rates = self._table[0, 0, 0]
-        self._clocks = [0.0, 0.0, 0.0]
-        self._heaps: tuple[list[tuple[float, int, float, simpy.Event]], ...] = ([], [], [])
+        self._table = table
+        self._rates = table[0, 0, 0]
+        self._computing: _Jobs = []
+        self._reading: _Jobs = []
+        self._mixing: _Jobs = []
+        self._cpu_clock_s = self._storage_clock_s = self._mixed_clock_s = 0.0
+        self._spare_signals: list[Signal] = []
         self._threads = 0.0
         self._jobs_begun = 0
         self._updated_s = 0.0
         self._alarm: simpy.Event | None = None
-        self._alarm_s = math.inf
-        self._next_end_s = math.inf
-        self._next_kind = _CPU
+        self._alarm_s = self._next_end_s = math.inf
+        self._next_jobs = self._computing
+        self._is_ringing = False
         # Running sums for one job of a kind; a job's own share is the difference over its life.
         self.cpu_running_s = self.mixed_running_s = self.mixed_queued_s = self.mixed_reading_s = 0.0
-        self.usage: list[tuple[float, float, float]] | None = [] if keep_usage else None
+        # A moment, the busy cores and the busy share of storage, over and over
+        self.usage: list[float] | None = [] if keep_usage else None
 
     def set_workload(self, table: RateTable) -> None:
         self._advance()
@@ -41,72 +46,87 @@ class Node:
     @property
     def excess(self) -> float:
         """The threads a core too many that there would be if one more woke up now."""
-        cores = self._machine.cores
-        if cores is None:
+        table = self._table
+        if table.cores is None:
             return 0.0
-        rates = self._rates
-        mixed = len(self._heaps[_MIXED]) * (rates.mixed_running + rates.mixed_queued)
-        return max(0.0, (self._threads + mixed * self._table.mix.threads + 1) / cores - 1)
+        rates = table[self._threads, len(self._reading), len(self._mixing)]
+        mixed = len(self._mixing) * (rates.mixed_running + rates.mixed_queued)
+        return max(0.0, (self._threads + mixed * table.mix.threads + 1) / table.cores - 1)
 
-    def compute(self, alone_s: float, threads: float = 1.0) -> simpy.Event:
+    def compute(self, alone_s: float, threads: float = 1.0) -> Signal:
         """Work on cores that would take `alone_s` on a quiet machine."""
-        return self._begin(_CPU, alone_s, threads)
-
-    def read(self, alone_s: float) -> simpy.Event:
-        return self._begin(_STORAGE, alone_s, 0.0)
-
-    def mix(self, alone_s: float) -> simpy.Event:
-        """Work that alternates finely between cores, storage and delay, in the workload's proportions."""
-        return self._begin(_MIXED, alone_s, 0.0)
-
-    def _begin(self, kind: int, alone_s: float, threads: float) -> simpy.Event:
         self._advance()
-        done = simpy.Event(self._env)
+        self._threads = round((self._threads + threads) * 1e6) / 1e6
+        return self._begin(self._computing, self._cpu_clock_s + alone_s, threads)
+
+    def read(self, alone_s: float) -> Signal:
+        self._advance()
+        return self._begin(self._reading, self._storage_clock_s + alone_s, 0.0)
+
+    def mix(self, alone_s: float) -> Signal:
+        """Work that alternates finely between cores, storage and delay, in the workload's proportions."""
+        if not self._is_ringing:
+            self._advance()
+        return self._begin(self._mixing, self._mixed_clock_s + alone_s, 0.0)
+
+    def _begin(self, jobs: _Jobs, end_s: float, threads: float) -> Signal:
+        done = self._spare_signals.pop() if self._spare_signals else Signal(self._env)
         self._jobs_begun += 1
-        self._threads += threads
-        heappush(self._heaps[kind], (self._clocks[kind] + alone_s, self._jobs_begun, threads, done))
-        self._reschedule()
+        heappush(jobs, (end_s, self._jobs_begun, threads, done))
+        if not self._is_ringing:
+            self._reschedule()
         return done
 
     def _advance(self) -> None:
         now_s = self._env.now
-        elapsed_s = now_s - self._updated_s
-        if elapsed_s:
+        if elapsed_s := now_s - self._updated_s:
             self._updated_s = now_s
-            rates, clocks = self._rates, self._clocks
-            clocks[_CPU] += rates.cpu * elapsed_s
-            clocks[_STORAGE] += rates.storage * elapsed_s
-            clocks[_MIXED] += rates.mixed * elapsed_s
-            self.cpu_running_s += rates.cpu_running * elapsed_s
-            self.mixed_running_s += rates.mixed_running * elapsed_s
-            self.mixed_queued_s += rates.mixed_queued * elapsed_s
-            self.mixed_reading_s += rates.mixed_reading * elapsed_s
+            rates = self._rates
+            if self._computing:
+                self._cpu_clock_s += rates.cpu * elapsed_s
+                self.cpu_running_s += rates.cpu_running * elapsed_s
+            if self._reading:
+                self._storage_clock_s += rates.storage * elapsed_s
+            if self._mixing:
+                self._mixed_clock_s += rates.mixed * elapsed_s
+                self.mixed_running_s += rates.mixed_running * elapsed_s
+                self.mixed_queued_s += rates.mixed_queued * elapsed_s
+                self.mixed_reading_s += rates.mixed_reading * elapsed_s
 
     def _reschedule(self) -> None:
-        heaps, now_s = self._heaps, self._updated_s
-        self._threads = round(self._threads, 6)
-        self._rates = rates = self._table[self._threads, len(heaps[_STORAGE]), len(heaps[_MIXED])]
-        if self.usage is not None:
-            self.usage.append((now_s, rates.busy_cores, rates.busy_storage))
-        left_s = math.inf
-        for kind, heap in enumerate(heaps):
-            if heap and (kind_left_s := (heap[0][0] - self._clocks[kind]) / rates[kind]) < left_s:
-                left_s, self._next_kind = kind_left_s, kind
-        left_s = max(left_s, 0.0)
-        self._next_end_s = now_s + left_s
+        computing, reading, mixing = self._computing, self._reading, self._mixing
+        rates = self._table[self._threads, len(reading), len(mixing)]
+        if rates is not self._rates:
+            self._rates = rates
+            if self.usage is not None:
+                self.usage += self._updated_s, rates.busy_cores, rates.busy_storage
+        left_s, jobs = (mixing[0][0] - self._mixed_clock_s) / rates.mixed if mixing else math.inf, mixing
+        if computing and (cpu_left_s := (computing[0][0] - self._cpu_clock_s) / rates.cpu) <= left_s:
+            left_s, jobs = cpu_left_s, computing
+        if reading and (storage_left_s := (reading[0][0] - self._storage_clock_s) / rates.storage) < left_s:
+            left_s, jobs = storage_left_s, reading
+        if left_s < 0.0:
+            left_s = 0.0
+        self._next_jobs = jobs
+        self._next_end_s = end_s = self._updated_s + left_s
         # SimPy cannot cancel a timeout. One that rings too early is simply set again.
-        if self._next_end_s < self._alarm_s:
-            self._alarm_s = self._next_end_s
-            self._alarm = simpy.Timeout(self._env, left_s)
-            self._alarm.callbacks.append(self._ring)
+        if end_s < self._alarm_s:
+            self._alarm_s = end_s
+            self._alarm = alarm = simpy.Timeout(self._env, left_s)
+            alarm.callbacks.append(self._ring)
 
     def _ring(self, alarm: simpy.Event) -> None:
         if alarm is not self._alarm:
             return
-        self._alarm_s = math.inf
         self._advance()
-        if self._next_end_s <= self._updated_s:
-            _, _, threads, done = heappop(self._heaps[self._next_kind])
-            self._threads -= threads
-            done.succeed()
+        if self._next_end_s <= self._alarm_s:
+            _, _, threads, done = heappop(self._next_jobs)
+            if threads:
+                self._threads = round((self._threads - threads) * 1e6) / 1e6
+            # Its owner mostly begins another job at once: one rescheduling does for both.
+            self._is_ringing = True
+            done.fire()
+            self._is_ringing = False
+            self._spare_signals.append(done)
+        self._alarm_s = math.inf
         self._reschedule()

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,17 +18,11 @@ from simloader.trace.tables import Floats
 _MIX_TOLERANCE = 0.1
 
 
-class Fetch(NamedTuple):
-    """Seconds on a quiet machine: first the phases of a worker, then the stages of the hand-over."""
+@dataclass(frozen=True, slots=True)
+class Cargo:
+    """A finished batch's size, and the stages of its hand-over in seconds on a quiet machine."""
 
     samples: int
-    delivered: bool
-    read_s: float
-    delay_s: float
-    stuck_s: float
-    mixed_s: float
-    compute_s: float
-    send_share: float  # of the time spent computing
     receive_s: float
     busy_s: float
     crowded_s: float
@@ -37,10 +30,17 @@ class Fetch(NamedTuple):
     free_s: float
 
 
+# Its number, what it delivers if anything, and its phases in seconds on a quiet machine: storage alone, plain delay,
+# a stuck read, mixed work, and computing alone. A named tuple would take a tenth of the engine's time.
+Fetch = tuple[int, Cargo | None, float, float, float, float, float]
+
+
 @dataclass(frozen=True)
 class Plan:
     fetches: list[Fetch]
     streams: list[range] | None  # of an iterable dataset: each worker's own fetches
+    samples: Counts
+    send_shares: Floats  # of each fetch's time spent computing
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Demand:
     send_s: Floats
     # Readers that the storage serves at full speed.
     streams: float
+    stuck_reads: float  # expected, in all
 
 
 def fetch_threads(scenario: Scenario) -> float:
@@ -102,16 +103,15 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, luck: Luck) -
     if ceiling_s and not storage_s.any():
         storage_s = reads / (storage.total_reads or math.inf)
     streams = min(storage.streams or math.inf, float(storage_s.sum()) / ceiling_s if ceiling_s else math.inf)
-    stuck_s = np.zeros(len(reads))
-    if storage.slow_read_chance:
-        stuck_s += luck.rare("slow_reads", reads * storage.slow_read_chance) * storage.slow_read_time
+    stuck_reads = reads * storage.slow_read_chance
+    stuck_s = luck.rare(stuck_reads) * storage.slow_read_time if storage.slow_read_chance else stuck_reads
 
     cpu_s = cpu_s + data.batch_cpu + handled * missed * data.cold_cpu
     cpu_s = cpu_s * (1.0 if has_workers else data.inline_cpu_ratio) / fetch_threads(scenario)
     if not has_workers:
         cpu_s = cpu_s + scenario.machine.fault_time * fresh_bytes(*data.shape(layout.samples)[:2])
     send_s = scenario.machine.handover.send.of(*data.shape(layout.samples)) * layout.delivered * has_workers
-    return Demand(layout, cpu_s + send_s, storage_s, delay_s, stuck_s, send_s, streams)
+    return Demand(layout, cpu_s + send_s, storage_s, delay_s, stuck_s, send_s, streams, float(stuck_reads.sum()))
 
 
 def _offsets(scenario: Scenario, layout: Layout, luck: Luck) -> Counts:
@@ -146,7 +146,7 @@ def mix_of(scenario: Scenario, demand: Demand) -> Mix:
 
 
 def make_plan(scenario: Scenario, demand: Demand, mix: Mix) -> Plan:
-    layout, handover = demand.layout, scenario.machine.handover
+    layout = demand.layout
     parts = np.array([demand.cpu_s, demand.storage_s, demand.delay_s])
     shares, whole_s = np.array(mix[:3])[:, None], parts.sum(axis=0)
     is_typical = np.abs(parts - shares * whole_s).sum(axis=0) <= _MIX_TOLERANCE * whole_s
@@ -155,24 +155,24 @@ def make_plan(scenario: Scenario, demand: Demand, mix: Mix) -> Plan:
     mixed_s = np.where(is_typical, whole_s, np.minimum((parts[major] / shares[major]).min(axis=0), whole_s))
     compute_s, read_s, delay_s = np.where(is_typical, 0.0, np.maximum(parts - shares * mixed_s, 0.0))
 
-    shape, crosses = scenario.data.shape(layout.samples), scenario.loader.num_workers > 0
-    columns = (
-        layout.samples,
-        layout.delivered,
-        read_s,
-        delay_s,
-        demand.stuck_s,
-        mixed_s,
-        compute_s,
-        demand.send_s / np.maximum(demand.cpu_s, 1e-300),
-        handover.receive.of(*shape) * crosses,
-        handover.busy.of(*shape) * crosses,
-        handover.crowded.of(*shape) * crosses,
-        handover.pin.of(*shape) * scenario.loader.pin_memory,
-        handover.free.of(*shape) * crosses,
+    sizes = (layout.samples * layout.delivered).tolist()
+    cargoes = {size: _cargo(scenario, size) if size else None for size in set(sizes)}
+    phases_s = (phase_s.tolist() for phase_s in (read_s, delay_s, demand.stuck_s, mixed_s, compute_s))
+    fetches: list[Fetch] = list(zip(range(len(sizes)), map(cargoes.get, sizes), *phases_s, strict=True))
+    streams = None
+    if scenario.data.kind == "iterable":
+        bounds = np.searchsorted(layout.worker, np.arange(max(scenario.loader.num_workers, 1) + 1)).tolist()
+        streams = [range(start, end) for start, end in pairwise(bounds)]
+    return Plan(fetches, streams, layout.samples, demand.send_s / np.maximum(demand.cpu_s, 1e-300))
+
+
+def _cargo(scenario: Scenario, samples: int) -> Cargo:
+    handover, shape, crosses = scenario.machine.handover, scenario.data.shape(samples), scenario.loader.num_workers > 0
+    return Cargo(
+        samples,
+        receive_s=handover.receive.of(*shape) * crosses,
+        busy_s=handover.busy.of(*shape) * crosses,
+        crowded_s=handover.crowded.of(*shape) * crosses,
+        pin_s=handover.pin.of(*shape) * scenario.loader.pin_memory,
+        free_s=handover.free.of(*shape) * crosses,
     )
-    fetches = list(map(Fetch._make, zip(*(column.tolist() for column in columns), strict=True)))
-    if scenario.data.kind == "map":
-        return Plan(fetches, None)
-    bounds = np.searchsorted(layout.worker, np.arange(max(scenario.loader.num_workers, 1) + 1)).tolist()
-    return Plan(fetches, [range(start, end) for start, end in pairwise(bounds)])

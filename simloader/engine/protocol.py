@@ -1,31 +1,26 @@
-"""The DataLoader's bookkeeping, free of time: who gets the next task, and what is handed out next."""
+"""The DataLoader's bookkeeping, free of time: who gets the next task, and which is awaited."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 
 
 class Dispatcher:
     """One epoch of a loader with workers, as torch 2.7 and newer run it.
 
     `tasks` is the sampler's length, or None for an iterable dataset, whose sampler never ends.
-    `send(worker, task)` is called for each task that goes out.
+    `send[worker](task)` is called for each task that goes out.
     """
 
-    def __init__(
-        self, workers: int, prefetch: int, in_order: bool, tasks: int | None, send: Callable[[int, int], None]
-    ) -> None:
-        self._workers = workers
-        self._window = workers * prefetch
+    def __init__(self, send: Sequence[Callable[[int], None]], prefetch: int, in_order: bool, tasks: int | None) -> None:
+        self._send = send
+        self._workers = self._active_count = len(send)
+        self._window = len(send) * prefetch
         self._in_order = in_order
         self._tasks = tasks
-        self._send = send
-        self._active = [True] * workers
-        self._active_count = workers
-        self._held = [0] * workers
+        self._active = [True] * len(send)
+        self._held = [0] * len(send)
         self._turn = 0
-        self._owner: dict[int, int] = {}
-        self._early: set[int] = set()
+        self._owner: list[int | None] = []  # by task, until it is handed out
         self._oldest = 0
-        self.sent = 0
         self.sampler_ended = False
 
     def prime(self) -> None:
@@ -33,38 +28,32 @@ class Dispatcher:
             self._dispatch()
 
     def _dispatch(self) -> None:
-        if self.sent == self._tasks:
+        task = len(self._owner)
+        if task == self._tasks:
             self.sampler_ended = True
             return
-        for _ in range(self._workers):
-            worker = self._turn
-            self._turn = (worker + 1) % self._workers
-            if self._active[worker] and (self._in_order or self._held[worker] < self._window // self._active_count):
-                self._owner[self.sent] = worker
-                self._held[worker] += 1
-                self._send(worker, self.sent)
-                self.sent += 1
+        worker = self._turn
+        while not self._active[worker] or not (
+            self._in_order or self._held[worker] < self._window // self._active_count
+        ):
+            worker = (worker + 1) % self._workers
+            if worker == self._turn:
                 return
+        self._turn = (worker + 1) % self._workers
+        self._owner.append(worker)
+        self._held[worker] += 1
+        self._send[worker](task)
 
-    def awaited(self) -> int | None:
+    def awaited(self, arrived: Container[int]) -> int | None:
         """The oldest task that may still bring a batch, or None when the epoch is over."""
-        while self._oldest < self.sent:
-            worker = self._owner.get(self._oldest)
-            if worker is not None and (self._active[worker] or self._oldest in self._early):
-                return self._oldest
-            self._owner.pop(self._oldest, None)
-            self._oldest += 1
+        task, owner = self._oldest, self._owner
+        while task < len(owner):
+            worker = owner[task]
+            if worker is not None and (self._active[worker] or task in arrived):
+                self._oldest = task
+                return task
+            task += 1
         return None
-
-    def has_arrived(self, task: int) -> bool:
-        return task in self._early
-
-    def arrive(self, task: int) -> bool:
-        """Take in a finished batch, and tell whether it may be handed out at once."""
-        if self._in_order and task != self._oldest:
-            self._early.add(task)
-            return False
-        return True
 
     def retire(self, worker: int) -> None:
         """A worker ran dry: its other tasks vanish, and one task goes out in their place."""
@@ -72,8 +61,10 @@ class Dispatcher:
         self._active_count -= 1
         self._dispatch()
 
-    def hand_out(self, task: int) -> None:
+    def hand_out(self, task: int, worker: int) -> None:
         """Only handing a batch to the loop frees its slot; finishing it does not."""
-        self._early.discard(task)
-        self._held[self._owner.pop(task)] -= 1
+        self._owner[task] = None
+        if task == self._oldest:
+            self._oldest += 1
+        self._held[worker] -= 1
         self._dispatch()

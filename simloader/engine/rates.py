@@ -6,8 +6,7 @@ computing, which real ones do not. So that "mixed" work advances at the mean rat
 (processor sharing at the cores and at the storage), whose product form is exact and cheap.
 """
 
-import math
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,8 @@ class Mix(NamedTuple):
     threads: float
 
 
-class Rates(NamedTuple):
+@dataclass(slots=True)
+class Rates:
     """Seconds of undisturbed work done each second, by one job of each kind, and what that uses."""
 
     cpu: float
@@ -50,6 +50,14 @@ def core_slowdown(machine: Machine, threads: Floats) -> tuple[Floats, Floats]:
     return np.maximum(load, 1.0), np.where(threads > 1, crowding, 1.0)
 
 
+class _Station(NamedTuple):
+    """Cores or storage, by the number of mixed jobs that are there."""
+
+    log_weights: Floats  # its factor in the product form
+    with_delay: Floats  # the same, with the plain delay taken as part of it
+    figures: Floats  # a row of figures to average, the first being 1
+
+
 class RateTable(dict[tuple[float, int, int], Rates]):
     """Rates by (threads that only compute, jobs that only read, mixed jobs), worked out on first use."""
 
@@ -57,66 +65,67 @@ class RateTable(dict[tuple[float, int, int], Rates]):
         self._machine = machine
         self._streams = streams
         self.mix = mix
+        self.cores = machine.cores
         self._counts = np.arange(most_jobs + 1, dtype=float)
-        self._rests: dict[tuple[str, float], Floats] = {}
+        self._at_cores: dict[float, _Station] = {}
+        self._at_storage: dict[int, _Station] = {}
 
-    def _cores(self, threads: float) -> tuple[Floats, Floats]:
-        return core_slowdown(self._machine, threads + self._counts * self.mix.threads)
+    def _cores(self, threads: float) -> _Station:
+        if threads not in self._at_cores:
+            counts = self._counts
+            queueing, crowding = core_slowdown(self._machine, threads + counts * self.mix.threads)
+            slowdown = queueing * crowding
+            self._at_cores[threads] = self._station(self.mix.cpu, slowdown, 1 / queueing, counts / queueing)
+        return self._at_cores[threads]
 
-    def _storage(self, readers: int) -> Floats:
-        total = readers + self._counts
-        if math.isinf(self._streams):
-            return np.ones_like(total)
-        # One reader alone is no crowd, even on a device too slow for a whole stream.
-        crowd = np.maximum(total / max(self._streams, 1.0), 1.0)
-        return np.asarray(np.maximum(total / self._streams, 1.0) * crowd**self._machine.storage.crowding)
+    def _storage(self, readers: int) -> _Station:
+        if readers not in self._at_storage:
+            total = readers + self._counts
+            # One reader alone is no crowd, even on a device too slow for a whole stream.
+            crowd = np.maximum(total / max(self._streams, 1.0), 1.0)
+            slowdown = np.maximum(total / self._streams, 1.0) * crowd**self._machine.storage.crowding
+            busy = np.minimum(total / self._streams, 1.0)
+            self._at_storage[readers] = self._station(self.mix.storage, slowdown, busy)
+        return self._at_storage[readers]
+
+    def _station(self, share: float, slowdown: Floats, *figures: Floats) -> _Station:
+        counts = self._counts
+        with_delay = weights = self._log_weights(share, slowdown)
+        if self.mix.delay > 0:
+            delay = self._log_weights(self.mix.delay, np.ones_like(counts))
+            with_delay = delay if share == 0 else _log_convolve(weights, delay)
+        rows = np.array([np.ones_like(counts), counts, 1 / slowdown, counts / slowdown, *figures]).T.copy()
+        return _Station(weights, with_delay, rows)
 
     def _log_weights(self, share: float, slowdown: Floats) -> Floats:
-        """The log of one station's factor in the product form, by the number of mixed jobs there."""
         with np.errstate(divide="ignore"):
             return np.concatenate(([0.0], np.cumsum(np.log(share * slowdown[1:] / self._counts[1:]))))
 
-    def _with_delay(self, key: tuple[str, float], weights: Callable[[], Floats]) -> Floats:
-        """A station and the plain delay taken as one station."""
-        if key not in self._rests:
-            rest = weights()
-            if self.mix.delay > 0:
-                delay = self._log_weights(self.mix.delay, np.ones_like(self._counts))
-                rest = np.array([np.logaddexp.reduce(rest[: n + 1] + delay[n::-1]) for n in range(len(rest))])
-            self._rests[key] = rest
-        return self._rests[key]
-
     def __missing__(self, key: tuple[float, int, int]) -> Rates:
         threads, readers, jobs = key
-        queueing, crowding = self._cores(threads)
-        core_factor, storage_factor = queueing * crowding, self._storage(readers)
-        at_cores = self._log_weights(self.mix.cpu, core_factor)
-        at_storage = self._log_weights(self.mix.storage, storage_factor)
-        on_cores = _chances(at_cores, self._with_delay(("storage", readers), lambda: at_storage), jobs)
-        on_storage = _chances(at_storage, self._with_delay(("cores", threads), lambda: at_cores), jobs)
-
-        counts, each = self._counts[: jobs + 1], max(jobs, 1)
-        computing, reading = float(on_cores @ counts), float(on_storage @ counts)
-        running = float(on_cores @ (counts / queueing[: jobs + 1]))
-        computed = float(on_cores @ (counts / core_factor[: jobs + 1]))
-        read = float(on_storage @ (counts / storage_factor[: jobs + 1]))
-        cpu_running = float(on_cores @ (1 / queueing[: jobs + 1]))
+        cores, storage, each = self._cores(threads), self._storage(readers), max(jobs, 1)
+        computing, cpu_rate, computed, cpu_running, running = _means(cores, storage, jobs)
+        reading, storage_rate, read, busy_storage = _means(storage, cores, jobs)
         self[key] = rates = Rates(
-            cpu=float(on_cores @ (1 / core_factor[: jobs + 1])),
-            storage=float(on_storage @ (1 / storage_factor[: jobs + 1])),
+            cpu=cpu_rate,
+            storage=storage_rate,
             mixed=(computed + read + max(0.0, jobs - computing - reading)) / each,
             cpu_running=cpu_running,
             mixed_running=running / each,
             mixed_queued=(computing - running) / each,
             mixed_reading=reading / each,
             busy_cores=threads * cpu_running + running * self.mix.threads,
-            busy_storage=float(on_storage @ np.minimum((readers + counts) / self._streams, 1.0)),
+            busy_storage=busy_storage,
         )
         return rates
 
 
-def _chances(station: Floats, rest: Floats, jobs: int) -> Floats:
-    """The chance that 0, 1, ... `jobs` of the mixed jobs are at the station."""
-    logs = station[: jobs + 1] + rest[jobs::-1]
-    weights = np.exp(logs - logs.max())
-    return np.asarray(weights / weights.sum())
+def _log_convolve(first: Floats, second: Floats) -> Floats:
+    return np.array([np.logaddexp.reduce(first[: n + 1] + second[n::-1]) for n in range(len(first))])
+
+
+def _means(station: _Station, other: _Station, jobs: int) -> list[float]:
+    """The station's figures, weighted by the chance that 0, 1, ... `jobs` of the mixed jobs are there."""
+    logs = station.log_weights[: jobs + 1] + other.with_delay[jobs::-1]
+    weight, *sums = np.exp(logs - logs[logs.argmax()]).dot(station.figures[: jobs + 1]).tolist()
+    return [weighted / weight for weighted in sums]

@@ -1,6 +1,8 @@
 """Runs a scenario event by event and gathers its trace."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import simpy
@@ -9,26 +11,34 @@ from simloader.engine.draws import Luck
 from simloader.engine.layout import count_batches
 from simloader.engine.node import Node
 from simloader.engine.plan import Plan, draw_demand, make_plan, mix_of
-from simloader.engine.rates import RateTable
-from simloader.engine.trainer import ROW, Meeting, Rank
-from simloader.engine.worker import Process
+from simloader.engine.rates import Mix, RateTable
+from simloader.engine.signals import Process
+from simloader.engine.trainer import Meeting, Rank
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
-from simloader.trace.tables import Columns, Floats, Trace, batch_table
+from simloader.trace.tables import Columns, Trace, batch_table
 
 MAX_BATCHES = 5_000_000
 MAX_PROCESSES = 200_000
 _MAX_USAGE_BATCHES = 200_000
 
 
-def simulate_events(
-    scenario: Scenario, replica: int = 0, rank_samples: int | None = None, is_even: bool = False
-) -> Trace:
-    """The trace of one run. Another `replica` has other luck; `rank_samples` shortens the epochs.
+@dataclass(frozen=True)
+class Excerpt:
+    """The part of a run that is simulated, and its luck. None stands for the scenario's own."""
 
-    An `is_even` run meets exactly its share of rare events, so that it can stand for others.
-    """
-    return _Simulation(scenario, replica, rank_samples or scenario.rank_samples, is_even).run()
+    rank_samples: int | None = None
+    nodes: int | None = None
+    epochs: tuple[int, ...] | None = None  # the trace numbers them from 0
+    replica: int = 0  # another one has other luck
+    is_even: bool = False  # meets exactly its share of rare events, so that it can stand for other runs
+
+    def ranks(self, scenario: Scenario) -> int:
+        return (self.nodes or scenario.trainer.nodes) * scenario.trainer.ranks_per_node
+
+
+def simulate_events(scenario: Scenario, excerpt: Excerpt | None = None) -> Trace:
+    return _Simulation(scenario, excerpt or Excerpt()).run()
 
 
 def validation_scenario(scenario: Scenario) -> Scenario:
@@ -39,7 +49,7 @@ def validation_scenario(scenario: Scenario) -> Scenario:
     )
 
 
-def _check_size(scenario: Scenario, rank_samples: int) -> int:
+def _check_size(scenario: Scenario, rank_samples: int, passes: int) -> int:
     trainer, workers = scenario.trainer, scenario.loader.num_workers
     if trainer.ranks * workers > MAX_PROCESSES:
         raise InputError(
@@ -53,7 +63,7 @@ def _check_size(scenario: Scenario, rank_samples: int) -> int:
             "Lower batch_size or num_workers, or turn drop_last off."
         )
     batches += trainer.validation_samples // trainer.ranks // scenario.loader.batch_size
-    batches *= trainer.ranks * trainer.epochs
+    batches *= passes
     if batches > MAX_BATCHES:
         raise InputError(
             f"This needs {batches:,} batches simulated one by one; the limit is {MAX_BATCHES:,}. "
@@ -63,27 +73,25 @@ def _check_size(scenario: Scenario, rank_samples: int) -> int:
 
 
 class _Simulation:
-    def __init__(self, scenario: Scenario, replica: int, rank_samples: int, is_even: bool) -> None:
-        keep_usage = _check_size(scenario, rank_samples) <= _MAX_USAGE_BATCHES
+    def __init__(self, scenario: Scenario, excerpt: Excerpt) -> None:
         self._scenario = scenario
-        self._replica = replica
-        self._is_even = is_even
-        self._rank_samples = rank_samples
+        self._excerpt = excerpt
+        self._rank_samples = excerpt.rank_samples or scenario.rank_samples
+        self._epoch_numbers = excerpt.epochs or range(scenario.trainer.epochs)
+        ranks, nodes = excerpt.ranks(scenario), excerpt.nodes or scenario.trainer.nodes
+        keep_usage = _check_size(scenario, self._rank_samples, ranks * len(self._epoch_numbers)) <= _MAX_USAGE_BATCHES
         self._env = env = simpy.Environment(0.0)
         trainer = scenario.trainer
         # Twice the workers: persistent ones may still be busy when a validation loader starts.
         self._most_jobs = trainer.ranks_per_node * max(scenario.loader.num_workers, 1)
         self._most_jobs *= 2 if trainer.validation_samples else 1
-        self._nodes = [
-            Node(env, scenario.machine, self._most_jobs, keep_usage and number == 0) for number in range(trainer.nodes)
-        ]
-        meeting = Meeting(env, trainer.ranks)
+        idle = RateTable(scenario.machine, math.inf, Mix(1.0, 0.0, 0.0, 1.0), 0)
+        self._nodes = [Node(env, idle, keep_usage and number == 0) for number in range(nodes)]
+        meeting = Meeting(env, ranks)
         self._ranks = [
-            Rank(env, self._nodes[rank // trainer.ranks_per_node], scenario, rank, meeting)
-            for rank in range(trainer.ranks)
+            Rank(env, self._nodes[rank // trainer.ranks_per_node], scenario, rank, meeting) for rank in range(ranks)
         ]
         self._epoch_ends_s: list[float] = []
-        self._rows: list[Floats] = []
 
     def run(self) -> Trace:
         # Running until the end of training makes a deadlock in the model raise instead of passing silently.
@@ -99,22 +107,19 @@ class _Simulation:
 
     def _epochs(self) -> Process[None]:
         env, scenario = self._env, self._scenario
-        for epoch in range(scenario.trainer.epochs):
+        for position, epoch in enumerate(self._epoch_numbers):
             plans = self._plans(scenario, self._rank_samples, epoch)
-            yield env.all_of([env.process(rank.train(epoch, plan, luck)) for rank, plan, luck in plans])
+            yield env.all_of([env.process(rank.train(position, plan, luck)) for rank, plan, luck in plans])
             if scenario.trainer.validation_samples:
                 second = validation_scenario(scenario)
                 plans = self._plans(second, second.rank_samples, epoch)
                 yield env.all_of([env.process(rank.validate(second, plan)) for rank, plan, _ in plans])
             self._epoch_ends_s.append(env.now)
-            for rank in self._ranks:
-                self._rows.append(np.array(rank.rows))
-                rank.rows.clear()
 
     def _plans(self, scenario: Scenario, rank_samples: int, epoch: int) -> Iterator[tuple[Rank, Plan, Luck]]:
         table = None
         for number, rank in enumerate(self._ranks):
-            luck = Luck(scenario.trainer.seed, self._replica, epoch, number, is_even=self._is_even)
+            luck = Luck(scenario.trainer.seed, self._excerpt.replica, epoch, number, self._excerpt.is_even)
             demand = draw_demand(scenario, rank_samples, epoch, luck)
             if table is None:
                 table = RateTable(scenario.machine, demand.streams, mix_of(scenario, demand), self._most_jobs)
@@ -123,11 +128,12 @@ class _Simulation:
             yield rank, make_plan(scenario, demand, table.mix), luck
 
     def _batch_table(self) -> Columns:
-        columns = dict(zip(ROW, np.concatenate(self._rows).T, strict=True))
+        tables = [table for rank in self._ranks for table in rank.tables]
+        columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        columns["step_s"] = columns.pop("stepped_s") - columns["delivered_s"]
         columns["wait_s"] = columns["delivered_s"] - columns["asked_s"]
         accounted_s = columns["read_s"] + columns["cpu_s"] + columns["core_wait_s"]
         columns["delay_s"] = columns["ready_s"] - columns["started_s"] - accounted_s
-        columns["send_s"] = columns["cpu_s"] * columns.pop("send_share")
         columns["cpu_s"] = columns["cpu_s"] - columns["send_s"]
         for name in ("wait_s", "delay_s", "core_wait_s", "read_s"):
             columns[name] = np.where(columns[name] < 1e-10, 0.0, columns[name])

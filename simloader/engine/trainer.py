@@ -1,7 +1,6 @@
 """One rank's training loop, its accelerator, and the meetings between ranks."""
 
 from collections.abc import Callable
-from itertools import count
 
 import numpy as np
 import simpy
@@ -10,15 +9,12 @@ from simloader.engine.draws import Luck
 from simloader.engine.loader import InlineLoader, WorkerLoader
 from simloader.engine.node import Node
 from simloader.engine.plan import Plan
-from simloader.engine.worker import Process
+from simloader.engine.signals import Process
+from simloader.engine.worker import ACCOUNT, Batch
 from simloader.scenario.schema import Scenario
-from simloader.trace.tables import TRAINER, Span
+from simloader.trace.tables import TRAINER, Columns, Span
 
-ROW = (
-    *("rank", "epoch", "batch", "asked_s", "delivered_s", "receive_s", "step_s", "device_s"),
-    *("task", "worker", "samples", "dispatched_s", "started_s", "ready_s", "read_s", "core_wait_s", "cpu_s"),
-    "send_share",
-)
+_ROW = ("asked_s", "delivered_s", "receive_s", "stepped_s", "device_s", *ACCOUNT)
 _MOST_SPINS = 8
 
 
@@ -42,7 +38,7 @@ class Meeting:
 
 
 class Rank:
-    """`rows` gathers one tuple, in the order of ROW, for each batch that the loop got."""
+    """`tables` gathers the batches that the loop got, epoch by epoch."""
 
     def __init__(self, env: simpy.Environment, node: Node, scenario: Scenario, rank: int, meeting: Meeting) -> None:
         self._env = env
@@ -50,7 +46,7 @@ class Rank:
         self._scenario = scenario
         self._rank = rank
         self._meeting = meeting
-        self.rows: list[tuple[float, ...]] = []
+        self.tables: list[Columns] = []
         self.spans: list[Span] = []
         self._loader = self._make_loader(scenario, self._note)
         self._validation_loader: InlineLoader | WorkerLoader | None = None
@@ -71,60 +67,81 @@ class Rank:
         offsets = np.arange(len(steps)) + luck.stream("steps").integers(2**16)
         device_times_s = luck.draw("step_time", trainer.step_time, steps, offsets).tolist()
         host_times_s = (luck.draw("step_cpu", trainer.step_cpu, steps, offsets) / trainer.step_threads).tolist()
-        frees_batches = not self._scenario.loader.pin_memory
+        is_pinned, batch_size, last = (
+            self._scenario.loader.pin_memory,
+            self._scenario.loader.batch_size,
+            trainer.max_batches,
+        )
+        copy_rate = (trainer.pinned_copy_rate if is_pinned else None) or trainer.copy_rate
+        sample_copy_s = self._scenario.data.tensor_bytes / copy_rate if copy_rate else 0.0
+        sync_every, accumulate, reduce_s = trainer.sync_every, trainer.accumulate, trainer.reduce_time
+        has_peers, wake_s = trainer.ranks > 1, self._scenario.machine.wake_time
+        once_s = trainer.first_step_time if epoch == 0 else 0.0
+        rows: list[float] = []
+        taken = 0
 
         asked_s = env.now
         yield from loader.begin(plan)
         self._note(TRAINER, "starting", asked_s)
-        for number in range(trainer.max_batches) if trainer.max_batches else count():
-            batch = yield from loader.next()
-            if batch is None or batch.fetch is None:
-                break
-            delivered_s, fetch = env.now, batch.fetch
-            if fetch.free_s and frees_batches and number:
+        for batch in loader.deliveries():
+            if not isinstance(batch, Batch):
+                yield batch
+                continue
+            delivered_s, cargo = env.now, batch.cargo
+            assert cargo is not None
+            host_s, device_s = host_times_s[taken], device_times_s[taken]
+            taken += 1
+            if cargo.free_s and not is_pinned and taken > 1:
                 # Rebinding the loop's variable unmaps the previous batch.
-                yield node.compute(fetch.free_s)
-            if epoch == number == 0 and trainer.first_step_time:
-                yield env.timeout(trainer.first_step_time)
-            device_s = yield from self._step(number, fetch.samples, host_times_s[number], device_times_s[number])
-            self.rows.append((
-                self._rank, epoch, number, asked_s, delivered_s, loader.receive_s, env.now - delivered_s, device_s,
-                batch.task, batch.worker, fetch.samples, batch.dispatched_s, batch.started_s, batch.ready_s,
-                batch.read_s, batch.core_wait_s, batch.cpu_s, fetch.send_share,
-            ))  # fmt: skip
-            asked_s = env.now
+                yield node.compute(cargo.free_s)
+            if once_s:
+                yield env.timeout(once_s)
+                once_s = 0.0
+            if sample_copy_s and is_pinned:
+                device_s += sample_copy_s * cargo.samples
+            elif sample_copy_s:
+                # A copy from pageable memory waits for the stream, and holds the host while it lasts.
+                yield from self._synchronize()
+                yield env.timeout(sample_copy_s * cargo.samples)
+            launched_s = env.now
+            if host_s:
+                yield from self._compute(host_s if trainer.step_time.mean else host_s * cargo.samples / batch_size)
+            meets = has_peers and not taken % accumulate
+            if sync_every > 1:
+                self._queued = env.process(self._accelerate(self._queued, launched_s + device_s, device_s, meets))
+                if not taken % sync_every:
+                    yield from self._synchronize()
+            else:
+                # The same as `_accelerate` does, without the price of a process
+                if (left_s := launched_s + device_s - env.now if host_s else device_s) > 0:
+                    yield simpy.Timeout(env, left_s)
+                if meets:
+                    yield self._meeting.attend()
+                    if reduce_s:
+                        yield env.timeout(reduce_s)
+            if wake_s and device_s and self._queued is None and (excess := node.excess):
+                yield env.timeout(wake_s * excess)
+            stepped_s = env.now
+            rows += asked_s, delivered_s, loader.receive_s, stepped_s, device_s
+            rows += batch.account
+            asked_s = stepped_s
+            if taken == last:
+                break
+        self.tables.append(self._table(epoch, plan, rows))
         yield from loader.end()
         self._note(TRAINER, "stopping", asked_s)
         yield from self._synchronize()
 
-    def _step(self, number: int, samples: int, host_s: float, device_s: float) -> Process[float]:
-        """Run one step as the host sees it, and return the accelerator's time on it."""
-        env, node, scenario, trainer = self._env, self._node, self._scenario, self._scenario.trainer
-        is_pinned = scenario.loader.pin_memory
-        copy_rate = (trainer.pinned_copy_rate if is_pinned else None) or trainer.copy_rate
-        if copy_rate:
-            copy_s = scenario.data.tensor_bytes * samples / copy_rate
-            if is_pinned:
-                device_s += copy_s
-            else:
-                # A copy from pageable memory waits for the stream, and holds the host while it lasts.
-                yield from self._synchronize()
-                yield env.timeout(copy_s)
-        began_s = env.now
-        if host_s:
-            if not trainer.step_time.mean:
-                host_s *= samples / scenario.loader.batch_size
-            yield from self._compute(host_s)
-        meets = trainer.ranks > 1 and (number + 1) % trainer.accumulate == 0
-        device_work = self._accelerate(self._queued, began_s + device_s, device_s, meets)
-        if (number + 1) % trainer.sync_every:
-            self._queued = env.process(device_work)
-        else:
-            self._queued = None
-            yield from device_work
-            if device_s and scenario.machine.wake_time and (excess := node.excess):
-                yield env.timeout(scenario.machine.wake_time * excess)
-        return device_s
+    def _table(self, epoch: int, plan: Plan, rows: list[float]) -> Columns:
+        table = dict(zip(_ROW, np.fromiter(rows, float, len(rows)).reshape(-1, len(_ROW)).T, strict=True))
+        fetches = table.pop("fetch").astype(int)
+        return table | {
+            "rank": np.full(len(fetches), self._rank),
+            "epoch": np.full(len(fetches), epoch),
+            "batch": np.arange(len(fetches)),
+            "samples": plan.samples[fetches],
+            "send_s": table["cpu_s"] * plan.send_shares[fetches],
+        }
 
     def _compute(self, work_s: float) -> Process[None]:
         """Threads that meet at barriers spin while one of them waits for a core, which is more work."""
@@ -166,7 +183,7 @@ class Rank:
         began_s = self._env.now
         loader = self._validation_loader = self._validation_loader or self._make_loader(scenario, lambda *_: None)
         yield from loader.begin(plan)
-        while (yield from loader.next()) is not None:
-            yield self._env.timeout(scenario.trainer.validation_step_time)
+        for item in loader.deliveries():
+            yield self._env.timeout(scenario.trainer.validation_step_time) if isinstance(item, Batch) else item
         yield from loader.end()
         self._note(TRAINER, "validating", began_s)

@@ -1,72 +1,60 @@
 """A worker process: it boots, works through its own queue of tasks, and stops."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
 
 import simpy
 
 from simloader.engine.node import Node
-from simloader.engine.plan import Fetch, Plan, fetch_threads
+from simloader.engine.plan import Cargo, Fetch, Plan, fetch_threads
+from simloader.engine.signals import Process, Signal
 from simloader.scenario.schema import Scenario
 from simloader.scenario.typical import startup_of
 
-Result = TypeVar("Result")
-Process = Generator[simpy.Event, Any, Result]
+# The fields of `Batch.account`
+ACCOUNT = ("task", "worker", "fetch", "dispatched_s", "started_s", "ready_s", "read_s", "core_wait_s", "cpu_s")
 
 
 class Batch:
-    """A task on its way through the loader. `fetch` stays None if it found its worker dry."""
+    """A task on its way through the loader. `cargo` stays None if it found its worker dry."""
 
-    __slots__ = (
-        "core_wait_s",
-        "cpu_s",
-        "dispatched_s",
-        "fetch",
-        "read_s",
-        "ready_s",
-        "started_s",
-        "task",
-        "worker",
-    )
+    __slots__ = ("account", "cargo", "dispatched_s", "task", "worker")
+    account: tuple[float, ...]
 
     def __init__(self, task: int, worker: int, dispatched_s: float) -> None:
         self.task = task
         self.worker = worker
-        self.dispatched_s = self.started_s = self.ready_s = dispatched_s
-        self.read_s = self.cpu_s = self.core_wait_s = 0.0
-        self.fetch: Fetch | None = None
+        self.dispatched_s = dispatched_s
+        self.cargo: Cargo | None = None
 
 
 def load(env: simpy.Environment, node: Node, batch: Batch, fetch: Fetch, threads: float) -> Process[None]:
     """Do the work of one fetch, and note on the batch where its time went."""
-    if fetch.read_s:
-        began_s = env.now
-        yield node.read(fetch.read_s)
-        batch.read_s += env.now - began_s
-    if fetch.delay_s or fetch.stuck_s:
-        yield env.timeout(fetch.delay_s + fetch.stuck_s)
-        batch.read_s += fetch.stuck_s
-    if fetch.mixed_s:
-        done = node.mix(fetch.mixed_s)
+    number, cargo, storage_s, delay_s, stuck_s, mixed_s, compute_s = fetch
+    started_s = env.now
+    read_s = cpu_s = core_wait_s = 0.0
+    if storage_s:
+        yield node.read(storage_s)
+        read_s = env.now - started_s
+    if delay_s or stuck_s:
+        yield simpy.Timeout(env, delay_s + stuck_s)
+        read_s += stuck_s
+    if mixed_s:
+        done = node.mix(mixed_s)
         running_s, queued_s, reading_s = node.mixed_running_s, node.mixed_queued_s, node.mixed_reading_s
         yield done
-        batch.cpu_s += node.mixed_running_s - running_s
-        batch.core_wait_s += node.mixed_queued_s - queued_s
-        batch.read_s += node.mixed_reading_s - reading_s
-    if fetch.compute_s:
-        yield from compute(env, node, batch, fetch.compute_s, threads)
-    batch.ready_s = env.now
-    batch.fetch = fetch if fetch.delivered else None
-
-
-def compute(env: simpy.Environment, node: Node, batch: Batch, alone_s: float, threads: float) -> Process[None]:
-    done = node.compute(alone_s, threads)
-    began_s, running_s = env.now, node.cpu_running_s
-    yield done
-    ran_s = node.cpu_running_s - running_s
-    batch.cpu_s += ran_s
-    batch.core_wait_s += env.now - began_s - ran_s
+        cpu_s = node.mixed_running_s - running_s
+        core_wait_s = node.mixed_queued_s - queued_s
+        read_s += node.mixed_reading_s - reading_s
+    if compute_s:
+        done = node.compute(compute_s, threads)
+        began_s, running_s = env.now, node.cpu_running_s
+        yield done
+        ran_s = node.cpu_running_s - running_s
+        cpu_s += ran_s
+        core_wait_s += env.now - began_s - ran_s
+    batch.cargo = cargo
+    batch.account = batch.task, batch.worker, number, batch.dispatched_s, started_s, env.now, read_s, core_wait_s, cpu_s
 
 
 def spend(env: simpy.Environment, node: Node, cpu_s: float, delay_s: float = 0.0) -> Process[None]:
@@ -97,7 +85,7 @@ class Worker:
         self._queue: deque[Batch] = deque()
         self._fetches: list[Fetch] = []
         self._stream: Iterator[int] | None = None
-        self._wake: simpy.Event | None = None
+        self._wake = Signal(env)
         self._rest: simpy.Event | None = None
         self._is_stopping = self._is_dry = False
         self.is_fetching = False
@@ -109,16 +97,17 @@ class Worker:
         self._stream = None if plan.streams is None else iter(plan.streams[self._number])
         self._is_dry = False
 
-    def assign(self, batch: Batch) -> None:
+    def assign(self, task: int) -> None:
         if not self._is_dry:
-            self._queue.append(batch)
-            self._rouse()
+            self._queue.append(Batch(task, self._number, self._env.now))
+            if not self.is_fetching:
+                self._wake.fire()
 
     def stop(self) -> None:
         """The current fetch is finished; the tasks behind it are skipped."""
         self._is_stopping = True
         self._queue.clear()
-        self._rouse()
+        self._wake.fire()
 
     @property
     def has_work(self) -> bool:
@@ -130,48 +119,44 @@ class Worker:
             self._rest = self._env.event()
         return self._rest
 
-    def _rouse(self) -> None:
-        if self._wake is not None:
-            self._wake.succeed()
-            self._wake = None
-
     def _live(self) -> Process[None]:
-        env, node, startup = self._env, self._node, startup_of(self._scenario)
+        env, node, queue, startup = self._env, self._node, self._queue, startup_of(self._scenario)
         began_s = env.now
         yield from spend(env, node, startup.boot_cpu, startup.boot_time)
         self._note(self._number, "starting", began_s)
         self.booted.succeed()
-        yield from self._serve()
+        threads, is_new = fetch_threads(self._scenario), True
+        while queue or not self._is_stopping:
+            if not queue:
+                self._come_to_rest()
+                yield self._wake
+                continue
+            batch = queue.popleft()
+            self.is_fetching = True
+            index = batch.task if self._stream is None else next(self._stream, None)
+            if index is not None:
+                fetch = self._fetches[index]
+                if is_new:
+                    fetch, is_new = self._as_first(fetch, threads), False
+                yield from load(env, node, batch, fetch, threads)
+            if batch.cargo is None:
+                self._is_dry = True
+                queue.clear()
+            self._post(batch)
+        self._come_to_rest()
         began_s = env.now
         yield from spend(env, node, startup.stop_cpu, startup.stop_time)
         self._note(self._number, "stopping", began_s)
 
-    def _serve(self) -> Process[None]:
-        env, node, data, threads = self._env, self._node, self._scenario.data, fetch_threads(self._scenario)
-        is_new = True
-        while True:
-            if not self._queue:
-                self.is_fetching = False
-                if self._rest is not None:
-                    self._rest.succeed()
-                    self._rest = None
-                if self._is_stopping:
-                    return
-                self._wake = env.event()
-                yield self._wake
-                continue
-            batch = self._queue.popleft()
-            self.is_fetching = True
-            batch.started_s = batch.ready_s = env.now
-            index = batch.task if self._stream is None else next(self._stream, None)
-            if index is not None:
-                if is_new and data.first_batch_time:
-                    yield env.timeout(data.first_batch_time)
-                if is_new and data.first_batch_cpu:
-                    yield from compute(env, node, batch, data.first_batch_cpu, 1.0)
-                is_new = False
-                yield from load(env, node, batch, self._fetches[index], threads)
-            if batch.fetch is None:
-                self._is_dry = True
-                self._queue.clear()
-            self._post(batch)
+    def _as_first(self, fetch: Fetch, threads: float) -> Fetch:
+        """A new process's first batch is dearer."""
+        data = self._scenario.data
+        number, cargo, storage_s, delay_s, stuck_s, mixed_s, compute_s = fetch
+        delay_s, compute_s = delay_s + data.first_batch_time, compute_s + data.first_batch_cpu / threads
+        return number, cargo, storage_s, delay_s, stuck_s, mixed_s, compute_s
+
+    def _come_to_rest(self) -> None:
+        self.is_fetching = False
+        if self._rest is not None:
+            self._rest.succeed()
+            self._rest = None

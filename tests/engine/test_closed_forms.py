@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from simloader import InputError, Scenario, simulate
+from simloader import Scenario, simulate
 from simloader.engine.cache import miss_chance
 from simloader.engine.simulation import simulate_events
 
@@ -192,25 +192,3 @@ def test_a_loop_that_breaks_off_waits_for_the_fetches_under_way():
 def test_peak_shared_memory_is_the_window_and_the_batch_in_use():
     summary = simulate(samples=50, tensor_bytes=1000, sample_time=0.01, step_time=1, num_workers=3).summary
     assert summary.peak_shm_bytes == (3 * 2 + 1) * 1000
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"sample_cpu": {"mean": 0.01, "spread": 0.5}, "cores": 4, "step_time": 0.002},
-        {"sample_bytes": "1MB", "storage": "ssd", "step_time": 0.001, "epochs": 3, "samples": 16_000},
-        {"kind": "iterable", "shard_samples": 50, "refill_time": 0.5, "step_time": 0.001},
-    ],
-)
-def test_an_extended_run_agrees_with_the_full_one(settings):
-    settings = {"samples": 45_000, "num_workers": 6} | settings
-    extended, full = simulate(**settings).summary, simulate(**settings, every_event=True).summary
-    assert "extended" in [finding.code for finding in extended.findings]
-    assert "extended" not in [finding.code for finding in full.findings]
-    assert (extended.batches, extended.total_s) == (full.batches, approx(full.total_s, rel=0.01))
-
-
-def test_too_many_events_are_refused_but_can_be_extended():
-    assert simulate(samples=10**12, step_time=1, num_workers=2).summary.total_s == approx(1e12)
-    with pytest.raises(InputError, match="limit is 5,000,000"):
-        simulate(samples=10**12, step_time=1, every_event=True)

@@ -36,14 +36,12 @@ def who_and_how_many(samples):
 
 def run_engine(scenario, monkeypatch):
     finished, dispatched = [], []
-    put, send = engine_loader.Inbox.put, engine_loader.WorkerLoader._send
+    put, send = engine_loader.Inbox.put, engine_loader.Worker.assign
     monkeypatch.setattr(
         engine_loader.Inbox, "put", lambda self, batch: (finished.append(batch.worker), put(self, batch))
     )
     monkeypatch.setattr(
-        engine_loader.WorkerLoader,
-        "_send",
-        lambda self, worker, task: (dispatched.append((task, worker)), send(self, worker, task)),
+        engine_loader.Worker, "assign", lambda self, task: (dispatched.append((task, self._number)), send(self, task))
     )
     batches = simulate_events(scenario).batches
     return finished, dispatched, list(zip(batches["worker"].tolist(), batches["samples"].tolist(), strict=True))

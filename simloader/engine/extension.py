@@ -1,0 +1,193 @@
+"""A long run's totals from short ones: a few epochs at two lengths, their difference carried on to the real length."""
+
+import math
+from dataclasses import fields, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from simloader.engine.cache import miss_chance
+from simloader.engine.draws import Luck, costs_vary
+from simloader.engine.layout import count_batches
+from simloader.engine.plan import draw_demand
+from simloader.engine.simulation import Excerpt, simulate_events
+from simloader.scenario.schema import Scenario
+from simloader.trace.tables import Floats, Trace
+from simloader.trace.totals import Totals, totals_of
+
+_LEAST_STUCK_READS = 8  # in an epoch, to learn what one costs
+_WINDOWS_A_STUCK_READ = 32
+_MOST_COUNTED_EPOCHS = 5000  # over all ranks; beyond, stuck reads are taken at their expected number
+_BATCHES_A_CACHE_STATE = 500
+_STRETCHES = 32
+
+
+class Extension(NamedTuple):
+    totals: Totals
+    trace: Trace  # of the longer of the short runs
+    standard_error: float  # of the total time, relative to the full simulation's
+
+
+class _Epochs:
+    """The epochs that are simulated, and how they stand for the others: by the state of the page cache."""
+
+    def __init__(self, scenario: Scenario, affordable_batches: float) -> None:
+        count, batches = scenario.trainer.epochs, count_batches(scenario, scenario.rank_samples)[0]
+        # A single node repeats itself from its second epoch on; several fill their caches epoch by epoch.
+        changing = range(count if scenario.trainer.nodes > 1 else min(count, 2))
+        missed = [float(miss_chance(scenario, epoch, np.zeros(1))[0]) for epoch in changing]
+        self._cached = 1 - np.pad(missed, (0, count - len(missed)), mode="edge")
+        chosen = set(range(min(count, max(2, int(affordable_batches / batches)))))
+        if count > 2:
+            states = int(np.clip(affordable_batches / _BATCHES_A_CACHE_STATE, 4, count))
+            levels = np.linspace(self._cached[1], self._cached[-1], states)
+            chosen |= set((np.searchsorted(self._cached[1:], levels) + 1).tolist())
+        self.chosen = tuple(sorted(chosen))
+
+    def _by_state(self, simulated: Floats) -> tuple[Floats, Floats]:
+        states, state_of = np.unique(self._cached[list(self.chosen[1:])], return_inverse=True)
+        return states, np.bincount(state_of, simulated[1:]) / np.bincount(state_of)
+
+    def for_all(self, simulated: Floats) -> Floats:
+        if len(simulated) == len(self._cached):
+            return simulated
+        everyone = np.interp(self._cached, *self._by_state(simulated))
+        everyone[list(self.chosen)] = simulated
+        return np.asarray(everyone)
+
+    def error_of_sum(self, simulated: Floats) -> float:
+        """Half of what changes if only every other state of the cache is used."""
+        if len(simulated) == len(self._cached):
+            return 0.0
+        states, means = self._by_state(simulated)
+        fewer = [*range(0, len(states) - 1, 2), -1]
+        changes = np.interp(self._cached, states[fewer], means[fewer]) - np.interp(self._cached, states, means)
+        return abs(float(np.delete(changes, self.chosen).sum())) / 2
+
+
+def extend(scenario: Scenario, excerpt: Excerpt, effort: float) -> Extension | None:
+    """Simulate about `effort` batches on the excerpt's nodes. None if the run is too short to gain from it."""
+    ranks = excerpt.ranks(scenario)
+    epochs = _Epochs(scenario, effort / ranks)
+    lengths = _two_lengths(scenario, effort / ranks / len(epochs.chosen))
+    if lengths is None and len(epochs.chosen) == scenario.trainer.epochs:
+        return None
+    excerpt = replace(excerpt, epochs=epochs.chosen, rank_samples=lengths and lengths[1])
+    shortened = scenario.edit(trainer={"max_batches": None}) if lengths else scenario
+    # Stuck reads are too few in a short run to be carried on with the rest.
+    calm = _with_stuck_chance(shortened, 0.0)
+    trace = simulate_events(calm, excerpt)
+    totals = totals_of(trace)
+    if lengths:
+        totals = _carry(scenario, ranks, simulate_events(calm, replace(excerpt, rank_samples=lengths[0])), trace)
+    errors_s = [epochs.error_of_sum(totals.epoch_s)]
+    totals = Totals(*(epochs.for_all(getattr(totals, part.name)) for part in fields(totals)))
+    if costs_vary(scenario):
+        errors_s.append(_pace_error_s(scenario, trace, totals))
+    if scenario.machine.storage.slow_read_chance:
+        totals, trace, error_s = _add_stuck_reads(shortened, excerpt, epochs, trace, totals)
+        errors_s.append(error_s)
+    return Extension(totals, trace, math.hypot(*errors_s) / totals.total_s if totals.total_s else 0.0)
+
+
+def _window(scenario: Scenario) -> int:
+    return max(scenario.loader.num_workers, 1) * scenario.loader.prefetch_factor
+
+
+def _cycle_samples(scenario: Scenario) -> int:
+    """After so many samples every worker is where it was."""
+    data, loader = scenario.data, scenario.loader
+    is_sharded = data.kind == "iterable" and data.sharding == "shards"
+    return max(loader.num_workers, 1) * max(loader.batch_size, data.shard_samples if is_sharded else 1)
+
+
+def _two_lengths(scenario: Scenario, affordable_batches: float) -> tuple[int, int] | None:
+    """Two epoch lengths in samples, both long enough to settle, and ending at one point of the cycle."""
+    loader, cycle = scenario.loader, _cycle_samples(scenario)
+    settling_batches = max(affordable_batches / 8, 4 * _window(scenario), 2 * scenario.trainer.sync_every)
+    low = math.ceil(settling_batches * loader.batch_size / cycle) * cycle
+    high = max(2 * low, math.floor(affordable_batches * loader.batch_size / cycle) * cycle - low)
+    epoch_samples = min(scenario.rank_samples, count_batches(scenario, scenario.rank_samples)[1])
+    if low + high + cycle > epoch_samples:
+        return None
+    tail = epoch_samples % cycle
+    return low + tail, high + tail
+
+
+def _carry(scenario: Scenario, ranks: int, short: Trace, long: Trace) -> Totals:
+    low, high = totals_of(short), totals_of(long)
+    full_batches, full_samples = count_batches(scenario, scenario.rank_samples)
+    reach = (full_batches - high.batches) / (high.batches - low.batches)
+
+    def carried(low_s: Floats, high_s: Floats) -> Floats:
+        return high_s + reach * np.maximum(high_s - low_s, 0.0)
+
+    epoch_s = carried(low.epoch_s, high.epoch_s)
+    # While a buffer drains, the loop's pace hides the loader's. No epoch ends before its last batch is loaded.
+    overdue_s = np.maximum(carried(_loading_s(short), _loading_s(long)) - epoch_s, 0.0)
+    return Totals(
+        epoch_s=epoch_s + overdue_s,
+        wait_s=carried(low.wait_s, high.wait_s) + overdue_s,
+        first_wait_s=high.first_wait_s,
+        device_s=carried(low.device_s, high.device_s),
+        batches=np.full(len(reach), float(full_batches)),
+        samples=np.full(len(reach), float(full_samples * ranks)),
+    )
+
+
+def _loading_s(trace: Trace) -> Floats:
+    """From each epoch's start until its last batch is ready."""
+    last_s = np.zeros(len(trace.epoch_ends_s))
+    np.maximum.at(last_s, trace.batches["epoch"], trace.batches["ready_s"])
+    return last_s - (0.0, *trace.epoch_ends_s[:-1])
+
+
+def _pace_error_s(scenario: Scenario, trace: Trace, totals: Totals) -> float:
+    """The standard error of the total time, from how the pace differs between stretches of the short run."""
+    own, variance = trace.rank(0), 0.0
+    cycle = _cycle_samples(scenario) / scenario.loader.batch_size
+    # The first epoch stands for itself, and the later ones for all the rest.
+    for is_first, batches in ((True, totals.batches[0]), (False, totals.batches[1:].sum())):
+        durations_s = (own["wait_s"] + own["step_s"])[(own["epoch"] == 0) == is_first]
+        stretch = round(cycle * max(1, len(durations_s) // (_STRETCHES * cycle)))
+        # Second differences ignore a trend, such as a cache's.
+        swings_s = np.diff(np.cumsum(durations_s)[stretch::stretch], 3)
+        if len(swings_s):
+            variance += float(np.mean(swings_s**2)) / 6 / stretch * batches * (batches / len(durations_s) - 1)
+    return math.sqrt(max(variance, 0.0))
+
+
+def _with_stuck_chance(scenario: Scenario, chance: float) -> Scenario:
+    return scenario.edit(machine={"storage": scenario.machine.storage.but(slow_read_chance=chance)})
+
+
+def _add_stuck_reads(
+    scenario: Scenario, excerpt: Excerpt, epochs: _Epochs, calm: Trace, totals: Totals
+) -> tuple[Totals, Trace, float]:
+    """Learn what one stuck read costs, and count those that the full run would meet. The last is the error."""
+    storage, seed, ranks = scenario.machine.storage, scenario.trainer.seed, excerpt.ranks(scenario)
+    length = excerpt.rank_samples or scenario.rank_samples
+    expected = ranks * np.array(
+        [draw_demand(scenario, length, epoch, Luck(seed)).stuck_reads for epoch in epochs.chosen]
+    )
+    if not expected.any():
+        return totals, calm, 0.0
+    before = totals_of(calm)
+    # More than their share, if that is too few to learn from, but not so many that they overlap.
+    room = before.batches.min() // (_WINDOWS_A_STUCK_READ * _window(scenario))
+    boost = max(1.0, np.clip(room, 1, _LEAST_STUCK_READS) / expected.max())
+    trace = simulate_events(
+        _with_stuck_chance(scenario, storage.slow_read_chance * boost), replace(excerpt, is_even=True)
+    )
+    after, met = totals_of(trace), np.round(expected * boost).sum()
+
+    counts = epochs.for_all(expected / before.batches) * totals.batches
+    if not excerpt.is_even and len(counts) * ranks <= _MOST_COUNTED_EPOCHS:
+        for epoch, count in enumerate(counts):
+            counts[epoch] = sum(Luck(seed, 0, epoch, rank).rare_count(count / ranks) for rank in range(ranks))
+    lost_s = counts * max(0.0, after.total_s - before.total_s) / met
+    wait_s = totals.wait_s + counts * max(0.0, after.wait_s.sum() - before.wait_s.sum()) / met
+    # Out of order a stuck read costs little, unless the epoch ends before it does.
+    overhang = 0.0 if scenario.loader.in_order else min(1.0, storage.slow_read_time / before.epoch_s.min())
+    error_s = float(lost_s.sum()) * overhang
+    return replace(totals, epoch_s=totals.epoch_s + lost_s, wait_s=wait_s), trace if boost == 1 else calm, error_s
