@@ -4,7 +4,8 @@ import pytest
 from pytest import approx
 
 from simloader import InputError, Scenario, simulate
-from simloader.engine.forecast import QUICK_EFFORT, forecast
+from simloader.advice.bottleneck import quick_forecast
+from simloader.engine.forecast import forecast
 from simloader.engine.simulation import simulate_events
 
 
@@ -58,9 +59,9 @@ def test_too_many_events_are_refused_but_can_be_extended():
 
 
 def test_a_few_nodes_stand_for_many_with_all_their_stuck_reads():
-    scenario = Scenario().replace(samples=25_600, ranks=128, nodes=16, num_workers=2, step_time=0.01, **stuck(4e-4, 1))
-    quick, full = forecast(scenario, QUICK_EFFORT, is_even=True), forecast(scenario, is_even=True)
+    scenario = Scenario().replace(samples=128_000, ranks=128, nodes=16, num_workers=2, step_time=0.01, **stuck(1e-4, 1))
+    quick = quick_forecast(scenario)
     assert quick.trace.batches["rank"].max() == 31
-    assert quick.totals.samples.sum() == 25_600
-    assert quick.totals.total_s == approx(full.totals.total_s, rel=0.15)
-    assert full.totals.total_s > 4 * 200 * 0.01
+    assert quick.totals.samples.sum() == 128_000
+    # A thousand steps, and 12.8 stuck reads that each stop all ranks for a second, less what was prefetched
+    assert quick.totals.total_s == approx(10 + 12.8, rel=0.05)
