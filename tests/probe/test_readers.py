@@ -14,7 +14,7 @@ from simloader import InputError
 from simloader.probe import meter
 from simloader.probe.failures import UnreadableDataError
 from simloader.probe.readers.choice import open_reader
-from simloader.probe.readers.decoders import collate
+from simloader.probe.readers.decoders import collate, decode_image
 from simloader.probe.readers.listing import Listing
 
 ROWS = np.arange(60, dtype=np.float32).reshape(10, 6)
@@ -158,3 +158,10 @@ def test_a_listing_cut_short_estimates_the_rest_and_can_go_on(tmp_path):
     assert (listing.is_complete, len(listing.paths[".bin"]), listing.unlisted_factor) == (False, 10, 20)
     listing.proceed(60)
     assert (listing.is_complete, len(listing.paths[".bin"]), listing.unlisted_factor) == (True, 200, 1)
+
+
+def test_an_image_becomes_channels_of_floats_up_to_one():
+    Image.new("RGB", (40, 30), (255, 0, 51)).save(file := io.BytesIO(), "PNG")
+    (pixels,) = decode_image(file)
+    assert (pixels.shape, pixels.dtype, pixels.is_contiguous()) == ((3, 224, 224), torch.float32, True)
+    assert pixels.mean((1, 2)).tolist() == pytest.approx([1, 0, 0.2], abs=1e-5)

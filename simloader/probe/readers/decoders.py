@@ -38,7 +38,10 @@ def decode_image(file: IO[bytes]) -> Sample:
     left, top = random.uniform(0, image.width - width), random.uniform(0, image.height - height)
     box = (left, top, min(left + width, image.width), min(top + height, image.height))
     pixels = np.array(image.resize((IMAGE_SIDE, IMAGE_SIDE), Image.Resampling.BILINEAR, box))
-    return [torch.from_numpy(pixels).permute(2, 0, 1).contiguous().float().div_(255)]
+    # In NumPy: with no workers torch would start threads for each image, and on a busy machine they cost far more.
+    floats = np.ascontiguousarray(pixels.transpose(2, 0, 1)).astype(np.float32)
+    floats /= 255
+    return [torch.from_numpy(floats)]
 
 
 def decode_npy(file: IO[bytes]) -> Sample:
