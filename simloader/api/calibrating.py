@@ -8,7 +8,7 @@ from typing import Any
 
 from simloader.advice.faults import silent_faults
 from simloader.advice.repeats import repeated_share
-from simloader.api.sources import make_source, make_step_source, named, parse_hang_after
+from simloader.api.sources import end_abandoned_loaders, make_source, make_step_source, named, parse_hang_after
 from simloader.errors import InputError
 from simloader.fit.scenario import fit_scenario
 from simloader.probe.jobs import Calibration, StepSource
@@ -59,6 +59,7 @@ def calibrate(
         # A forked process cannot use CUDA. Without it, the step can be run there too, to see it compete.
         child_step = StepSource() if has_accelerator() else step_source
     job = Calibration(source, child_step, budget_s, loader_settings, returns_batch=live_step is not None)
+    end_abandoned_loaders()
     with show_progress(progress) as report:
         readings: Readings
         readings, batch = supervise(job, hang_after_s, report)

@@ -1,5 +1,7 @@
 """Checks what calibrate and validate are asked to run, before any process starts."""
 
+import gc
+import multiprocessing
 import os
 import re
 from collections.abc import Callable
@@ -24,6 +26,12 @@ def named(name: str, parse: Callable[..., Parsed], value: object, *limits: Any) 
 
 def parse_hang_after(value: object) -> float:
     return named("hang_after", parse_seconds, value, 0.5)
+
+
+def end_abandoned_loaders() -> None:
+    """An iterator that is garbage here would be collected in each forked worker too, with a traceback."""
+    if multiprocessing.active_children():
+        gc.collect()
 
 
 def make_source(dataset: Any, data: Any, reader: str, prefix_bytes: Any) -> Source:

@@ -1,6 +1,7 @@
 """Checking a prediction against the real DataLoader."""
 
 import os
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,12 @@ from typing import Any
 from simloader.advice.bottleneck import quick_totals
 from simloader.api.calibrating import DEFAULT_HANG_AFTER_S
 from simloader.api.run import Run, predict
-from simloader.api.simulating import ScenarioSource
-from simloader.api.sources import make_source, make_step_source, named, parse_hang_after
+from simloader.api.simulating import ScenarioSource, as_scenario
+from simloader.api.sources import end_abandoned_loaders, make_source, make_step_source, named, parse_hang_after
 from simloader.engine.layout import count_batches
 from simloader.errors import InputError
 from simloader.probe.jobs import StepSource, Validation
 from simloader.probe.supervisor import Progress, supervise
-from simloader.scenario.documents import find_scenario
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, parse_count, parse_seconds
 from simloader.trace.summary import Finding
@@ -76,13 +76,17 @@ def validate(
     The pipeline and the step are named as for `calibrate`. Without a step, a sleep of the scenario's step
     time stands in. A run too long for the `budget` is cut short, in the prediction and in reality alike.
     """
+    given = as_scenario(scenario)
+    if dataset is None and data is None and given.origin and given.origin.flags:
+        # The file's own flags are not followed: opening a scenario never runs code.
+        raise InputError(f"Name the pipeline to run. This scenario was measured with: {shlex.join(given.origin.flags)}")
     source = make_source(dataset, data, reader, prefix_bytes)
     step_source = make_step_source(step, model, device, settings.get("step_time"))
     repeat_count, hang_after_s = named("repeats", parse_count, repeats, 1, 1000), parse_hang_after(hang_after)
     budget_s = named("budget", parse_seconds, budget, 0.1)
     if unreal := [key for key in _ONLY_IN_THE_MODEL if settings.get(key) is not None]:
         raise InputError(f"{unreal[0]} cannot be changed in a real run. Leave it out, or use simulate.")
-    wanted = find_scenario(scenario).replace(**settings)
+    wanted = given.replace(**settings)
     if wanted.trainer.ranks > 1:
         raise InputError(f"validate runs one rank, not {wanted.trainer.ranks}. Give --ranks 1 --nodes 1.")
     # The real runs follow a rehearsal, and run one loader.
@@ -104,6 +108,7 @@ def validate(
 
     predicted = predict(shortened)
     total_s = predicted.summary["total_s"]  # fixed here, before anything real has run
+    end_abandoned_loaders()
     with show_progress(progress) as report:
         report(f"Predicted: {format_seconds(total_s)}. Now the real DataLoader.", None)
         traces, run_notes = supervise(Validation(source, step_source, shortened, repeat_count), hang_after_s, report)

@@ -1,5 +1,7 @@
 """One short, metered run of a real DataLoader."""
 
+import gc
+import multiprocessing
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -34,6 +36,8 @@ def run_pass(
     step: Callable[[Any], object] | None = None,
 ) -> Any:
     """Fill `record` with readings, and return the last batch."""
+    if multiprocessing.active_children():
+        gc.collect()  # an iterator that the user's code abandoned would be collected in each new worker, noisily
     meter = Meter(channel.scratch, pipeline.worker_init, splits=record.purpose == "split")
     indices = {} if tasks is None else {"batch_sampler" if pipeline.is_batched else "sampler": tasks}
     loader = pipeline.loader(record.loader, WorkerInit(channel.scratch, meter), **indices)
