@@ -9,7 +9,7 @@ from simloader.advice.explanation import headline
 from simloader.api.advising import Explanation, Tuning, explain, tune
 from simloader.api.observed import ObservedRun
 from simloader.scenario.schema import MAX_WORKERS, Scenario
-from simloader.views.advice import arguments_text, changed_settings, futile_rows, gain_text, remedy_rows
+from simloader.views.advice import arguments_text, changed_settings, futile_rows, gain_text, remedy_rows, tuning_caveats
 from simloader_ui import panels
 from simloader_ui.messages import literal
 from simloader_ui.state import BY_CONTENT, desk
@@ -51,8 +51,9 @@ def show_tuning(scenario: Scenario) -> None:
     st.code(arguments_text(tuning.settings), wrap_lines=True)
     if changes := changed_settings(scenario, tuning.scenario):
         st.button("Apply", key="apply", type="primary", icon=":material/check:", on_click=apply, args=(changes,))
-    for note in tuning.notes:
-        st.caption(literal(note))
+    for caveat in tuning_caveats(tuning):
+        if caveat not in tuning.current.findings:  # those stand in the other column
+            st.caption(literal(caveat.message))
     remedies = remedy_rows(tuning.remedies, tuning.scenario) + futile_rows(tuning.futile)
     show_rows("What no setting can do, on top of that", remedies)
 

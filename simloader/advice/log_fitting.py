@@ -84,7 +84,8 @@ def fit_log(assessment: Assessment) -> Scenario:
         values = [given[name]] if name in given else stated.get(name, ())
         settings[name] = values[0] if len(values) == 1 else getattr(Loader(), name)
         if len(values) != 1:
-            assumptions.append(f"Assumed: {name} = {settings[name]}. Give --{name.replace('_', '-')} if you know it.")
+            flag = f"--{name.replace('_', '-')}"
+            assumptions.append(f"Assumed: {name} = {settings[name]}. If you know it, give {flag} with the log.")
     if assessment.change:
         part = "later" if starved.settled is assessment.change.after else "earlier"
         assumptions.append(f"The waits change within the run, and the scenario is fitted to the {part} part.")

@@ -1,7 +1,10 @@
 """What a recorded run means: its summary, its bottleneck and its findings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+
+import numpy as np
 
 from simloader.advice.bottleneck import NOTICEABLE_GAIN, diagnose, quick_totals
 from simloader.advice.faults import idle_workers, silent_faults
@@ -15,6 +18,7 @@ from simloader.scenario.units import format_seconds, plural
 from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
 from simloader.trace.replay import Replay, replays_of, trace_of, waiting_s
 from simloader.trace.summary import Finding, Summary, summarize_trace
+from simloader.trace.tables import Floats, Trace
 from simloader.trace.totals import totals_of
 
 _Found = Iterator[tuple[str, str]]
@@ -82,6 +86,30 @@ class Assessment:
         if self._slowest is None:
             raise InputError("No batch was recorded, so there is nothing to fit. Mend what the findings name first.")
         return fit_recording(self._slowest, self.replays, self._faults, repeated_share(self._slowest.rank))
+
+    def _across_ranks(self, column: str, pick: np.ufunc) -> Floats:
+        """For each row, the value that `pick` takes from the same batch on all ranks."""
+        batches = self.trace.batches
+        _, places = np.unique(batches["epoch"] * 2**32 + batches["batch"], return_inverse=True)
+        picked = np.full(len(places), np.nan)
+        pick.at(picked, places, batches[column])
+        return picked[places]
+
+    @cached_property
+    def unhindered(self) -> Trace:
+        """A rank's step includes waiting for the others, so the shortest of them is the step itself."""
+        return replace(self.trace, batches=self.trace.batches | {"step_s": self._across_ranks("step_s", np.fmin)})
+
+    def max_speedup(self, summary: Summary) -> float | None:
+        """With free batches, rank 0 would also be spared waiting for the ranks that wait for theirs."""
+        if summary.wait_fraction is None:
+            return None
+        batches = self.trace.batches
+        first = batches["rank"] == 0
+        others_s = np.nansum((self._across_ranks("wait_s", np.fmax) - batches["wait_s"])[first])
+        meeting_s = np.nansum((batches["step_s"] - self.unhindered.batches["step_s"])[first])
+        share = summary.wait_fraction + float(min(others_s, meeting_s)) / max(self.replays[0].total_s, 1e-9)
+        return 1 / (1 - share) if share < 1 else None
 
     def summary(self) -> Summary:
         summary = summarize_trace(self.trace, totals_of(self.trace))

@@ -29,10 +29,11 @@ class Explanation(Summary):
 
     def __init__(self, run: Run) -> None:
         summary, diagnosis = run._assessment
-        super().__init__(summary, **explain_figures(summary, run._shown_trace, run.scenario, diagnosis))
+        known = Summary(summary, **run._figures) if isinstance(run, ObservedRun) else summary
+        super().__init__(summary, **explain_figures(known, run._shown_trace, run.scenario, diagnosis))
         self.run = run
-        own = run._sections if isinstance(run, ObservedRun) else {}
-        self._sections = {**explain_sections(self, run._shown_trace, run.scenario, diagnosis), **own}
+        own, trace = (run._sections, run._unhindered) if isinstance(run, ObservedRun) else ({}, run._shown_trace)
+        self._sections = {**explain_sections(self, trace, run.scenario, diagnosis), **own}
 
     @property
     def summary(self) -> Summary:
@@ -49,7 +50,8 @@ class Explanation(Summary):
     def _screen(self) -> "RenderableType":
         if self.kind == "logged":
             return self.run._screen()  # its waits may be means over windows, which only its reader can show
-        return explanation_screen(self, self.run._shown_trace, self.run.scenario, self._sections)
+        subject = self.run._subject if isinstance(self.run, ObservedRun) else ""
+        return explanation_screen(self, self.run._shown_trace, self.run.scenario, self._sections, subject)
 
     def __repr__(self) -> str:
         return render_text(self._screen())

@@ -1,5 +1,6 @@
 """Opening a training log, a table of waits or a profiler trace."""
 
+import io
 import math
 import os
 import re
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
     from simloader.views.showing import Showing
 
+_PROBED_BYTES = 2**24
 _TABLES = "data|loader|trainer|machine"
 _TOML_TABLE = re.compile(
     rf"""^\s*(?:\[\s*["']?(?:{_TABLES})["']?(?:\.[\w.-]+)?\s*\]\s*(?:#.*)?$|(?:{_TABLES})(?:\.[\w-]+\s*=|\s*=\s*\{{))""",
@@ -43,7 +45,9 @@ class LoggedRun(ObservedRun):
         self._read = assessment.log
         self._log = assessment.timed_log
         fit = cache(lambda: fit_log(assessment))
-        super().__init__(trace_of(self._log), assessment.summary(), log_sections(assessment), fit)
+        super().__init__(trace_of(self._log), assessment.summary(), log_sections(assessment), fit, self._log.name)
+        if assessment.starved_rank or assessment.unexplained:
+            self._figures["max_speedup"] = None  # this rank's waits do not bound what mending another's would gain
 
     @property
     def waits_s(self) -> list[float | None] | None:  # type: ignore[override]
@@ -62,7 +66,7 @@ class LoggedRun(ObservedRun):
 
         drawn = trace_of(self._log, spreads_means=True)
         has_means = bool(np.isfinite(drawn.batches["wait_s"]).sum() > np.isfinite(self._trace.batches["wait_s"]).sum())
-        return Showing(self.summary, drawn, has_means=has_means)
+        return Showing(self.summary, drawn, has_means=has_means, subject=self._subject)
 
     def _overlay(self, scenario: Scenario | None) -> Overlay | None:
         """The logged waits, and those of a simulation of `scenario` over the same batches."""
@@ -85,6 +89,21 @@ def open_log(source: str | os.PathLike[str] | IO[bytes], **settings: Any) -> Log
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from None
     with file:
         return LoggedRun(Assessment(read_log(file, os.fspath(source)), checked))
+
+
+def is_log(path: str | os.PathLike[str]) -> bool:
+    """Whether the beginning of a plain file reads as a log."""
+    try:
+        if not (file := Path(path).expanduser()).is_file():
+            return False
+        with file.open("rb") as stream:
+            head = stream.read(_PROBED_BYTES)
+        if looks_like_scenario(head[:65_536], file.name):
+            return False
+        read_log(io.BytesIO(head), file.name)
+    except (InputError, OSError, ValueError):
+        return False
+    return True
 
 
 def looks_like_scenario(head: bytes, name: str) -> bool:

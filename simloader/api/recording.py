@@ -50,7 +50,7 @@ def open_recording(path: Place, loader: int | str | None = None) -> "ObservedRun
     from simloader.advice.recorded import Assessment
     from simloader.api.observed import ObservedRun
     from simloader.scenario.schema import Scenario
-    from simloader.views.recording import recording_sections
+    from simloader.views.recording import describe_subject, recording_sections
 
     folder = Path(path).expanduser()
     with _as_damage(folder):
@@ -64,12 +64,14 @@ def open_recording(path: Place, loader: int | str | None = None) -> "ObservedRun
         assessment = Assessment(recording, shown)
         sections = recording_sections(recording, shown, assessment.replays)
         summary = assessment.summary()
+        unhindered, max_speedup = assessment.unhindered, assessment.max_speedup(summary)
 
     def fit() -> Scenario:
         with _as_damage(folder):
             return assessment.scenario
 
-    return ObservedRun(assessment.trace, summary, sections, fit)
+    subject = describe_subject(shown)
+    return ObservedRun(assessment.trace, summary, sections, fit, subject, unhindered, max_speedup=max_speedup)
 
 
 def say(text: str) -> None:

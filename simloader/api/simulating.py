@@ -4,8 +4,11 @@ import os
 from typing import Any
 
 from simloader.api.run import Run, predict
+from simloader.errors import InputError
+from simloader.files import fresh_path
 from simloader.scenario.documents import find_scenario, load_example, load_scenario
 from simloader.scenario.schema import Scenario
+from simloader.views.text import command_line
 
 ScenarioSource = Scenario | str | os.PathLike[str]
 
@@ -27,7 +30,20 @@ def as_scenario(source: ScenarioSource) -> Scenario:
 
         if is_recording(source):
             return open_recording(source).fit()
-    return find_scenario(source)
+    try:
+        return find_scenario(source)
+    except InputError:
+        _refuse_log(source)
+        raise
+
+
+def _refuse_log(source: object) -> None:
+    """A flag could mean the logged run's setting or a new one, so a log is not fitted on the fly."""
+    from simloader.api.logs import is_log
+
+    if isinstance(source, str | os.PathLike) and is_log(source):
+        fitting = command_line("explain", os.fspath(source), "-o", fresh_path("scenario", ".json"))
+        raise InputError(f"{os.fspath(source)} is a log, not a scenario. Fit one to it first: {fitting}") from None
 
 
 def simulate(scenario: ScenarioSource | None = None, *, every_event: bool = False, **settings: Any) -> Run:

@@ -68,8 +68,14 @@ def remedy_rows(remedies: Sequence[Remedy], tuned: Scenario) -> list[tuple[str, 
 
 
 def futile_rows(futile: Sequence[Remedy]) -> list[tuple[str, str]]:
-    figures = [f"{remedy.title.lower()} ({remedy.speedup - 1:+.0%})" for remedy in futile]
+    figures = [f"{remedy.title.lower()} ({round(100 * (remedy.speedup - 1)):+d}%)" for remedy in futile]
     return [("little or none", ", ".join(figures))] if figures else []
+
+
+def tuning_caveats(tuning: Record) -> list[Finding]:
+    """What every view says beside the tuned settings. Of the measurement's notes, only what it had to assume."""
+    found = [each for each in tuning.best.findings if each.code != "measurement" or "Assumed:" in each.message]
+    return [*(Finding(code="measurement", message=note) for note in tuning.notes), *found]
 
 
 def sections_list(sections: Sections) -> list[RenderableType]:
@@ -77,11 +83,11 @@ def sections_list(sections: Sections) -> list[RenderableType]:
 
 
 def explanation_screen(
-    explained: Summary, trace: Trace, scenario: Scenario | None, sections: Sections
+    explained: Summary, trace: Trace, scenario: Scenario | None, sections: Sections, subject: str = ""
 ) -> RenderableType:
     strip: list[RenderableType] = ["", Strip(trace, "Wait before each batch", rows=3)]
     return Group(
-        title(KINDS[explained.kind], scenario),
+        title(KINDS[explained.kind], scenario, subject),
         "",
         plain(f"{headline(explained)} {explained.verdict}".strip(), "bold"),
         "",
@@ -95,7 +101,6 @@ def explanation_screen(
 def tuning_screen(tuning: Record, given: Scenario, tuned: Scenario) -> RenderableType:
     now, best = key_figures(tuning.current), key_figures(tuning.best)
     rows = ([label, now[label], best[label]] for label in now if label in best and label != "Batches")
-    notes = [Finding(code="measurement", message=note) for note in tuning.notes]
     remedies = remedy_rows(tuning.remedies, tuned) + futile_rows(tuning.futile)
     return Group(
         title("Tuning", given),
@@ -105,5 +110,5 @@ def tuning_screen(tuning: Record, given: Scenario, tuned: Scenario) -> Renderabl
         "",
         grid(rows, ("Predicted", "Now", "Tuned")),
         *sections_list({"What no setting can do, on top of that": remedies}),
-        *findings_list(notes + [finding for finding in tuning.best.findings if finding.code != "measurement"]),
+        *findings_list(tuning_caveats(tuning)),
     )

@@ -3,7 +3,7 @@
 from simloader.advice.explanation import headline
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Record, Summary
-from simloader.views.advice import Sections, arguments_text, futile_rows, gain_text, remedy_rows
+from simloader.views.advice import Sections, arguments_text, futile_rows, gain_text, remedy_rows, tuning_caveats
 from simloader.views.page import Section, as_html
 
 
@@ -23,9 +23,11 @@ def explanation_section(explained: Summary, sections: Sections) -> Section:
 
 def tuning_section(tuning: Record, given: Scenario, tuned: Scenario) -> Section:
     remedies = remedy_rows(tuning.remedies, tuned) + futile_rows(tuning.futile)
+    # The page has the present run's findings already.
+    caveats = [caveat for caveat in tuning_caveats(tuning) if caveat not in tuning.current.findings]
     return Section(
         "What to change",
         f"<p>{as_html(gain_text(tuning, given, tuned))}</p><pre>{as_html(arguments_text(tuning.settings))}</pre>"
-        + "".join(f"<p>{as_html(note)}</p>" for note in tuning.notes)
+        + "".join(f"<p>{as_html(caveat.message)}</p>" for caveat in caveats)
         + _tables({"What no setting can do, on top of that": remedies}),
     )

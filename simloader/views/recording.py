@@ -13,6 +13,12 @@ _MOST_INDICES = 64
 Rows = list[tuple[str, str]]
 
 
+def describe_subject(loader: RecordedLoader) -> str:
+    rank = loader.ranks[0]
+    parts = [rank.row.dataset, plural(rank.loader.num_workers, "worker"), f"batch {rank.loader.batch_size:,}"]
+    return ", ".join(parts + [plural(len(loader.ranks), "rank")] * (len(loader.ranks) > 1))
+
+
 def describe_loader(loader: RecordedLoader) -> str:
     rank = loader.ranks[0]
     parts = [
@@ -64,7 +70,7 @@ def _usual_batch(replays: list[Replay]) -> Rows:
         "Waiting for storage": list(map(waiting_s, fetches)),
         "Waiting for a core": [fetch.queued_s for fetch in fetches],
         "Taking it over": [delivery.turn.receive_s for delivery in deliveries if delivery.turn.receipt_start_s],
-        "The step": steps_s,
+        "The step" + ", and meeting other ranks" * (len(replays) > 1): steps_s,
     }
     return [(label, format_seconds(fmean(times_s))) for label, times_s in means_s.items() if times_s]
 

@@ -64,6 +64,8 @@ class Showing:
     is_shortened: bool = False
     # The waits are a log's means over windows of batches.
     has_means: bool = False
+    # What a real run was of
+    subject: str = ""
 
     @property
     def kind(self) -> str:
@@ -72,7 +74,7 @@ class Showing:
     @property
     def title(self) -> str:
         if self.scenario is None:
-            return self.kind
+            return self.kind + f": {printable(self.subject[:120])}" * bool(self.subject)
         name = " ".join(printable(self.scenario.name[:60]).split())
         return f"{f'{self.kind} {name}'.strip()}: {describe_settings(self.scenario)}"
 

@@ -53,9 +53,9 @@ def findings_list(findings: Iterable[Finding]) -> list[RenderableType]:
     return ["", table] if table.row_count else []
 
 
-def title(kind: str, scenario: Scenario | None) -> Text:
+def title(kind: str, scenario: Scenario | None, subject: str = "") -> Text:
     if scenario is None:
-        return plain(kind, "bold")
+        return Text.assemble(plain(kind, "bold"), plain(f": {subject}" * bool(subject)))
     name = f" {scenario.name[:60]}" if scenario.name else ""
     return Text.assemble(plain(f"{kind}{name}", "bold"), f": {describe_settings(scenario)}")
 

@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from writers import codes, read, rows, share, simulated
 
+import simloader
 from simloader import InputError
 from simloader.api.logs import looks_like_scenario, open_log
 from simloader.logs import loops, source
@@ -160,6 +161,7 @@ def test_labelled_ranks_are_kept_apart_and_a_slow_one_is_named(prefix):
     run = read(interleave(*texts))
     assert run.summary.wait_s == read(calm).summary.wait_s
     assert run.summary.bottleneck == "unknown" and "slow-rank" in codes(run) and "Rank 1" in run.summary.verdict
+    assert simloader.explain(run).max_speedup is None and simloader.explain(read(calm)).max_speedup > 1
 
 
 @pytest.mark.parametrize("name", ["meter", "meter, every tenth", "mmcv", "home-made", "open_clip", "LeRobot"])

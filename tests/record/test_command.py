@@ -81,6 +81,10 @@ def test_torchrun_and_a_slow_rank(run, tmp_path):
     assert done.summary["bottleneck"] != "trainer" and done.summary["verdict"].startswith("Rank 1 waits")
     scenario = recorded.fit()
     assert (scenario.trainer.ranks, scenario.trainer.nodes, scenario.data.samples) == (2, 1, 96)
+    # Rank 0 spends its time waiting for rank 1, and free batches would end that too.
+    waits_s = recorded.batches.groupby("rank").wait_s.sum()
+    spared_s = done.summary["total_s"] * (1 - 1 / simloader.explain(recorded).max_speedup)
+    assert spared_s > (waits_s[0] + waits_s[1]) / 2
 
 
 def test_lightning(run, tmp_path):
