@@ -8,7 +8,7 @@ import typer
 
 import simloader
 from simloader.cli import options
-from simloader.cli.output import check_output, print_json, print_next, print_screen, summary_json
+from simloader.cli.output import check_output, print_json, print_next, print_screen, summary_json, validate_command
 
 
 @options.with_settings(*options.ALL_SETTINGS)
@@ -51,29 +51,26 @@ def explain(
         from simloader.views.advice import settings_flags
 
         print_next(command_line("tune", file, *settings_flags(settings)))
+    elif explanation.kind == "measured" and explanation.bottleneck not in ("trainer", "unknown") and loader is None:
+        print_next(command_line("tune", file))
 
 
 @options.with_settings(*options.ALL_SETTINGS)
 def tune(
     settings: dict[str, Any],
-    scenario: Annotated[str, typer.Argument(help="A scenario file, or an example's name.")],
+    scenario: Annotated[str, typer.Argument(help="A scenario, an example's name or a recording.")],
     max_workers: Annotated[
         str | None, options.text_option("--max-workers", "N", "The most workers a rank may have.")
     ] = None,
-    allow_reorder: Annotated[bool, typer.Option("--allow-reorder", help="Batches may come in any order.")] = False,
+    allow_reorder: Annotated[bool, options.switch("--allow-reorder", "Batches may come in any order.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Find the best loader settings within your limits, and rank what else would help."""
-    from simloader.views.advice import changed_settings, settings_flags
-    from simloader.views.text import command_line
+    from simloader.views.advice import changed_settings
 
     tuning = simloader.tune(scenario, max_workers=max_workers, allow_reorder=allow_reorder, **settings)
     if as_json:
         print_json(tuning)
         return
     print_screen(tuning._screen())
-    runnable = {key: value for key, value in settings.items() if key in options.flags_of(*options.REAL_SETTINGS)}
-    flags = settings_flags(runnable | changed_settings(tuning._given, tuning.scenario))
-    origin = tuning.scenario.origin
-    pipeline = origin.flags if origin and origin.flags else ("--dataset", "FILE.py:NAME")
-    print_next(command_line("validate", scenario, *pipeline, *flags))
+    print_next(validate_command(scenario, tuning.scenario, settings | changed_settings(tuning._given, tuning.scenario)))

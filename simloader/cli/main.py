@@ -56,7 +56,7 @@ def _with_hyphens(arguments: Sequence[str]) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _with_hyphens(sys.argv[1:] if argv is None else argv)
+    arguments = _with_hyphens(recording.with_separator(sys.argv[1:] if argv is None else argv))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if argv is None and threading.current_thread() is threading.main_thread():

@@ -8,7 +8,7 @@ import typer
 
 import simloader
 from simloader.cli import options
-from simloader.cli.output import print_comparison, print_json, print_next, print_screen, summary_json
+from simloader.cli.output import print_comparison, print_json, print_next, print_screen, summary_json, validate_command
 from simloader.files import check_writable, fresh_path
 
 
@@ -64,13 +64,13 @@ def calibrate(
     print(f"\nWrote {printable(str(path))}.")
     name = os.path.join(os.curdir, path) if str(path).startswith("-") else path  # noqa: PTH118
     trial = settings_flags(briefing.trial)
-    print_next(command_line("simulate", name, *trial), command_line("validate", name, *flags, *trial))
+    print_next(command_line("simulate", name, *trial), validate_command(name, scenario, briefing.trial))
 
 
 @options.with_settings(*options.REAL_SETTINGS)
 def validate(
     settings: dict[str, Any],
-    scenario: Annotated[str, typer.Argument(help="The scenario to check.")],
+    scenario: Annotated[str, typer.Argument(help="The scenario or recording to check.")],
     data: options.Data = None,
     dataset: options.Dataset = None,
     step: options.Step = None,

@@ -66,10 +66,16 @@ def flags_of(*wanted: str) -> dict[str, tuple[str, str, str, str]]:
     }
 
 
+def switch(flag: str, help_text: str, panel: str | None = None) -> Any:
+    # Without a placeholder, --help would show one that cannot be typed.
+    return typer.Option(flag, metavar="", help=help_text, rich_help_panel=panel, show_default=False)
+
+
 def _parameter(panel: str, name: str, placeholder: str, help_text: str) -> inspect.Parameter:
     flag = name.replace("_", "-")
     if placeholder == _SWITCH:
-        option = typer.Option(f"--{flag}/--no-{flag}", help=help_text, rich_help_panel=panel, show_default=False)
+        # In a panel of their own, the longest of them still fits 80 columns.
+        option = switch(f"--{flag}/--no-{flag}", help_text, f"{panel} switches")
         annotation: Any = Annotated[bool | None, option]
     else:
         option = typer.Option(
@@ -102,9 +108,9 @@ def text_option(flag: str, placeholder: str, help_text: str, panel: str | None =
 
 
 LoaderNumber = Annotated[str | None, text_option("--loader", "N", "Of a recording: which of its loaders.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-Waits = Annotated[bool, typer.Option("--waits", help="With --json: add the wait before each batch.")]
-Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]
+Json = Annotated[bool, switch("--json", "Print one JSON object and nothing else.")]
+Waits = Annotated[bool, switch("--waits", "With --json: add the wait before each batch.")]
+Force = Annotated[bool, switch("--force", "Overwrite the output if it exists.")]
 Data = Annotated[str | None, text_option("--data", "PATH", "A folder or file, for a built-in reader.", "Pipeline")]
 Dataset = Annotated[
     str | None,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from simloader.api.run import Run
     from simloader.api.validating import Comparison
+    from simloader.scenario.schema import Scenario
 
 
 def check_output(path: Path, source: str | None, force: bool) -> None:
@@ -36,6 +37,21 @@ def print_next(*commands: str) -> None:
     from simloader.views.text import printable
 
     print("\nNext:", *(f"  {printable(command)}" for command in commands), sep="\n")
+
+
+def validate_command(name: object, scenario: "Scenario", settings: dict[str, Any]) -> str:
+    """A command that checks `scenario`, which is the file `name` with `settings`, and that validate will accept."""
+    from simloader.cli.options import REAL_SETTINGS, flags_of
+    from simloader.views.advice import settings_flags
+    from simloader.views.text import command_line
+
+    pipeline = scenario.origin.flags if scenario.origin and scenario.origin.flags else ("--dataset", "FILE.py:NAME")
+    runnable = {key: value for key, value in settings.items() if key in flags_of(*REAL_SETTINGS)}
+    if "step_time" in runnable:
+        pairs = zip(pipeline[::2], pipeline[1::2], strict=False)
+        pipeline = tuple(word for pair in pairs if pair[0] not in ("--step", "--model", "--device") for word in pair)
+    runnable |= {key: 1 for key in ("ranks", "nodes") if getattr(scenario.trainer, key) > 1}
+    return command_line("validate", name, *pipeline, *settings_flags(runnable))
 
 
 def summary_json(run: "Run", waits: bool) -> dict[str, Any]:

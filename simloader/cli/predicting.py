@@ -17,7 +17,7 @@ def simulate(
         typer.Argument(help="A TOML or JSON file, or every-nth, npy-volumes, npz-shards, zarr-skip or raw-bytes."),
     ] = None,
     every_event: Annotated[
-        bool, typer.Option("--every-event", help="Never extend a long run from its beginning.")
+        bool, options.switch("--every-event", "Never extend a long run from its beginning.")
     ] = False,
     as_json: options.Json = False,
     waits: options.Waits = False,

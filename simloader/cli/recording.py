@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,9 +11,12 @@ import typer
 
 from simloader.cli import options
 from simloader.cli.output import print_json, summary_json
+from simloader.files import fresh_path
 
 if TYPE_CHECKING:
     from simloader.api.recording import Recording
+
+_FLAGS_WITH_VALUES = ("-o", "--output", "--hang-after", "--stop-after", "--max-size")
 
 
 def record(
@@ -30,7 +33,7 @@ def record(
     max_size: Annotated[
         str, options.text_option("--max-size", "SIZE", "Disk for each loader and rank; then the oldest rows go.")
     ] = "32MB",
-    append: Annotated[bool, typer.Option("--append", help="Add to a recording, as a node that starts late.")] = False,
+    append: Annotated[bool, options.switch("--append", "Add to a recording, as a node that starts late.")] = False,
     as_json: options.Json = False,
     waits: options.Waits = False,
     force: options.Force = False,
@@ -53,6 +56,16 @@ def record(
     raise typer.Exit(128 - status if status < 0 else status)
 
 
+def with_separator(arguments: Sequence[str]) -> list[str]:
+    """Put in the -- that a user left out, so that the program's flags stay its own and keep their spelling."""
+    words, place = list(arguments), 1
+    while place < len(words) and words[place].startswith("-") and words[place] != "--":
+        place += 2 if words[place].replace("_", "-") in _FLAGS_WITH_VALUES else 1
+    if words[:1] == ["record"] and place < len(words) and words[place] != "--":
+        words.insert(place, "--")
+    return words
+
+
 def _print_verdict(recording: "Recording", as_json: bool, waits: bool) -> None:
     from simloader.api.recording import say
     from simloader.views.terminal import make_console
@@ -64,8 +77,8 @@ def _print_verdict(recording: "Recording", as_json: bool, waits: bool) -> None:
     make_console(stderr=True).print("", recording.run._screen())
     name = os.path.join(os.curdir, recording.path) if str(recording.path).startswith("-") else recording.path  # noqa: PTH118
     following = (
-        command_line("explain", name, "-o", "scenario.json"),
-        command_line("report", name, "-o", "report.html"),
+        command_line("explain", name, "-o", fresh_path("scenario", ".json")),
+        command_line("report", name, "-o", fresh_path("report", ".html")),
     )
     say("\n  ".join([f"\nWrote {recording.path}.\n\nNext:", *following]))
 

@@ -55,7 +55,7 @@ def app(
     file: Annotated[str | None, typer.Argument(help=_FILE_HELP)] = None,
     port: Annotated[str | None, options.text_option("--port", "N", "Default: the first free one from 8501.")] = None,
     host: Annotated[str, options.text_option("--host", "ADDRESS", "The address to listen on.")] = _LOOPBACK,
-    browser: Annotated[bool, typer.Option("--browser/--no-browser", help="Open the page in a browser.")] = True,
+    browser: Annotated[bool, options.switch("--browser/--no-browser", "Open the page in a browser.")] = True,
 ) -> None:
     """Open the app: watch a pipeline stall, and try what ends it."""
     from simloader.api.opening import OPEN_AT_START, open_run
