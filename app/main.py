@@ -23,7 +23,7 @@ page = st.navigation(
 )
 with problems_shown():
     state.begin()
-sidebar.show()
+sidebar.show(has_controls=page.url_path != "from_a_log")
 state.write_url()
 with problems_shown():
     page.run()

@@ -24,6 +24,7 @@ SETTINGS = {
     "num_workers": ("Workers", "from the log"),
     "step_time": ("Training step", "from the log"),
     "batch_size": ("Batch size", "from the log"),
+    "prefetch_factor": ("Prefetch", "from the log"),
 }
 
 
@@ -95,8 +96,10 @@ def show_fitted(run: LoggedRun, fitted: Scenario) -> None:
     with beside:
         workers = st.number_input("Simulate with this many workers", 0, MAX_WORKERS, logged, key=f"log_try_{logged}")
         scenario = fitted.replace(num_workers=workers)
-        st.markdown(literal(f"Predicted: {predicted(scenario).summary.verdict}"))
-        st.caption("This assumes that cores and storage have room, which the log cannot tell.")
+        verdict = predicted(scenario).summary.verdict
+        st.markdown(literal(f"Predicted: {verdict}"))
+        if "to spare" not in verdict:
+            st.caption("This assumes that cores and storage have room, which the log cannot tell.")
         if st.button("Open in Watch", key="log_watch", icon=":material/play_circle:"):
             desk().open(scenario)
             st.switch_page("screens/watch.py")

@@ -17,12 +17,15 @@ _OPENED = "opened"
 _OPEN_GROUPS = ("Loader", "Costs")
 
 
-def show() -> None:
+def show(has_controls: bool) -> None:
     current = desk()
     with st.sidebar:
+        if not has_controls:
+            st.caption("This page has its own settings. Press Open in Watch to try all the controls on your log.")
+            return
         _choose_pipeline()
         if not isinstance(current.opened, Scenario):
-            st.caption("This is a real run with no scenario, so there is nothing to change.")
+            st.caption("This run really happened. To change it, fit a scenario on the Advice page.")
             return
         in_force = current.opened
         with suppress(InputError):  # the page says what is wrong
@@ -44,7 +47,8 @@ def show() -> None:
 
 def _choose_pipeline() -> None:
     current = desk()
-    name = printable(current.opened.name[:60]) if isinstance(current.opened, Scenario) else ""
+    name = current.opened.name if isinstance(current.opened, Scenario) else current.opened._showing.subject
+    name = printable(name[:60])
     st.session_state["pipeline"] = current.example or _OPENED
     st.selectbox(
         "Pipeline",

@@ -49,7 +49,9 @@ class Desk:
     def scenario(self) -> Scenario:
         """What the controls describe. Raises InputError if they make no sense."""
         if isinstance(self.opened, Run):
-            raise InputError("This run has no scenario to change. Open a scenario or an example.")
+            raise InputError(
+                "This run has no scenario to change. Fit one to it on the Advice page, or open an example."
+            )
         return vary(self.opened, self.changes)
 
     def run(self) -> Run:
