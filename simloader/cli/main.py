@@ -1,5 +1,6 @@
 """The entry point: it gathers the commands, and turns errors into messages and exit statuses."""
 
+import gc
 import io
 import os
 import re
@@ -62,6 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None and threading.current_thread() is threading.main_thread():
         # Unwinding lets temporary files and workers be cleaned up.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        gc.set_threshold(20_000)  # the default spends a tenth of a simulation looking for garbage
     try:
         app(arguments, prog_name="simloader")
     except SystemExit as ending:
