@@ -14,8 +14,8 @@ from simloader.errors import InputError
 from simloader.probe.channel import Channel, await_end
 from simloader.probe.cleanup import end_processes, family_of
 from simloader.probe.failures import UnreadableDataError, describe_failure, last_line
+from simloader.probe.forkserver import forget_inherited_server, preload_as_a_script
 from simloader.probe.jobs import Calibration, Job
-from simloader.probe.names import PRELOAD_VARIABLE, import_place
 from simloader.probe.recorder import witness
 
 
@@ -65,6 +65,7 @@ def _do(request: Job | bytes, channel: Channel) -> None:
 def serve_forked(job: Job, scratch: Path, lifeline: int, replies: int) -> None:
     channel = _prepare(scratch, lifeline, replies)
     multiprocessing.current_process()._config.pop("daemon", None)  # type: ignore[attr-defined]
+    forget_inherited_server()
     # OpenMP's threads did not survive the fork, and the thread that owned them would wait for them for good.
     worker = threading.Thread(target=_do, args=(job, channel))
     worker.start()
@@ -74,6 +75,7 @@ def serve_forked(job: Job, scratch: Path, lifeline: int, replies: int) -> None:
 
 def main() -> None:
     request = pickle.load(sys.stdin.buffer)
+    preload_as_a_script()
     _do(request, _prepare(Path(sys.argv[1]), os.dup(0), os.dup(1)))
     await_end()
 
@@ -82,7 +84,4 @@ if __name__ == "__main__":
     main()
 elif __name__ == "__mp_main__":
     # A spawned worker imports the user's script before it reads its dataset. Do as that would.
-    import torch  # noqa: F401
-
-    if place := os.environ.get(PRELOAD_VARIABLE):
-        import_place(place)
+    from simloader.probe import preloaded  # noqa: F401

@@ -57,6 +57,12 @@ def describe_failure(error: BaseException, folder: Path) -> tuple[str, str]:
             f"Your code called exit({error.code!r}). Guard a script's own work with `if __name__ == '__main__':`.",
             "dataset-error",
         )
+    if _is_from_sending_the_dataset(error):
+        return (
+            f"The pipeline cannot be sent to a worker that is not forked: {error}\nMake it pickle (no lambdas, locks "
+            "or local classes), or, where the system can fork, use --start-method fork, and fork in your DataLoader.",
+            "dataset-error",
+        )
     text = str(error.args[0]) if error.args else ""
     if _ACCOUNT_MARK in text:
         # A worker's exception comes as text inside the one that torch raises again.
@@ -67,6 +73,15 @@ def describe_failure(error: BaseException, folder: Path) -> tuple[str, str]:
         failure = failure_of(error, -1)
     report = explain_failure(failure)
     return report.message, report.code
+
+
+def _is_from_sending_the_dataset(error: BaseException) -> bool:
+    places = [
+        (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    is_launching = any(module.startswith("multiprocessing.popen_") for module, _ in places)
+    return is_launching and not isinstance(error, OSError) and ("multiprocessing.reduction", "dump") in places
 
 
 def _death_seen_by(error: BaseException) -> FailureRow | None:

@@ -22,12 +22,14 @@ from torch.utils.data import (
 
 from simloader.errors import InputError, quote
 from simloader.probe.failures import note_failures
+from simloader.probe.forkserver import start_server
 from simloader.probe.jobs import Source
 from simloader.probe.names import PRELOAD_VARIABLE, find_object, import_place, split_name
 from simloader.probe.readers.choice import Reader, open_reader
 from simloader.probe.readers.decoders import collate
 from simloader.probe.recorder import witness
 from simloader.scenario.schema import Loader
+from simloader.scenario.units import format_seconds
 
 DATA_BATCH_SIZE = 32
 
@@ -110,6 +112,11 @@ class Pipeline:
             arguments["drop_last"] = settings.drop_last and self.is_batched
         if settings.num_workers:
             arguments |= {"multiprocessing_context": settings.start_method, "worker_init_fn": init}
+            if settings.start_method == "forkserver" and (start_s := start_server()):
+                self.notes.append(
+                    f"The fork server took {format_seconds(start_s)} to start. A program pays that once, before its "
+                    "first batch, and the prediction leaves it out."
+                )
         return DataLoader(self.dataset, collate_fn=self.collate, **arguments)
 
 

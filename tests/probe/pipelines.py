@@ -53,6 +53,14 @@ def raise_error(index):
     raise KeyError("no such label")
 
 
+def die(index):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hang(index):
+    time.sleep(3600)
+
+
 def announce(index):
     Path("started").touch()
 
@@ -60,8 +68,9 @@ def announce(index):
 plain = Sleepy()
 sharded, unsharded = Stream(True), Stream(False)
 raising = Sleepy(raise_error)
-dying = Sleepy(lambda index: os.kill(os.getpid(), signal.SIGKILL))
-hanging = Sleepy(lambda index: time.sleep(3600))
+dying = Sleepy(die)
+hanging = Sleepy(hang)
+unpicklable = Sleepy(lambda index: None)
 announcing = Sleepy(announce)
 number = 7
 

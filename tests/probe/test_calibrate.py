@@ -1,7 +1,10 @@
 """Real loaders, measured briefly. How accurate the figures are is the benchmarks' business."""
 
+import io
 import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +34,8 @@ def test_data_alone_answers_and_its_next_commands_work(cli, tmp_path):
 
     scenario = simloader.load("scenario-2.json")
     assert (scenario.loader.shuffle, scenario.data.tensor_bytes, scenario.data.batch_tensors) == (True, 50_000, 1)
-    assert scenario.data.sample_bytes.mean == pytest.approx(50_000, rel=0.2)
+    # NumPy reads again what Python has buffered, and from 3.14 on that is the whole of such a file.
+    assert 40_000 < scenario.data.sample_bytes.mean < 52_000 + min(io.DEFAULT_BUFFER_SIZE, 52_000)
     simulate, validate = (shlex.split(line)[1:] for line in outcome.out.split("Next:\n")[1].splitlines()[-2:])
     assert cli(*simulate).status == 0
     result = cli(*validate, "--json", "--waits").json
@@ -87,6 +91,23 @@ def test_python_takes_objects_that_do_not_pickle_and_times_the_step_here():
     assert list(comparison.measured.batches.samples) == list(comparison.predicted.batches.samples) == [8] * 8
     assert comparison.measured.batches.worker.isna().all()
     assert "Measured" in repr(comparison) and comparison.spread >= 0
+
+
+def test_a_dataset_that_only_a_fork_can_hand_on_is_told_so(cli):
+    outcome = cli("calibrate", "--dataset", f"{PIPELINES}:unpicklable", "--start-method", "spawn")
+    assert outcome.status == 1
+    assert "lambda" in outcome.err and "--start-method fork" in outcome.err
+
+
+def test_a_fork_server_that_the_caller_started_is_no_obstacle():
+    code = (
+        "import multiprocessing, simloader\n"
+        "(first := multiprocessing.get_context('forkserver').Process()).start(); first.join()\n"
+        "scenario = simloader.example('every-nth').replace(samples=8, num_workers=1, start_method='forkserver')\n"
+        "print(simloader.validate(scenario, range(8), repeats=1).measured.summary.batches)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=240)
+    assert done.stdout == "4\n", done.stderr
 
 
 def test_a_long_validation_is_cut_short_on_both_sides(cli):
