@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 from dataclasses import dataclass
 
 import pytest
@@ -10,6 +11,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+# The tests' own datasets hold lambdas, which Python 3.14's default, the fork server, cannot send.
+multiprocessing.set_start_method("fork", force=True)
 
 
 @dataclass

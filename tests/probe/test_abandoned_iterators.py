@@ -21,7 +21,7 @@ class Collecting:
 
 
 def abandoning():
-    loader = DataLoader(Collecting(), batch_size=4, num_workers=1)
+    loader = DataLoader(Collecting(), batch_size=4, num_workers=1, multiprocessing_context="fork")
     cycle = [iter(loader)]
     cycle.append(cycle)
     gc.collect()  # makes it old, as an iterator that an exception kept would be

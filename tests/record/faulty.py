@@ -1,6 +1,7 @@
 """Pipelines with one real fault each, and healthy ones that resemble them."""
 
 import mmap
+import multiprocessing
 import os
 import random
 import resource
@@ -15,6 +16,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+
+# These hold lambdas and locks, which only a fork hands on.
+multiprocessing.set_start_method("fork", force=True)
 
 
 class Calling(Dataset):

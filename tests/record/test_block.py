@@ -69,6 +69,7 @@ def test_torch_is_left_as_it_was_and_a_dropped_iterator_still_stops_its_workers(
     assert [dict(vars(kind)) for kind in kinds] == before
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="in_order needs torch 2.6")
 def test_batches_out_of_order_keep_their_own_fetches(tmp_path):
     with record(tmp_path / "rec") as recording:
         order = [int(batch[0]) // 4 for batch in DataLoader(Sleepy(slow_index=5), 4, num_workers=2, in_order=False)]

@@ -101,7 +101,9 @@ def test_shared_memory_really_runs_out(tmp_path, name):
     done = subprocess.run([*private, f"{shrink} && {command}"], cwd=tmp_path, stdout=subprocess.PIPE, timeout=120)
     finding = json.loads(done.stdout)["findings"][0]
     assert (done.returncode, finding["code"]) == (1, "worker-died")
-    assert "ran out of shared memory" in finding["message"] and "of 8.39 MB" in finding["message"]
+    # An older torch does not reserve a segment's pages, and dies of a bus error when it writes to them.
+    assert any(words in finding["message"] for words in ("ran out of shared memory", "Shared memory is the likely"))
+    assert "of 8.39 MB" in finding["message"]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

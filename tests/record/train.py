@@ -3,6 +3,7 @@
 import argparse
 import random
 import time
+import warnings
 import zlib
 
 import numpy as np
@@ -48,6 +49,8 @@ def main():
         worker_init_fn=reseed,
         pin_memory=True,  # warns, and names the line that it warns about
     )
+    if torch.__version__ < "2.6":  # which pins nothing in silence
+        warnings.warn("Nothing is pinned.", stacklevel=1)
     checksum = 0
     for epoch in range(given.epochs):
         for values, indices in train:

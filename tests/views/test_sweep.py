@@ -94,6 +94,7 @@ def test_each_story_has_a_fix_that_helps(example):
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 @pytest.mark.parametrize("workers", [0, 2])
 def test_torch_accepts_the_copied_call(workers):
+    pytest.importorskip("torch", "2.6", reason="in_order needs torch 2.6")
     from torch.utils.data import DataLoader
 
     settings = {"persistent_workers": True, "in_order": False, "start_method": "spawn", "prefetch_factor": 5}
