@@ -5,23 +5,31 @@ from typing import Any
 import streamlit as st
 
 from simloader.advice.findings import WOULD_FAIL
+from simloader.advice.search import Search, worker_cap
 from simloader.api.run import Run
+from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural
 from simloader.views.stories import STORIES
 from simloader_ui import panels
 from simloader_ui.messages import literal
-from simloader_ui.state import desk
+from simloader_ui.state import BY_CONTENT, desk
+
+
+@st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner=False)
+def tuned_workers(scenario: Scenario) -> int:
+    best = Search(scenario, worker_cap(scenario, None), False).best()
+    return best.num_workers if best else 0
 
 
 def offered_fix(run: Run) -> tuple[str, dict[str, Any]] | None:
-    """An untouched example offers its story's fix; any other shortage of workers offers the knee."""
+    """An untouched example offers its story's fix; any other shortage of workers offers the tuner's count."""
     if desk().example and not desk().changes:
         story = STORIES[str(desk().example)]
         return story.fix_label, story.fix
     if run.scenario and run.summary.kind == "simulated" and run.summary.bottleneck == "workers":
-        knee = panels.curve_of(run.scenario).knee
-        if knee and knee > run.scenario.loader.num_workers:
-            return f"Use {plural(knee, 'worker')}", {"num_workers": knee}
+        workers = tuned_workers(run.scenario)
+        if workers > run.scenario.loader.num_workers:
+            return f"Use {plural(workers, 'worker')}", {"num_workers": workers}
     return None
 
 
@@ -55,7 +63,7 @@ panels.downloads(run)
 if run.scenario and run.summary.kind == "simulated":
     panels.snippets(run.scenario)
 
-# Last, since finding the knee takes further simulations that the player should not wait for.
+# Last, since tuning takes further simulations that the player should not wait for.
 if fix := offered_fix(run):
     action.button(fix[0], key="fix", type="primary", icon=":material/build:", on_click=apply_fix, args=(run, fix[1]))
 if (

@@ -125,7 +125,7 @@ def show_comparison(comparison: Comparison) -> None:
     with table:
         panels.side_by_side(runs)
     with chart:
-        charts.waits_overlay(runs)
+        charts.waits_overlay(dict(reversed(runs.items())))  # bars for what happened, as on the page for logs
     panels.findings(comparison.predicted, leave_out=("measurement",))
     panels.findings(comparison.measured)
 

@@ -40,7 +40,10 @@ def test_it_opens_on_a_stall_and_offers_the_fix(visit):
     assert app.slider("num_workers").value == 4
 
 
-def test_any_shortage_of_workers_offers_the_knee(visit):
+def test_any_shortage_of_workers_offers_the_tuners_count(visit):
+    # Seven workers would come within 3% of the best here.
+    assert simloader.tune("every-nth", samples=400, step_time="278ms").settings["num_workers"] == 8
+    assert visit(samples="400", step_time="278ms").button("fix").label == "Use 8 workers"
     assert visit(samples="400", step_time="300ms").button("fix").label == "Use 7 workers"
 
 
