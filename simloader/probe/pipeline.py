@@ -121,10 +121,9 @@ class Pipeline:
 
 
 def open_pipeline(source: Source, listing_s: float) -> Pipeline:
-    plain = Loader(start_method=default_start_method())
     if source.data is not None:
         reader = open_reader(Path(source.data), source.reader, source.prefix_bytes, listing_s)
-        settings = plain.but(batch_size=DATA_BATCH_SIZE, shuffle=True)
+        settings = Loader(batch_size=DATA_BATCH_SIZE, shuffle=True, start_method=default_start_method())
         return Pipeline(reader.dataset, settings, collate, reader=reader)
     found, import_cpu_s = source.dataset, 0.0
     if isinstance(found, str):
@@ -148,6 +147,7 @@ def open_pipeline(source: Source, listing_s: float) -> Pipeline:
             f"{source.label} gave {quote(found)}, not a dataset. Name a Dataset, a DataLoader, or a function "
             "of no arguments that returns either."
         )
+    plain = Loader(start_method=default_start_method())  # only now, as the user's file may have set it
     pipeline = _from_loader(found) if isinstance(found, DataLoader) else Pipeline(found, plain)
     pipeline.import_cpu_s = import_cpu_s
     if pipeline.count_samples() == 0:

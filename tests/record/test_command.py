@@ -63,7 +63,7 @@ def test_a_traceback_is_unchanged_and_the_sample_is_named(run, tmp_path):
         "class Rows:\n"
         "    def __len__(self): return 9\n"
         "    def __getitem__(self, index): return 1 // (index - 5)\n"
-        "list(DataLoader(Rows(), batch_size=2, num_workers=1))\n"
+        "list(DataLoader(Rows(), batch_size=2, num_workers=1, multiprocessing_context='fork'))\n"
     )
     plain, done = run("-m", "broken"), run("-m", "broken", flags=["--json"])
     assert (done.returncode, done.stderr) == (1, plain.stderr)

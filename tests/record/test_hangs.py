@@ -45,7 +45,8 @@ def first_finding(cli, *arguments):
     ],
 )
 def test_calibrate_names_the_cause(cli, name, code, words):
-    status, found, message = first_finding(cli, "calibrate", "--dataset", name, "--hang-after", 3, "--budget", 3)
+    flags = ("--hang-after", 3, "--budget", 3, *("--start-method", "fork") * name.startswith(str(KIT)))
+    status, found, message = first_finding(cli, "calibrate", "--dataset", name, *flags)
     assert (status, found) == (3, code), message
     assert all(word in message for word in words) and "site-packages" not in message, message
 
@@ -137,7 +138,10 @@ def test_a_long_step_is_no_hang(tmp_path):
 
 
 def test_a_recorded_program_that_hangs_until_its_time_is_up(tmp_path):
-    program = f"import runpy; list(runpy.run_path({str(KIT / 'raw_bytes_hang.py')!r})['loader']())"
+    program = (
+        "import multiprocessing, runpy; multiprocessing.set_start_method('fork'); "
+        f"list(runpy.run_path({str(KIT / 'raw_bytes_hang.py')!r})['loader']())"
+    )
     command = [
         sys.executable,
         "-m",
