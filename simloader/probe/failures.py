@@ -152,7 +152,9 @@ def explain_failure(failure: FailureRow) -> Report:
     if failure.kind == "died":
         return Report("worker-died", explain_death(who if failure.worker >= 0 else "A worker", failure))
     cause = failure.cause
-    if re.search(r"shared memory|\bshm\b|/torch_\d", cause) and re.search(r"No space left|\(28\)", cause):
+    # Torch 2.10 loses the error's number, and calls its failure a success.
+    is_full = re.search(r"No space left|\(28\)|unable to allocate .*Success \(0\)", cause)
+    if is_full and re.search(r"shared memory|\bshm\b|/torch_\d", cause):
         message = f"{who} ran out of shared memory: {_shm_state(failure)}. {_SHM_FIX}\n  {cause}"
         return Report("worker-died", message)
     if re.search(r"Too many open files|received 0 items of ancdata", cause):
