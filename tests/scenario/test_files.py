@@ -64,7 +64,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content, tmp_path):
         ('{"data": {"samples": 1', "cut off"),
         ('{"data": {"samples": 1, "samples": 2}}', "given twice"),
         pytest.param('{"data": {"samples": 1' + "0" * 400 + "}}", "out of range", id="huge"),
-        pytest.param('{"data":' * 50_000, "nested too deeply", id="deep json"),
+        pytest.param('{"data":' * 50_000 + "1" + "}" * 50_000, "nested too deeply", id="deep json"),
         pytest.param("data = " + "[" * 50_000, "nested too deeply", id="deep toml"),
         pytest.param("[" + ".".join("a" * 50) + "]", "nested too deeply", id="deep tables"),
         (bytes(range(256)), "not valid TOML"),
