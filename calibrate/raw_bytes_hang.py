@@ -55,7 +55,7 @@ class Prefixes(IterableDataset[torch.Tensor]):
 def loader() -> DataLoader[torch.Tensor]:
     dataset = Prefixes(write_data(), ThreadPoolExecutor(2))
     next(iter(dataset))
-    return DataLoader(dataset, batch_size=32, num_workers=2)
+    return DataLoader(dataset, batch_size=32, num_workers=2, multiprocessing_context="fork")
 
 
 def fixed() -> DataLoader[torch.Tensor]:

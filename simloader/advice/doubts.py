@@ -137,7 +137,15 @@ def uncertainty_of(scenario: Scenario, predicted: Forecast, base: Totals) -> Unc
             shifts[kind, sign] = shift = math.log(quick_totals(moved).total_s / base.total_s)
             if abs(shift) < _NEGLIGIBLE_SHIFT:
                 break  # a cost that does not matter when dearer does not when cheaper
+    if origin and origin.collection_cpu and scenario.loader.num_workers and scenario.loader.start_method == "fork":
+        shifts["collection", 1] = _collection_shift(scenario, origin.collection_cpu, base)
     return Uncertainty(shifts, _Z_90 * rest)
+
+
+def _collection_shift(scenario: Scenario, collection_cpu_s: float, base: Totals) -> float:
+    """If the first epoch's workers all inherit a full garbage collection that is nearly due."""
+    dearer = scenario.edit(data={"first_batch_cpu": scenario.data.first_batch_cpu + collection_cpu_s})
+    return math.log1p(max(0.0, quick_totals(dearer).epoch_s[0] - base.epoch_s[0]) / base.total_s)
 
 
 def range_of(value: float, uncertainty: Uncertainty) -> list[float]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simloader.advice.bottleneck import NOTICEABLE_GAIN
 from simloader.advice.findings import failures
 from simloader.advice.prediction import summarize_prediction
+from simloader.advice.search import noise_of
 from simloader.engine.forecast import QUICK_EFFORT, forecast
 from simloader.engine.memory import peaks_of
 from simloader.errors import InputError, quote, suggest
@@ -122,7 +122,7 @@ def worker_curve(scenario: Scenario) -> WorkerCurve:
     counts = {*range(5), current, min(rule or 0, most), *np.linspace(0, most, 9).round().astype(int).tolist()}
     points = {count: glance(scenario, {"num_workers": count}) for count in counts}
     while speeds := {count: point.samples_per_s for count, point in points.items() if not point.problem}:
-        knee = min(count for count, speed in speeds.items() if speed >= (1 - NOTICEABLE_GAIN) * max(speeds.values()))
+        knee = min(count for count, speed in speeds.items() if speed * (1 + noise_of(scenario)) >= max(speeds.values()))
         below = max((count for count in points if count < knee), default=-1)
         if below == knee - 1:
             return WorkerCurve(dict(sorted(points.items())), knee, rule)

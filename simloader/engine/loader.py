@@ -134,7 +134,7 @@ class WorkerLoader:
                         self._workers[batch.worker].stop()
                     task = dispatcher.awaited(early)
                     continue
-                if receives and (cargo.receive_s or cargo.busy_s):
+                if receives and (cargo.receive_s or cargo.busy_s or cargo.packed_s):
                     began_s = env.now
                     yield from self._receive(batch.worker, cargo)
                     self.receive_s += env.now - began_s
@@ -150,18 +150,20 @@ class WorkerLoader:
             task = dispatcher.awaited(early)
 
     def _receive(self, worker: int, cargo: Cargo) -> Process[None]:
-        """The sender's own threads must answer, and while it runs Python they wait for its GIL."""
-        env, workers = self._env, self._workers
-        if cargo.busy_s or cargo.crowded_s:
+        """The sender's own threads must answer.
+
+        On an idle core they wake slowly, and then wait for the GIL while the sender runs Python. With no core idle
+        they take the sender's place at once, and what is left is their CPU time and the crowd's time slices.
+        """
+        env, workers, excess = self._env, self._workers, 0.0
+        if cargo.busy_s or cargo.packed_s or cargo.crowded_s:
             yield env.timeout(0)  # for the sender to turn to its next task
-        if cargo.busy_s and worker < len(workers) and workers[worker].is_fetching:
-            yield env.timeout(cargo.busy_s) | workers[worker].rested()
-        if cargo.receive_s:
-            # The scheduler favours threads that mostly sleep, so this takes a core's time from the workers
-            # without queueing among them. What a crowd really adds to it is measured.
-            late_s = cargo.crowded_s and cargo.crowded_s * self._node.excess
-            self._node.compute(cargo.receive_s)
-            yield env.timeout(cargo.receive_s + late_s)
+            excess = self._node.excess
+        packed = min(1.0, excess * (self._scenario.machine.cores or 0)) if cargo.packed_s else 0.0
+        if (busy_s := cargo.busy_s * (1 - packed)) and worker < len(workers) and workers[worker].is_fetching:
+            yield env.timeout(busy_s) | workers[worker].rested()
+        if work_s := cargo.receive_s * (1 - packed) + cargo.packed_s * packed:
+            yield self._node.cut_in(work_s, cargo.crowded_s * excess)
 
     def _pin(self) -> Process[None]:
         """The pin thread receives eagerly, copies, and frees the shared segment."""

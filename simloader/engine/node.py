@@ -59,6 +59,14 @@ class Node:
         self._threads = round((self._threads + threads) * 1e6) / 1e6
         return self._begin(self._computing, self._cpu_clock_s + alone_s, threads)
 
+    def cut_in(self, work_s: float, late_s: float = 0.0) -> simpy.Event:
+        """A short job of a thread that mostly sleeps, which the scheduler favours.
+
+        It takes a core's time from the others without queueing among them. What a crowd adds to it is measured.
+        """
+        self.compute(work_s)
+        return simpy.Timeout(self._env, work_s + late_s)
+
     def read(self, alone_s: float) -> Signal:
         self._advance()
         return self._begin(self._reading, self._storage_clock_s + alone_s, 0.0)

@@ -25,6 +25,7 @@ class Cargo:
     samples: int
     receive_s: float
     busy_s: float
+    packed_s: float
     crowded_s: float
     pin_s: float
     free_s: float
@@ -172,6 +173,7 @@ def _cargo(scenario: Scenario, samples: int) -> Cargo:
         samples,
         receive_s=handover.receive.of(*shape) * crosses,
         busy_s=handover.busy.of(*shape) * crosses,
+        packed_s=handover.packed.of(*shape) * crosses,
         crowded_s=handover.crowded.of(*shape) * crosses,
         pin_s=handover.pin.of(*shape) * scenario.loader.pin_memory,
         free_s=handover.free.of(*shape) * crosses,

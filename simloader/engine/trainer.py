@@ -93,7 +93,7 @@ class Rank:
             taken += 1
             if cargo.free_s and not is_pinned and taken > 1:
                 # Rebinding the loop's variable unmaps the previous batch.
-                yield node.compute(cargo.free_s)
+                yield node.cut_in(cargo.free_s)
             if once_s:
                 yield env.timeout(once_s)
                 once_s = 0.0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from simloader.fit.drift import Drift
 from simloader.fit.fetches import runnable_during
 from simloader.scenario.fields import Price
 from simloader.scenario.schema import Data, Handover
@@ -13,6 +14,7 @@ from simloader.scenario.typical import FAULT_S_PER_BYTE, HANDOVER
 from simloader.trace.readings import NAP_S, Pass, Readings, Receipt
 
 _TIMER_SLACK_S = 1e-4
+_LEAST_PACKED = 8
 _Windows = list[tuple[float, float]]
 
 
@@ -39,17 +41,38 @@ def _steady(record: Pass) -> list[Receipt]:
     return record.receipts[record.loader.num_workers :] or record.receipts
 
 
-def _typical_s(passes: list[Pass]) -> float:
+def _typical_s(passes: list[Pass], drift: Drift) -> float:
     """The mean hand-over of the median pass: a burst of other work on the machine spoils one pass, not most."""
-    means_s = [fmean(receipt.end_s - receipt.start_s for receipt in _steady(one)) for one in passes if one.receipts]
+    means_s = [
+        drift.of_pass(one) * fmean(receipt.end_s - receipt.start_s for receipt in _steady(one))
+        for one in passes
+        if one.receipts
+    ]
     return median(means_s) if means_s else 0.0
 
 
-def _feeder_s(passes: list[Pass]) -> float:
-    """The feeder's CPU for each batch. It works on a batch after the fetch, so the last is not counted yet."""
-    lasts = [fetch for record in passes for fetch in {fetch.worker: fetch for fetch in record.fetches}.values()]
-    sent = sum(fetch.number for fetch in lasts)
-    return sum(fetch.feeder_cpu_s for fetch in lasts) / sent if sent else 0.0
+def _thread_s(passes: list[Pass], clock: str) -> float:
+    """The CPU of one of the senders' threads for each batch. It works on a batch during the next fetch."""
+    used_s = sent = 0.0
+    for record in passes:
+        for worker in range(record.loader.num_workers):
+            clocks_s = [getattr(fetch, clock) for fetch in record.fetches if fetch.worker == worker]
+            # Its first batch also touches fresh memory.
+            clocks_s = clocks_s[1:] if len(clocks_s) > 2 else clocks_s
+            if clocks_s:
+                used_s, sent = used_s + clocks_s[-1] - clocks_s[0], sent + len(clocks_s) - 1
+    return used_s / sent if sent else 0.0
+
+
+def _packed_s(crowds: list[Pass], cores: float) -> float:
+    """The CPU that both sides spend on taking a batch over while no core is idle; 0 if that was not seen."""
+    seen_s = []
+    for record in crowds:
+        if receipts := _steady(record):
+            from_s, to_s = np.array(_receipt_windows(record)).T
+            is_packed = runnable_during(record, from_s, to_s) > cores - 0.5
+            seen_s += [receipt.cpu_s for receipt, packed in zip(receipts, is_packed, strict=True) if packed]
+    return fmean(seen_s) + _thread_s(crowds, "sharer_cpu_s") if len(seen_s) >= _LEAST_PACKED else 0.0
 
 
 def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
@@ -68,20 +91,24 @@ def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
     idle, busy = ([one for one in lone if (one.loader.prefetch_factor > 1) == is_busy] for is_busy in (False, True))
     turns = [turn for record in lone for turn in record.turns[1:] or record.turns]
     receipts = [receipt for record in lone for receipt in _steady(record)]
-    idle_s = _typical_s(idle) or median(turn.next_cpu_s for turn in turns)
+    drift = Drift(readings)
+    idle_s = _typical_s(idle, drift) or median(turn.next_cpu_s for turn in turns)
     # The rest of next(): waking up, and sending the next task.
     next_cpu_s = median(turn.next_cpu_s for turn in turns)
     dispatch_s = max(0.0, next_cpu_s - median(receipt.cpu_s for receipt in receipts)) if receipts else 0.0
     receive = priced(HANDOVER.receive, idle_s)
     pin_rate = readings.step.pin_rate if readings.step else None
-    busy_s = max(0.0, _typical_s(busy) - idle_s)
+    busy_s = max(0.0, _typical_s(busy, drift) - idle_s)
     crowds = [record for record in passes if record.loader.num_workers > 1]
     cores = readings.host.cores
+    packed_s = _packed_s(crowds, cores)
+    packed = priced(HANDOVER.receive, packed_s)
     handover = Handover(
-        send=priced(HANDOVER.send, _feeder_s(lone)),
+        send=priced(HANDOVER.send, _thread_s(passes, "feeder_cpu_s")),
         receive=receive.but(batch=receive.batch + dispatch_s),
         busy=priced(HANDOVER.busy, busy_s),
-        crowded=priced(HANDOVER.busy, _lateness_s(crowds, cores, _receipt_windows, idle_s + busy_s)),
+        packed=packed.but(batch=packed.batch + dispatch_s) if packed_s else Price(),
+        crowded=priced(HANDOVER.busy, _lateness_s(crowds, cores, _receipt_windows, packed_s or idle_s + busy_s)),
         pin=priced(HANDOVER.pin, shape[1] / pin_rate) if pin_rate else HANDOVER.pin,
         free=priced(HANDOVER.free, fmean(turn.free_s for turn in turns)),
     )

@@ -5,6 +5,7 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from simloader.fit.contention import Ceiling, crowding_by_workers, find_ceiling, growth
+from simloader.fit.drift import Drift
 from simloader.fit.fetches import Fetch, analyse, by_pass, per_sample, streams_of
 from simloader.fit.series import Piece, Rhythm, cost_series, find_rhythm, whole
 from simloader.scenario.fields import Cost
@@ -160,8 +161,13 @@ class Loading:
         state = self.states.get(inline[0].record.cache, self.base)
         steady = [fetch for fetch in inline if fetch.number] or inline
         ratio = growth(state.alone, steady, "cpu_s", state.is_stream).factor
+        # There is only one such pass, so the machine's speed during it must not pass for a property of the loader.
+        drift = Drift(self._readings)
+        power = drift.loading_power()
         if not state.is_stream:
-            ratio = per_sample(steady, "cpu_s") / max(state.cpu().mean, 1e-12)
+            usual_s = sum(fetch.cpu_s * drift.of_pass(fetch.record, power) for fetch in state.alone)
+            ratio = per_sample(steady, "cpu_s") / max(usual_s / sum(fetch.samples for fetch in state.alone), 1e-12)
+        ratio *= drift.of_pass(inline[0].record, power)
         # The engine adds the page faults of very large batches by itself.
         shapes = [fetch.reading.shape for fetch in steady if fetch.reading.shape]
         faults_s = FAULT_S_PER_BYTE * float(fresh_bytes(*shapes[0][:2])) if shapes else 0.0

@@ -11,6 +11,7 @@ from simloader.fit.startup import fit_startup
 from simloader.fit.step import step_error, step_fields
 from simloader.scenario.checking import check
 from simloader.scenario.schema import Data, Origin, Scenario
+from simloader.scenario.typical import COLLECTION_S_PER_OBJECT
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace.readings import Readings
 
@@ -62,6 +63,7 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
         cpu_error=round(loading.error("cpu_s"), 4),
         wait_error=round(loading.error("wait_s"), 4),
         step_error=round(step_error(step), 4) if step else 0.0,
+        collection_cpu=round(readings.tracked_objects * COLLECTION_S_PER_OBJECT, 3),
         notes=(*notes, *_warnings(readings, loading, data), *(step.notes if step else ())),
         findings=tuple(readings.findings),
     )

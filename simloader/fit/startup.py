@@ -2,6 +2,7 @@
 
 from statistics import median
 
+from simloader.fit.drift import Drift
 from simloader.scenario.schema import Startup
 from simloader.scenario.typical import STARTUP
 from simloader.trace.readings import Pass, Readings
@@ -20,9 +21,9 @@ def fit_startup(readings: Readings) -> dict[str, Startup]:
     outgrows_pipe = (readings.pickle_bytes or 0) > _PIPE_BYTES
     measured = _measure(lone, passes, serial=outgrows_pipe and method != "fork")
     known = {method: measured}
-    import_cpu_s = readings.import_cpu_s if method == "fork" else None
+    import_cpu_s = (readings.import_cpu_s or 0.0) * Drift(readings).to_usual(readings.import_yardstick_s)
     for other, typical in STARTUP.items():
-        if other != method and import_cpu_s:
+        if method == "fork" and other != method and import_cpu_s:
             known[other] = typical.but(
                 boot_cpu=import_cpu_s + measured.boot_cpu,
                 boot_time=measured.boot_time,
@@ -31,6 +32,8 @@ def fit_startup(readings: Readings) -> dict[str, Startup]:
                 stop_cpu=typical.stop_cpu * import_cpu_s / typical.boot_cpu,
                 memory=readings.import_memory_bytes,
             )
+    if readings.server_preloads and method != "spawn":
+        known = {**known, "fork": measured, "forkserver": measured}
     return known
 
 

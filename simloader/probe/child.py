@@ -17,6 +17,7 @@ from simloader.probe.failures import UnreadableDataError, describe_failure, last
 from simloader.probe.forkserver import forget_inherited_server, preload_as_a_script
 from simloader.probe.jobs import Calibration, Job
 from simloader.probe.recorder import witness
+from simloader.probe.yardstick import ImportPace
 
 
 def _die_with_supervisor(lifeline: int, scratch: Path) -> None:
@@ -46,12 +47,15 @@ def _do(request: Job | bytes, channel: Channel) -> None:
         job: Job = pickle.loads(request) if isinstance(request, bytes) else request
         channel.report("Importing torch", 0.0)
         was_imported, began_cpu_s = "torch" in sys.modules, time.thread_time()
-        from simloader.probe.calibration import calibrate
-        from simloader.probe.validation import validate
+        with ImportPace() as pace:
+            from simloader.probe.calibration import calibrate
+            from simloader.probe.validation import validate
 
         import_cpu_s = None if was_imported else time.thread_time() - began_cpu_s
-        result = calibrate(job, channel, import_cpu_s) if isinstance(job, Calibration) else validate(job, channel)
-        reply: tuple[str, object] = ("result", result)
+        if isinstance(job, Calibration):
+            reply: tuple[str, object] = ("result", calibrate(job, channel, import_cpu_s, pace.yardstick_s))
+        else:
+            reply = ("result", validate(job, channel))
     except InputError as error:
         reply = ("bad-input", str(error))
     except UnreadableDataError as error:

@@ -25,7 +25,7 @@ def _consume(iterator: Any, workers: int, seconds: float, channel: Channel) -> N
     for number, _ in enumerate(iterator, 1):
         channel.beat()
         due_s = due_s or time.monotonic() + seconds / 2
-        if time.monotonic() > due_s and number >= workers:
+        if time.monotonic() > due_s and number >= 2 * workers * (len(sizes_bytes) + 1):
             sizes_bytes.append(_copied_bytes(iterator))
             grows = len(sizes_bytes) < 2 or sizes_bytes[-1] - sizes_bytes[-2] > _GROWING_BYTES_PER_S * seconds / 2
             if not grows or len(sizes_bytes) == _MOST_HALVES:

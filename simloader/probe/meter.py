@@ -15,6 +15,7 @@ from torch.utils.data._utils import fetch as torch_fetch
 
 from simloader.probe.batches import inspect_batch
 from simloader.probe.counters import read_counters
+from simloader.probe.yardstick import time_yardstick
 from simloader.trace.readings import FetchReading
 from simloader.trace.tables import TRAINER
 
@@ -205,6 +206,7 @@ class Meter:
             digest=digest,
             files=files + (_held_files() if self._fetches == 1 and not files else []),
             problems=problems.copy(),
+            yardstick_s=time_yardstick(),
         )
         problems.clear()
         self._log.append(json.dumps(reading).encode() + b"\n")

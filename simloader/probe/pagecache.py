@@ -2,10 +2,12 @@
 
 import os
 import stat
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 CAN_EVICT = hasattr(os, "posix_fadvise")
+_WRITEBACK_S = 120  # Linux writes dirty pages out well within this
 
 
 def size_bytes(paths: Iterable[str]) -> int:
@@ -20,13 +22,15 @@ def evict(paths: Iterable[str]) -> None:
     """Ask the kernel to forget the files. It may decline (tmpfs, some network mounts): check the next read."""
     for path in paths if CAN_EVICT else ():
         with suppress(OSError):
-            if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
+            status = os.stat(path)  # noqa: PTH116
+            if not stat.S_ISREG(status.st_mode):
                 continue
             descriptor = os.open(path, os.O_RDONLY)
             try:
                 # Pages that someone wrote a moment ago stay cached until they are on the disk.
-                with suppress(OSError):
-                    os.fdatasync(descriptor)
+                if time.time() - status.st_ctime < _WRITEBACK_S:
+                    with suppress(OSError):
+                        os.fdatasync(descriptor)
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             finally:
                 os.close(descriptor)

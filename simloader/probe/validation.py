@@ -1,5 +1,6 @@
 """Runs the real DataLoader at a scenario's settings, with nothing in its workers but a stack dump."""
 
+import gc
 import time
 from collections.abc import Callable
 from itertools import islice
@@ -38,6 +39,7 @@ def validate(job: Validation, channel: Channel) -> tuple[list[Trace], list[str]]
     step = make_step(job.step, channel.scratch) if job.step.is_given else _stand_in(scenario, notes)
     runner = _Runner(pipeline, scenario, step, channel)
 
+    gc.collect()  # one that is nearly due would run in every forked worker, by chance
     # A rehearsal shows which files the run reads, and pays what a process pays only once.
     channel.report("Rehearsing", 0.0)
     files = runner.rehearse()

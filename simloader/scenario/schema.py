@@ -147,6 +147,7 @@ class Handover(Table):
     send: Price = Field(default_factory=Price)
     receive: Price = Field(default_factory=Price)
     busy: Price = Field(default_factory=Price)
+    packed: Price = Field(default_factory=Price)
     crowded: Price = Field(default_factory=Price)
     pin: Price = Field(default_factory=Price)
     free: Price = Field(default_factory=Price)
@@ -203,6 +204,8 @@ class Origin(Table):
     cpu_error: Share = 0.0
     wait_error: Share = 0.0
     step_error: Share = 0.0
+    # Of a full garbage collection, which a forked worker makes if one was nearly due in its parent
+    collection_cpu: Seconds = 0.0
     notes: tuple[str, ...] = ()
     # Faults that were seen in the real pipeline, as (code, message)
     findings: tuple[tuple[str, str], ...] = ()

@@ -36,6 +36,7 @@ class FetchReading(NamedTuple):
     digest: str
     files: list[str]
     problems: list[str]
+    yardstick_s: float = 0.0  # what a fixed piece of work took just after it: the core's speed at the time
 
 
 class Receipt(NamedTuple):
@@ -120,8 +121,11 @@ class Readings:
     process_memory_bytes: float = 0.0
     # What a worker that is not forked must repeat, and whether its pickle outgrows the pipe
     import_cpu_s: float | None = None
+    import_yardstick_s: float = 0.0
     import_memory_bytes: float = 0.0
     pickle_bytes: int | None = None
+    server_preloads: bool = False  # this Python's fork server imports the script once, for all workers
+    tracked_objects: int = 0  # by the garbage collector
     measured_s: float = 0.0
     passes: list[Pass] = field(default_factory=list)
     step: StepReading | None = None

@@ -76,6 +76,14 @@ def test_receiving_is_paid_inside_next_unless_a_pin_thread_does_it():
     assert total_s(**settings, pin_memory=True) == approx(100.5)
 
 
+@pytest.mark.parametrize(("cores", "handover_s"), [(4, 0.1 + 0.3), (1, 0.02 + 0.05)])
+def test_a_hand_over_has_its_own_price_while_no_core_is_idle(cores, handover_s):
+    prices = {"receive": 0.1, "busy": 0.3, "packed": 0.02, "crowded": 0.05}
+    handover = {stage: {"batch": price_s} for stage, price_s in prices.items()}
+    run = simulate(samples=2, sample_cpu=1, num_workers=1, cores=cores, handover=handover)
+    assert run.batches.delivered_s[0] == approx(1 + handover_s)
+
+
 def test_a_busy_sender_delays_the_receiver_only_while_it_is_busy():
     settings = {"samples": 2, "sample_cpu": 1, "num_workers": 1}
     assert list(simulate(**settings, handover={"busy": {"batch": 0.3}}).batches.delivered_s) == approx([1.3, 2])

@@ -43,7 +43,7 @@ scenarios = st.fixed_dictionaries(
         "cores": st.sampled_from([0.5, 1, 2, 4]),
         "storage": st.sampled_from(["hdd", "s3", {"total_rate": 1e7}]),
         "handover": st.sampled_from(
-            [{}, {stage: {"batch": 0.004} for stage in ("send", "receive", "busy", "pin", "free")}]
+            [{}, {stage: {"batch": 0.004} for stage in ("send", "receive", "busy", "packed", "pin", "free")}]
         ),
         "startup": st.sampled_from([{}, {"fork": {"launch_cpu": 0.02, "boot_cpu": 0.05, "stop_time": 0.01}}]),
     }

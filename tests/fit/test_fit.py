@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from simloader import simulate
 from simloader.fit.scenario import fit_scenario
 from simloader.scenario.schema import Loader
 from simloader.trace.readings import FetchReading, Host, Pass, Readings, StepReading, Turn
@@ -122,3 +123,38 @@ def test_a_step_on_a_device_and_one_on_the_cpu():
     assert trainer.sync_every > 1 and trainer.pinned_copy_rate == 2e10
     trainer = fit(lambda *_: (0.04, 0), step=StepReading("cpu", 0.1, [0.1] * 3, [0.2] * 3, [])).trainer
     assert (trainer.step_time.mean, trainer.step_cpu.mean, trainer.step_threads) == approx((0, 0.2, 2))
+
+
+def at_pace(record, yardstick_s):
+    record.fetches = [fetch._replace(yardstick_s=yardstick_s) for fetch in record.fetches]
+    return record
+
+
+def test_a_spell_of_a_faster_machine_is_no_property_of_the_loader():
+    def paced(workers, slowness):
+        record = at_pace(make_pass(max(workers, 1), lambda *_: (0.04 * slowness, 0)), 50e-6 * slowness)
+        record.loader = Loader(num_workers=workers, batch_size=SIZE)
+        return record
+
+    passes = [paced(1, 0.7), paced(1, 1.3), paced(1, 0.7), paced(1, 1.3), paced(0, 0.6)]
+    facts = {"samples": 1000, "import_cpu_s": 2 * 0.6**0.8, "import_yardstick_s": 30e-6}
+    scenario = fit_scenario(
+        Readings("test", Host(2, 2**34, None, ""), Loader(batch_size=SIZE), False, passes=passes, **facts)
+    )
+    assert scenario.data.inline_cpu_ratio == approx(1, abs=0.02)
+    assert scenario.machine.startup["spawn"].boot_cpu == approx(2)
+
+
+@pytest.mark.parametrize(("preloads", "boot_cpu_s"), [(False, 2), (True, 0)])
+def test_a_fork_server_that_imports_the_script_spares_its_workers(preloads, boot_cpu_s):
+    scenario = fit(lambda *_: (0.04, 0), import_cpu_s=2, server_preloads=preloads)
+    assert scenario.machine.startup["forkserver"].boot_cpu == approx(boot_cpu_s)
+
+
+def test_the_range_allows_for_a_garbage_collection_in_every_forked_worker():
+    def high_s(objects):
+        scenario = fit(lambda *_: (0.04, 0), tracked_objects=objects)
+        return simulate(scenario, num_workers=8, samples=64).summary.total_range_s[1]
+
+    # Eight collections of 0.26 s on two cores
+    assert high_s(200_000) - high_s(0) == approx(1.04, abs=0.1)

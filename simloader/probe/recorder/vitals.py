@@ -86,7 +86,7 @@ class Vitals:
         gap_s = max(0.2, cost_s / _SHARE_OF_TIME, min((moment_s - self._born_s) / 20, _LONGEST_GAP_S))
         if self._early_looks:
             self._early_looks -= 1
-            gap_s = min(gap_s, max(0.4, 100 * cost_s))
+            gap_s = min(gap_s, max(0.4, 10 * cost_s))
         self.due_s = moment_s + (max(0.04, 5 * cost_s) if self._is_thorough else gap_s)
         return VitalsRow(
             self._worker, os.getpid(), moment_s, anonymous, private, batches, free, shm_bytes()[0] or 0, threads,

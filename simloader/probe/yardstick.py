@@ -1,0 +1,43 @@
+"""How fast the core is at this moment, from the time of a fixed piece of work."""
+
+import sys
+import time
+from statistics import fmean
+from typing import Self
+
+_SAMPLING_GAP_S = 0.05
+
+
+def time_yardstick() -> float:
+    """Some 30 microseconds of CPU. The first tries warm the core's caches."""
+    least_s = 1.0
+    for _ in range(3):
+        began_s = time.thread_time()
+        for number in range(600):
+            _ = str(number)
+        least_s = min(least_s, time.thread_time() - began_s)
+    return least_s
+
+
+class ImportPace:
+    """Reads the yardstick while modules are imported, as a finder that never finds any."""
+
+    def __init__(self) -> None:
+        self._readings_s: list[float] = []
+        self._due_s = 0.0
+
+    def __enter__(self) -> Self:
+        sys.meta_path.insert(0, self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
+
+    def find_spec(self, *_: object, **__: object) -> None:
+        if (now_s := time.monotonic()) >= self._due_s:
+            self._due_s = now_s + _SAMPLING_GAP_S
+            self._readings_s.append(time_yardstick())
+
+    @property
+    def yardstick_s(self) -> float:
+        return fmean(self._readings_s or [0.0])
