@@ -21,9 +21,14 @@ page = st.navigation(
     [st.Page(f"screens/{name}.py", title=title, icon=f":material/{icon}:") for name, title, icon in PAGES],
     position="top",
 )
+# When a control moves, the new picture goes out ahead of the hundred elements of the sidebar.
+picture_first = "desk" in st.session_state and page.title == "Watch"
 with problems_shown():
     state.begin()
-sidebar.show(has_controls=page.url_path != "from_a_log")
 state.write_url()
+if not picture_first:
+    sidebar.show(has_controls=page.url_path != "from_a_log")
 with problems_shown():
     page.run()
+if picture_first:
+    sidebar.show(has_controls=True)

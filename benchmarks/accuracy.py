@@ -159,7 +159,7 @@ def plot(scores, path):
 
     figure = Figure(figsize=(6.4, 5.2), layout="constrained")
     axes = figure.subplots()
-    ends_s = np.array([0.4, 1.15 * max(one["real_s"] for one in scores)])
+    ends_s = np.array([0.4, 1.05 * max(max(one["real_s"], one["predicted_s"]) for one in scores)])
     axes.fill_between(ends_s, 0.9 * ends_s, 1.1 * ends_s, color="0.9", label="within 10%")
     axes.plot(ends_s, ends_s, color="0.5", linewidth=0.8)
     held_out = [one for one in scores if kit.WORKLOADS[one["name"]].is_held_out]

@@ -55,6 +55,12 @@ def command(*words):
     return time.perf_counter() - began_s, usage.ru_maxrss * 1024
 
 
+def in_units(work):
+    """The machine's speed wanders, so the unit is timed on both sides of the work."""
+    before_s, (work_s, peak_bytes), after_s = unit_s(), work(), unit_s()
+    return 2 * work_s / (before_s + after_s), (before_s + after_s) / 2, peak_bytes
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         IMAGENET.save(file := f"{folder}/imagenet.json")
@@ -70,10 +76,11 @@ if __name__ == "__main__":
             ),
             "Moving a control in the app until the new picture": lambda: (speed_app.slider_s(), None),
         }
-        rounds = [(unit_s(), [work() for work in works.values()]) for _ in range(REPEATS)]
+        rounds = [[in_units(work) for work in works.values()] for _ in range(REPEATS)]
     rows = []
-    for number, label in enumerate(works):
-        peak_bytes = rounds[0][1][number][1]
-        units = median(results[number][0] / round_unit_s for round_unit_s, results in rounds)
-        rows.append([label, f"{units:.2f}", f"{peak_bytes / 1e6:.0f} MB" if peak_bytes else ""])
-    kit.print_table([f"Work (unit: {median(unit for unit, _ in rounds):.2f} s)", "Units", "Peak memory"], rows)
+    for label, results in zip(works, zip(*rounds, strict=True), strict=True):
+        units, peak_bytes = [units for units, _, _ in results], results[0][2]
+        figure = f"{median(units):.2f} ({min(units):.2f} to {max(units):.2f})"
+        rows.append([label, figure, f"{peak_bytes / 1e6:.0f} MB" if peak_bytes else ""])
+    usual_unit_s = median(seconds for results in rounds for _, seconds, _ in results)
+    kit.print_table([f"Work (unit: {usual_unit_s:.2f} s)", "Units", "Peak memory"], rows)

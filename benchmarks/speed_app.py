@@ -10,16 +10,18 @@ from statistics import median
 
 from playwright.sync_api import sync_playwright
 
-# The player's element is replaced for each run; two frames later the new one has been painted.
-_WATCH = """host => {
-  window.redrawn = new Promise(resolve => {
+# A frame after the player holds another run, that run has been painted.
+_WATCH = """() => {
+  const shown = () => [...document.querySelectorAll(".st-key-player *")].find(each => each.shadowRoot)?.shadowRoot.shown;
+  window.redrawn = new Promise((resolve, reject) => {
     let pressedMs;
     document.addEventListener("keydown", event => { pressedMs = event.timeStamp; }, { once: true, capture: true });
-    const before = host.querySelector(".player");
-    const look = () => host.querySelector(".player") === before || !host.shown
+    const before = shown().data;
+    const look = () => (shown()?.data ?? before) === before
       ? requestAnimationFrame(look)
       : requestAnimationFrame(() => resolve(performance.now() - pressedMs));
     look();
+    setTimeout(() => reject(new Error("The player did not change.")), 10000);
   });
 }"""
 
@@ -54,7 +56,7 @@ def slider_s(moves=7):
     with open_app() as page:
         for _ in range(moves):
             page.wait_for_timeout(1500)
-            page.locator(".player").evaluate(f"player => ({_WATCH})(player.parentNode)")
+            page.evaluate(_WATCH)
             page.get_by_role("slider", name="Workers").press("ArrowRight")
             delays_s.append(page.evaluate("window.redrawn") / 1000)
     return median(delays_s)

@@ -15,6 +15,8 @@ from simloader_ui.state import desk
 
 _OPENED = "opened"
 _OPEN_GROUPS = ("Loader", "Costs")
+# The browser redraws every control on each change, so these many are sent only while their group is open.
+_LAZY_GROUPS = ("Training loop", "Advanced")
 
 
 def show(has_controls: bool) -> None:
@@ -41,8 +43,11 @@ def show(has_controls: bool) -> None:
             disabled=not current.changes,
         )
         for group, controls in GROUPS.items():
-            with st.expander(group, expanded=group in _OPEN_GROUPS):
-                _lay_out(controls, current.opened, in_force)
+            is_lazy = group in _LAZY_GROUPS
+            box = st.expander(group, group in _OPEN_GROUPS, key=group, on_change="rerun" if is_lazy else "ignore")
+            if box.open or not is_lazy:
+                with box:
+                    _lay_out(controls, current.opened, in_force)
 
 
 def _choose_pipeline() -> None:

@@ -52,7 +52,9 @@ def test_the_url_carries_the_controls_and_the_pin(visit):
     app.button("pin").click().run()
     app.slider("num_workers").set_value(2).run()
     app.toggle("in_order").set_value(False).run()
+    app.session_state["Advanced"] = True
     app.selectbox("storage").set_value("ssd").run()
+    app.session_state["Advanced"] = True
     app.text_input("storage.latency").set_value("5 ms").run()
     again = visit(**parameters(app))
     assert figures(again) == figures(app) != figures(visit(example="npy-volumes"))
