@@ -12,7 +12,8 @@ from playwright.sync_api import sync_playwright
 
 # A frame after the player holds another run, that run has been painted.
 _WATCH = """() => {
-  const shown = () => [...document.querySelectorAll(".st-key-player *")].find(each => each.shadowRoot)?.shadowRoot.shown;
+  const parts = () => [...document.querySelectorAll(".st-key-player *")];
+  const shown = () => parts().find(each => each.shadowRoot)?.shadowRoot.shown;
   window.redrawn = new Promise((resolve, reject) => {
     let pressedMs;
     document.addEventListener("keydown", event => { pressedMs = event.timeStamp; }, { once: true, capture: true });
