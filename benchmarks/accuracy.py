@@ -107,6 +107,11 @@ def score(name, case):
         "rule_s": predicted["rule_s"],
         "rule_error": predicted["rule_s"] / real_s - 1,
         "spread": (max(totals_s) - min(totals_s)) / real_s,
+        # The floor that the machine sets: each real run as a prediction of the others
+        "rerun_error": median(
+            abs(total_s / median(totals_s[:number] + totals_s[number + 1 :] or totals_s) - 1)
+            for number, total_s in enumerate(totals_s)
+        ),
         "held": np.mean([low_s <= total_s <= high_s for total_s in totals_s]),
         "width": (high_s - low_s) / 2 / predicted["total_s"],
         "period": period,
@@ -127,6 +132,7 @@ def summary_row(label, scores):
         f"{errors.max():.1%}",
         int(np.sum(errors > np.maximum(0.15, column("spread")))),
         f"{np.median(column('rule_error')):.0%}",
+        f"{np.median(column('rerun_error')):.1%}",
         f"{np.median(column('spread')):.1%}",
         f"{column('held').mean():.0%} (±{np.median(column('width')):.1%})",
         f"{sum(score['period'] == score['predicted_period'] for score in periodic)} of {len(periodic)}",
@@ -147,7 +153,7 @@ def report(results, detail):
     for label, is_held_out in (("**Development**", False), ("**Held out**", True)):
         groups[label] = [one for one in scores if kit.WORKLOADS[one["name"]].is_held_out == is_held_out]
     heading = ["Workload", "Settings", "Median error", "Within 10%", "Worst", "Beyond 15% and spread"]
-    heading += ["Rule of thumb", "Spread", "Runs in range", "Period right"]
+    heading += ["Rule of thumb", "A real run", "Spread", "Runs in range", "Period right"]
     kit.print_table(
         heading, [summary_row(label, group) for label, group in {**groups, "**All**": scores}.items() if group]
     )

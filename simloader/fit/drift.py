@@ -25,11 +25,13 @@ class Drift:
         # Crowds are left out: where cores share a processor, they slow the yardstick by themselves.
         lone = [record for record in self._loads if record.loader.num_workers == 1]
         timed = [seconds for record in lone if (seconds := _yardstick_s([record]))]
-        self._usual_s = fmean(timed) if timed else 0.0
+        self.usual_s = fmean(timed) if timed else 0.0
+        # The slowest pass against the fastest
+        self.swing = max(timed) / min(timed) if timed else 1.0
 
     def to_usual(self, yardstick_s: float, power: float = USUAL_POWER) -> float:
         """The factor that takes a CPU time, seen at this reading of the yardstick, to the probe's usual speed."""
-        return float((self._usual_s / yardstick_s) ** power) if yardstick_s and self._usual_s else 1.0
+        return float((self.usual_s / yardstick_s) ** power) if yardstick_s and self.usual_s else 1.0
 
     def of_pass(self, record: Pass, power: float = USUAL_POWER) -> float:
         return self.to_usual(_yardstick_s([record]), power)

@@ -4,6 +4,7 @@ import datetime
 from statistics import median
 from typing import Any
 
+from simloader.fit.drift import Drift
 from simloader.fit.handover import handover_fields, shape_fields
 from simloader.fit.loading import Loading
 from simloader.fit.sharding import count_stream, sharding_fields
@@ -14,6 +15,8 @@ from simloader.scenario.schema import Data, Origin, Scenario
 from simloader.scenario.typical import COLLECTION_S_PER_OBJECT
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace.readings import Readings
+
+_NOTABLE_SWING = 1.3
 
 
 def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenario:
@@ -63,6 +66,7 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
         cpu_error=round(loading.error("cpu_s"), 4),
         wait_error=round(loading.error("wait_s"), 4),
         step_error=round(step_error(step), 4) if step else 0.0,
+        yardstick_time=float(f"{Drift(readings).usual_s:.3g}"),
         collection_cpu=round(readings.tracked_objects * COLLECTION_S_PER_OBJECT, 3),
         notes=(*notes, *_warnings(readings, loading, data), *(step.notes if step else ())),
         findings=tuple(readings.findings),
@@ -84,6 +88,11 @@ def _warnings(readings: Readings, loading: Loading, data: Data) -> list[str]:
         warnings.append(
             "The samples that were read came from the page cache, but all of the data does not fit there: "
             "most reads of a real epoch will be cold."
+        )
+    if (swing := Drift(readings).swing) > _NOTABLE_SWING and data.sample_cpu.mean > data.sample_wait.mean:
+        warnings.append(
+            f"This machine's speed changed {swing:.1f}-fold while it was measured, as a shared one's does. Real runs "
+            "may differ as much from each other, and from the prediction."
         )
     first_s = data.first_batch_cpu + data.first_batch_time
     usual_s = (data.sample_cpu.mean + data.sample_wait.mean) * readings.loader.batch_size

@@ -18,6 +18,7 @@ from simloader.probe.jobs import Validation
 from simloader.probe.meter import Meter, collect_fetches
 from simloader.probe.pipeline import Pipeline, WorkerInit, open_pipeline
 from simloader.probe.steps import Step, make_step
+from simloader.probe.yardstick import Pace
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.trace.tables import UNKNOWN, Trace, batch_table
@@ -56,6 +57,8 @@ def validate(job: Validation, channel: Channel) -> tuple[list[Trace], list[str]]
         if scenario.machine.cache == "cold":
             pagecache.evict(files)
         traces.append(runner.run())
+    if scenario.origin and scenario.data.sample_cpu.mean > scenario.data.sample_wait.mean:
+        notes[:0] = runner.pace.notes(scenario.origin.yardstick_time)
     return traces, neighbours.notes(cores) + notes
 
 
@@ -83,6 +86,7 @@ class _Runner:
         self._scenario = scenario
         self._step = step
         self._channel = channel
+        self.pace = Pace()
         self._max_batches = scenario.trainer.max_batches
         wanted, known = scenario.data.samples, pipeline.count_samples()
         if pipeline.reader and not pipeline.is_iterable and wanted > (known or 0) and self._max_batches:
@@ -140,6 +144,7 @@ class _Runner:
                 batch = arrived  # frees the one before, which is the step's cost and not the wait's
                 step(batch)
                 channel.beat()
+                self.pace.glance()
                 done_s = time.perf_counter()
                 rows.append((epoch, number, asked_s - zero_s, delivered_s - zero_s, done_s - delivered_s))
                 asked_s = done_s

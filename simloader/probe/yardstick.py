@@ -5,7 +5,8 @@ import time
 from statistics import fmean
 from typing import Self
 
-_SAMPLING_GAP_S = 0.05
+_SAMPLING_GAP_S = 0.1
+_NOTABLE_CHANGE = 1.2
 
 
 def time_yardstick() -> float:
@@ -19,12 +20,34 @@ def time_yardstick() -> float:
     return least_s
 
 
-class ImportPace:
-    """Reads the yardstick while modules are imported, as a finder that never finds any."""
+class Pace:
+    """Readings of the yardstick, taken rarely enough to cost a thousandth of the time."""
 
     def __init__(self) -> None:
         self._readings_s: list[float] = []
         self._due_s = 0.0
+
+    def glance(self) -> None:
+        if (now_s := time.monotonic()) >= self._due_s:
+            self._due_s = now_s + _SAMPLING_GAP_S
+            self._readings_s.append(time_yardstick())
+
+    @property
+    def yardstick_s(self) -> float:
+        return fmean(self._readings_s or [0.0])
+
+    def notes(self, calibrated_s: float) -> list[str]:
+        ratio = self.yardstick_s / calibrated_s if self.yardstick_s and calibrated_s else 1.0
+        if 1 / _NOTABLE_CHANGE < ratio < _NOTABLE_CHANGE:
+            return []
+        return [
+            f"A fixed piece of work took {ratio:.2f} times as long during the real runs as during calibration. If the "
+            "machine's speed has changed, as a shared one's does, that is part of the error: calibrate again."
+        ]
+
+
+class ImportPace(Pace):
+    """Reads the yardstick while modules are imported, as a finder that never finds any."""
 
     def __enter__(self) -> Self:
         sys.meta_path.insert(0, self)
@@ -34,10 +57,4 @@ class ImportPace:
         sys.meta_path.remove(self)
 
     def find_spec(self, *_: object, **__: object) -> None:
-        if (now_s := time.monotonic()) >= self._due_s:
-            self._due_s = now_s + _SAMPLING_GAP_S
-            self._readings_s.append(time_yardstick())
-
-    @property
-    def yardstick_s(self) -> float:
-        return fmean(self._readings_s or [0.0])
+        self.glance()

@@ -143,6 +143,8 @@ def test_a_spell_of_a_faster_machine_is_no_property_of_the_loader():
     )
     assert scenario.data.inline_cpu_ratio == approx(1, abs=0.02)
     assert scenario.machine.startup["spawn"].boot_cpu == approx(2)
+    assert scenario.origin.yardstick_time == 50e-6
+    assert "speed changed 1.9-fold" in scenario.origin.notes[0]
 
 
 @pytest.mark.parametrize(("preloads", "boot_cpu_s"), [(False, 2), (True, 0)])
