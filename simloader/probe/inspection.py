@@ -21,7 +21,8 @@ _GROWING_BYTES_PER_S = 1e6
 
 def _consume(iterator: Any, workers: int, seconds: float, channel: Channel) -> None:
     """For two halves of `seconds`, and for more while a worker's own memory keeps growing."""
-    due_s, sizes_bytes = None, []
+    due_s: float | None = None
+    sizes_bytes: list[int] = []
     for number, _ in enumerate(iterator, 1):
         channel.beat()
         due_s = due_s or time.monotonic() + seconds / 2
