@@ -1,7 +1,9 @@
 """Runs a scenario event by event and gathers its trace."""
 
+import gc
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +23,7 @@ from simloader.trace.tables import Columns, Trace, batch_table
 MAX_BATCHES = 5_000_000
 MAX_PROCESSES = 200_000
 _MAX_USAGE_BATCHES = 200_000
+_OBJECTS_A_COLLECTION = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,22 @@ class Excerpt:
 
 
 def simulate_events(scenario: Scenario, excerpt: Excerpt | None = None) -> Trace:
-    return _Simulation(scenario, excerpt or Excerpt()).run()
+    with _rare_collections():
+        return _Simulation(scenario, excerpt or Excerpt()).run()
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Batches in flight outlive Python's young generations, which sets off passes over every object there is."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _OBJECTS_A_COLLECTION:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(usual[0])
 
 
 def validation_scenario(scenario: Scenario) -> Scenario:
