@@ -1,5 +1,6 @@
 """Pipelines with one real fault each, and healthy ones that resemble them."""
 
+import functools
 import mmap
 import multiprocessing
 import os
@@ -127,9 +128,16 @@ def copying():
     return Calling(load)
 
 
+@functools.cache
+def matrices():
+    """Large, so that the second thread has a real share of the work, and reused, so that memory stays level."""
+    return torch.ones(700, 700), torch.ones(700, 700)
+
+
 def threaded(index):
     torch.set_num_threads(2)
-    return (torch.ones(300, 300) @ torch.ones(300, 300)).sum()
+    factor, product = matrices()
+    return torch.mm(factor, factor, out=product).sum().item()
 
 
 def on_one_core(worker):
