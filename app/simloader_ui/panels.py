@@ -1,5 +1,6 @@
 """The parts that several pages show."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -41,6 +42,7 @@ _DOWNLOADS = {
     ".csv": ("CSV of batches", "text/csv"),
     ".json": ("Perfetto trace", "application/json"),
 }
+_PAINTING_S = 0.15
 _MOST_CSV_BATCHES = 200_000
 _FIGURES_STYLE = """<style>
 .st-key-figures { gap: 0.2rem 1.5rem; }
@@ -54,6 +56,10 @@ def player(run: Run) -> None:
         "simloader_player", html=asset("player.html"), css=asset("player.css"), js=player_script() + _MOUNT
     )
     component(data=player_data(run._showing), key="player")
+    # The browser paints nothing while elements keep coming, so a new picture gets a head start on the rest.
+    if st.session_state.get("played", run) is not run:
+        time.sleep(_PAINTING_S)
+    st.session_state["played"] = run
 
 
 def figures(run: Run) -> None:
