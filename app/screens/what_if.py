@@ -30,7 +30,7 @@ def show_curve(scenario: Scenario) -> None:
         raise InputError(next(iter(curve.points.values())).problem)
     charts.throughput(curve, scenario.loader.num_workers)
     most = max(curve.points)
-    account = f"The knee is at {plural(curve.knee, 'worker')}: no count up to {most} that was tried is 3% faster."
+    account = f"The knee is at {plural(curve.knee, 'worker')}: no count up to {most} that was tried is clearly faster."
     if curve.knee == most:
         account = f"Throughput is still rising at {most} workers, the most that were tried."
     if curve.rule_of_thumb:
