@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None and threading.current_thread() is threading.main_thread():
         # Unwinding lets temporary files and workers be cleaned up.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        gc.set_threshold(20_000)  # the default spends a tenth of a simulation looking for garbage
+        gc.set_threshold(20_000)  # imports make many objects and little garbage
     try:
         app(arguments, prog_name="simloader")
     except SystemExit as ending:

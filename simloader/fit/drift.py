@@ -14,8 +14,8 @@ _POWER_SPREAD = 0.3
 _PASS_SCATTER = 0.06  # what the yardstick leaves unexplained
 
 
-def _yardstick_s(passes: list[Pass]) -> float:
-    readings_s = [fetch.yardstick_s for record in passes for fetch in record.fetches if fetch.yardstick_s]
+def _yardstick_s(record: Pass) -> float:
+    readings_s = [fetch.yardstick_s for fetch in record.fetches if fetch.yardstick_s]
     return fmean(readings_s) if readings_s else 0.0
 
 
@@ -24,7 +24,7 @@ class Drift:
         self._loads = [record for record in readings.passes if record.purpose == "load" and record.loader.num_workers]
         # Crowds are left out: where cores share a processor, they slow the yardstick by themselves.
         lone = [record for record in self._loads if record.loader.num_workers == 1]
-        timed = [seconds for record in lone if (seconds := _yardstick_s([record]))]
+        timed = [seconds for record in lone if (seconds := _yardstick_s(record))]
         self.usual_s = fmean(timed) if timed else 0.0
         # The slowest pass against the fastest
         self.swing = max(timed) / min(timed) if timed else 1.0
@@ -34,14 +34,14 @@ class Drift:
         return float((self.usual_s / yardstick_s) ** power) if yardstick_s and self.usual_s else 1.0
 
     def of_pass(self, record: Pass, power: float = USUAL_POWER) -> float:
-        return self.to_usual(_yardstick_s([record]), power)
+        return self.to_usual(_yardstick_s(record), power)
 
     def loading_power(self) -> float:
         """For this dataset, from how like passes differed."""
         groups = defaultdict(list)
         for record in self._loads:
             steady = [fetch for fetch in record.fetches if fetch.number]
-            if (cpu_s := sum(fetch.cpu_s for fetch in steady)) and (yardstick_s := _yardstick_s([record])):
+            if (cpu_s := sum(fetch.cpu_s for fetch in steady)) and (yardstick_s := _yardstick_s(record)):
                 cost_s = cpu_s / sum(fetch.samples for fetch in steady)
                 groups[record.loader, record.cache].append((math.log(yardstick_s), math.log(cost_s)))
         weight = (_PASS_SCATTER / _POWER_SPREAD) ** 2

@@ -20,7 +20,7 @@ _NOTABLE_SWING = 1.3
 
 
 def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenario:
-    loading, notes = Loading(readings), list(readings.notes)
+    loading, drift, notes = Loading(readings), Drift(readings), list(readings.notes)
     samples = given_samples or (count_stream(readings) if readings.is_iterable else None) or readings.samples
     if samples is None:
         samples = readings.distinct_samples
@@ -66,9 +66,9 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
         cpu_error=round(loading.error("cpu_s"), 4),
         wait_error=round(loading.error("wait_s"), 4),
         step_error=round(step_error(step), 4) if step else 0.0,
-        yardstick_time=float(f"{Drift(readings).usual_s:.3g}"),
+        yardstick_time=float(f"{drift.usual_s:.3g}"),
         collection_cpu=round(readings.tracked_objects * COLLECTION_S_PER_OBJECT, 3),
-        notes=(*notes, *_warnings(readings, loading, data), *(step.notes if step else ())),
+        notes=(*notes, *_warnings(readings, loading, drift, data), *(step.notes if step else ())),
         findings=tuple(readings.findings),
     )
     trainer = {
@@ -79,7 +79,7 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
     return check(Scenario, {"name": readings.source, **tables, "origin": origin})
 
 
-def _warnings(readings: Readings, loading: Loading, data: Data) -> list[str]:
+def _warnings(readings: Readings, loading: Loading, drift: Drift, data: Data) -> list[str]:
     warnings = []
     problems = list(dict.fromkeys(problem for fetch in loading.fetches for problem in fetch.reading.problems))
     if problems:
@@ -89,10 +89,10 @@ def _warnings(readings: Readings, loading: Loading, data: Data) -> list[str]:
             "The samples that were read came from the page cache, but all of the data does not fit there: "
             "most reads of a real epoch will be cold."
         )
-    if (swing := Drift(readings).swing) > _NOTABLE_SWING and data.sample_cpu.mean > data.sample_wait.mean:
+    if drift.swing > _NOTABLE_SWING and data.sample_cpu.mean > data.sample_wait.mean:
         warnings.append(
-            f"This machine's speed changed {swing:.1f}-fold while it was measured, as a shared one's does. Real runs "
-            "may differ as much from each other, and from the prediction."
+            f"This machine's speed changed {drift.swing:.1f}-fold while it was measured, as a shared one's does. Real "
+            "runs may differ as much from each other, and from the prediction."
         )
     first_s = data.first_batch_cpu + data.first_batch_time
     usual_s = (data.sample_cpu.mean + data.sample_wait.mean) * readings.loader.batch_size
