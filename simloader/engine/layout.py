@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simloader.scenario.schema import Scenario
+from simloader.scenario.shards import deal_shards
 
 Counts = NDArray[np.int64]
 
@@ -25,11 +26,7 @@ def worker_shares(scenario: Scenario, rank_samples: int) -> Counts:
     workers, data = max(scenario.loader.num_workers, 1), scenario.data
     if data.sharding == "none":
         return np.full(workers, rank_samples)
-    unit = data.shard_samples if data.sharding == "shards" else 1
-    shards, left_over = divmod(rank_samples, unit)
-    shares = (shards // workers + (np.arange(workers) < shards % workers)) * unit
-    shares[shards % workers] += left_over
-    return shares
+    return deal_shards(rank_samples, data.shard_samples if data.sharding == "shards" else 1, workers)
 
 
 def count_batches(scenario: Scenario, rank_samples: int) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from simloader.scenario.fields import Cost
 
 _MOST_VALUES = 4096
 _REFILL_FACTOR = 3  # times a cheap fetch
+_LEAST_REFILL_S = 1e-3  # an interrupt or a page fault triples a fetch of microseconds
 
 
 class Piece(NamedTuple):
@@ -62,12 +63,21 @@ def find_rhythm(fetches: list[Fetch]) -> Rhythm | None:
     if len(later_s) < 2:
         return None
     first_s = min(stream[0].cost_s for stream in streams)
-    threshold_s = max(_REFILL_FACTOR * float(np.quantile(later_s, 0.25)), 0.3 * first_s)
+    threshold_s = max(_REFILL_FACTOR * float(np.quantile(later_s, 0.25)), 0.3 * first_s, _LEAST_REFILL_S)
     if first_s < threshold_s or later_s[later_s >= threshold_s].sum() < 0.15 * later_s.sum():
         return None
     marks = [_refill_positions(stream, threshold_s) for stream in streams]
     gaps = [gap for positions in marks for gap in np.diff(positions).tolist()]
     if not gaps:
+        return None
+    usual = float(np.median(gaps))
+    # A hiccup befalls one pass; a refill comes in each that gets so far.
+    recurs = [
+        len(positions) > 1
+        for stream, positions in zip(streams, marks, strict=True)
+        if len(positions) > 1 or sum(fetch.samples for fetch in stream) > usual
+    ]
+    if sum(recurs) <= len(recurs) / 2:
         return None
     # A worker's first refill is dearer than the others, so it counts only where there are too few of those.
     skipped = int(sum(max(0, len(positions) - 2) for positions in marks) >= 3)
@@ -76,7 +86,6 @@ def find_rhythm(fetches: list[Fetch]) -> Rhythm | None:
         for stream, positions in zip(streams, marks, strict=True)
         if len(positions) > skipped + 1
     ]
-    usual = float(np.median(gaps))
     period = usual if sum(gap == usual for gap in gaps) > 0.8 * len(gaps) else np.mean(gaps)
     refills = [fetch for fetch in fetches if fetch.number and fetch.cost_s >= threshold_s]
     return Rhythm(pieces, max(1, round(period)), refills if skipped else [])

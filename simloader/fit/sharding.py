@@ -1,14 +1,19 @@
 """How an iterable dataset divides itself among workers, and how long it is."""
 
-from statistics import median
+import math
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
 from simloader.fit.contention import growth
 from simloader.fit.fetches import Fetch, by_workers, streams_of
-from simloader.fit.loading import Loading
+from simloader.fit.loading import Loading, State
+from simloader.scenario.schema import Loader
+from simloader.scenario.shards import deal_shards
 from simloader.trace.readings import Pass, Readings
+
+_LEAST_TELLING_FETCH_S = 1e-3  # below this, a cold cache or a context switch doubles a fetch
 
 
 def _samples_in(record: Pass) -> int:
@@ -51,13 +56,55 @@ def sharding_fields(readings: Readings, loading: Loading, samples: int, sample_s
             "sharding": "skip",
             "discard_share": min(10.0, step_s / (samples / workers * sample_s)),
         }
-    factor = growth(state.alone, [fetch for fetch in state.crowds if fetch.workers == workers], "cpu_s", True).factor
-    if factor > max(1.7, 1 + 0.15 * (workers - 1)):
-        return fields | {"sharding": "stride", "discard_share": min(10.0, (factor - 1) / (workers - 1))}
+    if discard_share := _stride_share(state, workers):
+        return fields | {"sharding": "stride", "discard_share": discard_share}
+    if shares := _whole_shares(readings):
+        return fields | _dealing_fields(shares, fields["shard_samples"], readings.loader)
     # Workers that got nothing show how few shards there are.
     if (busy := len({fetch.reading.worker for fetch in fetches})) < workers:
         fields["shard_samples"] = -(-samples // busy)
     return fields
+
+
+def _stride_share(state: State, workers: int) -> float:
+    """What a discarded sample costs, if a crowd's fetches are dearer than crowding or a slow spell explains."""
+    crowd = [fetch for fetch in state.crowds if fetch.workers == workers]
+    if not crowd or fmean(fetch.cpu_s for fetch in crowd) < _LEAST_TELLING_FETCH_S:
+        return 0.0
+    factor = growth(state.alone, crowd, "cpu_s", True).factor
+    alone_s, together_s = (fmean(fetch.reading.yardstick_s for fetch in group) for group in (state.alone, crowd))
+    factor /= max(1.0, together_s / alone_s) if alone_s else 1.0
+    return min(10.0, (factor - 1) / (workers - 1)) if factor > max(1.7, 1 + 0.15 * (workers - 1)) else 0.0
+
+
+def _whole_shares(readings: Readings) -> list[list[int]]:
+    """The samples that each worker gave, in the passes of several workers that reached the end."""
+    return [
+        [
+            sum(fetch.samples for fetch in record.fetches if fetch.worker == worker)
+            for worker in range(record.loader.num_workers)
+        ]
+        for record in readings.passes
+        if record.reached_end and record.fetches and record.loader.num_workers > 1
+    ]
+
+
+def _dealing_fields(shares: list[list[int]], refill_samples: int, loader: Loader) -> dict[str, Any]:
+    """The way of dealing that comes closest to the shares that were seen. A refill need not be a shard."""
+
+    def misfit(unit: int) -> int:
+        # Sorted, because shards may be shuffled or dealt from another worker on.
+        return sum(
+            int(np.abs(np.sort(deal_shards(sum(seen), unit, len(seen))) - np.sort(seen)).sum()) for seen in shares
+        )
+
+    # Under drop_last a worker's share is seen only in whole batches.
+    slack = sum(map(len, shares)) * (loader.batch_size - 1) * loader.drop_last
+    if refill_samples > 1:
+        return {"sharding": "even"} if 2 * misfit(1) + slack < misfit(refill_samples) else {}
+    units = {unit for seen in shares for unit in (math.gcd(*seen), max(seen) - min(seen), max(seen)) if unit}
+    unit = min(sorted(units), key=misfit)
+    return {"shard_samples": unit} if 2 * misfit(unit) + slack < misfit(1) else {}
 
 
 def _first_fetch_step_s(fetches: list[Fetch]) -> float:

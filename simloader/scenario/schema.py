@@ -57,7 +57,7 @@ class Data(Table):
     inline_threads: Threads | None = None
     inline_cpu_ratio: Annotated[float, between(0, 1000)] = 1.0
 
-    sharding: Annotated[str, one_of("shards", "skip", "stride", "none")] = "shards"
+    sharding: Annotated[str, one_of("shards", "even", "skip", "stride", "none")] = "shards"
     shard_samples: Annotated[int, whole(1, MAX_SAMPLES)] = 1
     refill_cpu: TimeCost = _FREE
     refill_time: TimeCost = _FREE

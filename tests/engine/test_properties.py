@@ -20,7 +20,7 @@ def costs(most):
 scenarios = st.fixed_dictionaries(
     {
         "kind": st.sampled_from(["map", "iterable"]),
-        "sharding": st.sampled_from(["shards", "skip", "stride"]),
+        "sharding": st.sampled_from(["shards", "even", "skip", "stride"]),
         "samples": st.integers(1, 90),
         "shard_samples": st.integers(1, 20),
         "batch_size": st.integers(1, 7),

@@ -105,6 +105,59 @@ def test_a_streams_refills_keep_their_rhythm():
     assert data.sample_wait.values[:13] == approx([0.15] * 4 + [0] * 8 + [0.15])
 
 
+def test_a_hiccup_is_no_refill():
+    def stream(usual_s, hiccup_s):
+        def cost(_, number, *__):
+            return usual_s * (5 if number == 0 else 1) + hiccup_s * (number == 7), 0
+
+        return make_pass(1, cost)
+
+    def shard_samples(*passes):
+        host = Host(2, 2**34, None, "")
+        readings = Readings("test", host, Loader(batch_size=SIZE), True, samples=1000, passes=list(passes))
+        return fit_scenario(readings).data.shard_samples
+
+    assert shard_samples(stream(0.01, 0.2), stream(0.01, 0.2), stream(0.01, 0.2)) == 28
+    assert shard_samples(stream(0.01, 0.2), stream(0.01, 0), stream(0.01, 0)) == 1
+    assert shard_samples(stream(2e-5, 2e-4)) == 1
+
+
+@pytest.mark.parametrize(
+    ("refill_batches", "batches", "sharding", "shard_samples"),
+    [
+        (4, (8, 4), "shards", 16),
+        (4, (6, 6), "even", 16),
+        (None, (8, 4), "shards", 16),
+        (None, (12, 0), "shards", 48),
+        (None, (6, 6), "shards", 1),
+    ],
+)
+def test_a_stream_is_divided_as_its_workers_were_seen_to(refill_batches, batches, sharding, shard_samples):
+    def cost(_, number, *__):
+        return 0.004, 0.6 * bool(refill_batches and number % refill_batches == 0)
+
+    passes = [make_pass(workers, cost) for workers in (1, 2, 1)]
+    passes[1].fetches = [fetch for fetch in passes[1].fetches if fetch.number < batches[fetch.worker]]
+    for record in passes:
+        record.reached_end = True
+    scenario = fit_scenario(Readings("test", Host(2, 2**34, None, ""), Loader(batch_size=SIZE), True, passes=passes))
+    assert (scenario.data.sharding, scenario.data.shard_samples) == (sharding, shard_samples)
+    workers = list(simulate(scenario, num_workers=2).batches.worker)
+    assert (workers.count(0), workers.count(1)) == batches
+
+
+@pytest.mark.parametrize(
+    ("cpu_s", "slowness", "sharding"), [(0.01, 1, "stride"), (0.01, 2, "shards"), (1e-5, 1, "shards")]
+)
+def test_workers_that_discard_are_told_from_a_slow_spell_and_from_noise(cpu_s, slowness, sharding):
+    passes = [
+        at_pace(make_pass(1, lambda *_: (cpu_s, 0)), 50e-6),
+        at_pace(make_pass(2, lambda *_: (2 * cpu_s, 0)), 50e-6 * slowness),
+    ]
+    readings = Readings("test", Host(2, 2**34, None, ""), Loader(batch_size=SIZE), True, samples=1000, passes=passes)
+    assert fit_scenario(readings).data.sharding == sharding
+
+
 def test_workers_that_skip_to_their_share():
     data = fit(
         lambda worker, number, workers, _: (0.04 + (number == 0) * worker * 1000 / workers * 0.01, 0), is_iterable=True
