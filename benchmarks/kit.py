@@ -35,9 +35,12 @@ WORKLOADS = {
     "small_tensors": Workload(32, 0.016, parallel=1),
     "pipe_collate": Workload(16, 0.02),
     "cpu_training": Workload(16, 0.045, parallel=1, has_step=True),
-    "zarr_rows": Workload(16, 0.03, is_held_out=True),
-    "raw_files": Workload(256, 0.01, is_held_out=True),
-    "tokenizing": Workload(16, 0.025, is_held_out=True),
+    "zarr_rows": Workload(16, 0.03),
+    "raw_files": Workload(256, 0.01),
+    "tokenizing": Workload(16, 0.025),
+    "hdf5_patches": Workload(16, 0.03, is_held_out=True),
+    "sqlite_pngs": Workload(16, 0.035, is_held_out=True),
+    "json_lines": Workload(32, 0.03, is_iterable=True, is_held_out=True),
 }
 
 

@@ -6,9 +6,11 @@ python truth.py WORKLOAD RUNS_JSON     prints, as JSON, the times of each run in
 
 import importlib
 import json
+import multiprocessing
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler
@@ -51,12 +53,26 @@ def warm_up(base):
     if data := getattr(workload, "FOLDER", None) or getattr(workload, "STORE", None):
         for path in data.rglob("*"):
             if path.is_file():
-                path.read_bytes()
+                # In small pieces: malloc treats later samples differently once it has freed a large block.
+                with path.open("rb") as file:
+                    while file.read(2**16):
+                        pass
     # What a process pays only once, such as a first step's imports, is no part of any setting.
     run(base, {"num_workers": 1, "samples": 4 * base.batch_size})
 
 
+def run_afresh(setting):
+    base = workload.loader()
+    warm_up(base)
+    return setting and run(base, setting)
+
+
+def run_apart(setting):
+    """In a process of its own, as a user's run is: the allocator and the garbage collector remember earlier runs."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(run_afresh, setting).result()
+
+
 if __name__ == "__main__":
-    base_loader = workload.loader()
-    warm_up(base_loader)
-    print(json.dumps([run(base_loader, setting) for setting in json.loads((sys.argv[2:] or ["[]"])[0])]))
+    settings = json.loads((sys.argv[2:] or ["[]"])[0]) or [None]
+    print(json.dumps(list(map(run_apart if len(settings) > 1 else run_afresh, settings))))

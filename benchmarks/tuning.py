@@ -54,9 +54,8 @@ def measure(name):
     def settings(pairs):
         return [run | {"num_workers": workers, "prefetch_factor": prefetch} for workers, prefetch in pairs]
 
-    began_s = time.perf_counter()
     first = dict(zip(GRID, kit.real_runs(name, settings(GRID)), strict=True))
-    grid_s = time.perf_counter() - began_s
+    grid_s = sum(one["total_s"] for one in first.values())
     # One pass names the leaders. Fresh, interleaved runs then decide, as the least of many noisy times is too low.
     leaders = sorted(GRID, key=lambda pair: first[pair]["total_s"])[:3]
     finalists = list(dict.fromkeys([*leaders, *filter(None, picks.values())]))

@@ -86,7 +86,7 @@ def _allocator_error(scenario: Scenario) -> float:
         cpu_s *= data.inline_cpu_ratio / (data.inline_threads or 1.0)
     if sample_bytes < _MAPPED_BYTES or not cpu_s:
         return 0.0
-    return min(0.5, 0.5 * sample_bytes * FAULT_S_PER_BYTE / cpu_s)
+    return min(0.5, 0.5 * sample_bytes * (scenario.machine.fault_time or FAULT_S_PER_BYTE) / cpu_s)
 
 
 def _luck_error(scenario: Scenario, predicted: Forecast) -> float:

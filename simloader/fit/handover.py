@@ -10,7 +10,7 @@ from simloader.fit.drift import Drift
 from simloader.fit.fetches import runnable_during
 from simloader.scenario.fields import Price
 from simloader.scenario.schema import Data, Handover
-from simloader.scenario.typical import FAULT_S_PER_BYTE, HANDOVER
+from simloader.scenario.typical import HANDOVER
 from simloader.trace.readings import NAP_S, Pass, Readings, Receipt
 
 _TIMER_SLACK_S = 1e-4
@@ -115,7 +115,6 @@ def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
     return {
         "handover": handover,
         "wake_time": _lateness_s(crowds, cores, _nap_windows, NAP_S + _TIMER_SLACK_S),
-        "fault_time": FAULT_S_PER_BYTE,
     }
 
 

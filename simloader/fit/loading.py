@@ -61,6 +61,7 @@ class State:
 class Loading:
     def __init__(self, readings: Readings) -> None:
         self._readings = readings
+        self.fault_s = fmean(readings.fault_times_s or [0.0]) or FAULT_S_PER_BYTE
         self.fetches = [fetch for record in readings.passes for fetch in analyse(record)]
         loads = [fetch for fetch in self.fetches if fetch.record.purpose == "load" and fetch.workers] or self.fetches
         self.states = {
@@ -170,7 +171,7 @@ class Loading:
         ratio *= drift.of_pass(inline[0].record, power)
         # The engine adds the page faults of very large batches by itself.
         shapes = [fetch.reading.shape for fetch in steady if fetch.reading.shape]
-        faults_s = FAULT_S_PER_BYTE * float(fresh_bytes(*shapes[0][:2])) if shapes else 0.0
+        faults_s = self.fault_s * float(fresh_bytes(*shapes[0][:2])) if shapes else 0.0
         ratio *= max(0.4, 1 - faults_s / max(fmean(fetch.cost_s for fetch in steady), 1e-12))
         return {"inline_cpu_ratio": min(ratio, 1000), "inline_threads": _threads(steady)}
 

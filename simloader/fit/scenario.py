@@ -49,6 +49,7 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
         "storage": loading.storage(),
         "crowding": crowding,
         "startup": fit_startup(readings),
+        "fault_time": loading.fault_s,
         **handover_fields(readings, data),
     }
     origin = Origin(

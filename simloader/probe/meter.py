@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from torch.utils.data._utils import fetch as torch_fetch
@@ -19,7 +21,9 @@ from simloader.probe.yardstick import time_yardstick
 from simloader.trace.readings import FetchReading
 from simloader.trace.tables import TRAINER
 
-_SHORTEST_TIMED_SAMPLE_S = 1e-4  # below this, timing each sample would change its cost
+# Below this, or so many times the timer's own price, timing each sample would change its cost.
+_SHORTEST_TIMED_SAMPLE_S = 1e-4
+_LEAST_TIMER_PRICES = 30
 _NOT_DATA = ("/proc/", "/sys/", "/dev/", sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib")
 _CODE = (".py", ".pyc", ".so")
 _FETCHERS: tuple[Any, ...] = (torch_fetch._MapDatasetFetcher, torch_fetch._IterableDatasetFetcher)
@@ -99,6 +103,15 @@ class _SampleTimer:
         return self._time(next)
 
 
+def _timer_price_s() -> float:
+    """What timing a sample costs. Reading a thread's clock is a system call, and dear in some virtual machines."""
+    timer, moments_s = _SampleTimer([None]), []
+    for _ in range(20):
+        timer[0]
+        moments_s.append(time.perf_counter())
+    return median(later_s - earlier_s for earlier_s, later_s in pairwise(moments_s))
+
+
 @dataclass
 class Meter:
     """As a `worker_init_fn`, it installs itself and then calls the user's own."""
@@ -135,6 +148,7 @@ class Meter:
             _has_hook = True
         self._worker, self._fetches, self._times_samples = worker, 0, True
         self._log = MappedLog(self.folder / f"{os.getpid()}.jsonl")
+        self._timer_s = _timer_price_s()
         self._idle_cpu_s = time.thread_time()
         for fetcher in _FETCHERS:
             fetcher.fetch = self._wrap(fetcher.fetch)
@@ -179,6 +193,7 @@ class Meter:
         end_cpu_s = time.thread_time()
         after = read_counters()
         own_cpu_s = start_cpu_s - before.thread_cpu_s + after.thread_cpu_s - end_cpu_s
+        own_cpu_s += self._timer_s * len(timer.cpu_s)
         start_s, end_s = before.moment_s, max(before.moment_s, after.moment_s - own_cpu_s)
 
         transport_cpu_s = after.feeder_cpu_s + after.sharer_cpu_s - before.feeder_cpu_s - before.sharer_cpu_s
@@ -211,7 +226,9 @@ class Meter:
         problems.clear()
         self._log.append(json.dumps(reading).encode() + b"\n")
         self._fetches += 1
-        self._times_samples = end_s - start_s >= _SHORTEST_TIMED_SAMPLE_S * reading.samples
+        # Without the queueing, or only a crowd's samples would be timed, and that would pass for crowding.
+        sample_s = max(reading.cpu_s, end_s - start_s - reading.queued_s) / max(reading.samples, 1)
+        self._times_samples = sample_s >= max(_SHORTEST_TIMED_SAMPLE_S, _LEAST_TIMER_PRICES * self._timer_s)
         self._idle_cpu_s = time.thread_time()
         return batch
 

@@ -17,6 +17,7 @@ from simloader.probe.passes import Extent, run_pass
 from simloader.probe.pipeline import Pipeline
 from simloader.probe.sampling import Tasks
 from simloader.probe.steps import STEP_SHARE, Step, time_step
+from simloader.probe.yardstick import time_faults
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace.readings import NAP_S, FetchReading, Pass, Readings
 
@@ -96,6 +97,7 @@ class Schedule:
         while True:
             began_s = self.elapsed_s
             self._run_round(crowds, cpu_step)
+            self._readings.fault_times_s.append(time_faults())
             round_s = self.elapsed_s - began_s
             self._round += 1
             # Early, as it takes longer where memory grows, and the rounds must make room for that.

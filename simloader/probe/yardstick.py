@@ -1,12 +1,14 @@
-"""How fast the core is at this moment, from the time of a fixed piece of work."""
+"""How fast the machine is at this moment, from the time of fixed pieces of work."""
 
+import mmap
 import sys
 import time
-from statistics import fmean
+from statistics import fmean, median
 from typing import Self
 
 _SAMPLING_GAP_S = 0.1
 _NOTABLE_CHANGE = 1.2
+_TOUCHED_BYTES = 2**22
 
 
 def time_yardstick() -> float:
@@ -18,6 +20,18 @@ def time_yardstick() -> float:
             _ = str(number)
         least_s = min(least_s, time.thread_time() - began_s)
     return least_s
+
+
+def time_faults() -> float:
+    """What a byte of fresh memory costs to touch and to give back. It differs threefold between machines."""
+    times_s = []
+    for _ in range(3):
+        began_s = time.thread_time()
+        # Not through malloc, which would remember the size and treat the pipeline's samples differently.
+        with mmap.mmap(-1, _TOUCHED_BYTES, access=mmap.ACCESS_COPY) as memory:
+            memory[:: mmap.PAGESIZE] = bytes(_TOUCHED_BYTES // mmap.PAGESIZE)
+        times_s.append(time.thread_time() - began_s)
+    return median(times_s) / _TOUCHED_BYTES
 
 
 class Pace:

@@ -126,6 +126,7 @@ class Readings:
     pickle_bytes: int | None = None
     server_preloads: bool = False  # this Python's fork server imports the script once, for all workers
     tracked_objects: int = 0  # by the garbage collector
+    fault_times_s: list[float] = field(default_factory=list)  # for a byte of fresh memory, once a round
     measured_s: float = 0.0
     passes: list[Pass] = field(default_factory=list)
     step: StepReading | None = None
