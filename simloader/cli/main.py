@@ -33,7 +33,8 @@ for _command in (
     *recording.COMMANDS,
     *showing.COMMANDS,
 ):
-    app.command()(_command)
+    # calibrate has its own message for a path that lacks its flag.
+    app.command(context_settings={"allow_extra_args": _command is measuring.calibrate})(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -9,6 +9,7 @@ import typer
 import simloader
 from simloader.cli import options
 from simloader.cli.output import print_comparison, print_json, print_next, print_screen, summary_json, validate_command
+from simloader.errors import quote
 from simloader.files import check_writable, fresh_path
 
 
@@ -25,6 +26,7 @@ def _destination(output: str | None, force: bool, data: str | None) -> Path:
 @options.with_settings("Loader", "Run", "Training loop", "Machine")
 def calibrate(
     settings: dict[str, Any],
+    context: typer.Context,
     data: options.Data = None,
     dataset: options.Dataset = None,
     output: Annotated[
@@ -47,6 +49,12 @@ def calibrate(
     from simloader.views.advice import settings_flags
     from simloader.views.text import command_line, printable
 
+    if context.args:
+        word = context.args[0]
+        if data or dataset:
+            raise simloader.InputError(f"{quote(word)} follows no flag. Put quotes around a path that has spaces.")
+        flag = "--dataset" if ".py:" in word else "--data"
+        raise simloader.InputError(f"Say what {quote(word)} is: {command_line('calibrate', flag, word)}")
     path = _destination(output, force, data)
     pipeline: dict[str, Any] = {"data": data, "dataset": dataset, "prefix_bytes": prefix_bytes}
     pipeline |= {"reader": reader, "step": step, "model": model, "device": device}

@@ -110,7 +110,8 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, luck: Luck) -
     cpu_s = cpu_s + data.batch_cpu + handled * missed * data.cold_cpu
     cpu_s = cpu_s * (1.0 if has_workers else data.inline_cpu_ratio) / fetch_threads(scenario)
     if not has_workers:
-        cpu_s = cpu_s + scenario.machine.fault_time * fresh_bytes(*data.shape(layout.samples)[:2])
+        touched_bytes = fresh_bytes(*data.shape(layout.samples)[:2], fetch_threads(scenario))
+        cpu_s = cpu_s + scenario.machine.fault_time * touched_bytes
     send_s = scenario.machine.handover.send.of(*data.shape(layout.samples)) * layout.delivered * has_workers
     return Demand(layout, cpu_s + send_s, storage_s, delay_s, stuck_s, send_s, streams, float(stuck_reads.sum()))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple
 
@@ -59,6 +60,21 @@ def _drift(alone: list[Fetch], crowds: list[Fetch], is_stream: bool) -> float:
         factors = [growth(alone, one, "cpu_s", is_stream).factor for one in passes]
         deviations += [factor / max(fmean(factors), 1e-12) - 1 for factor in factors]
     return math.hypot(*deviations) / math.sqrt(max(1, len(deviations) - len(groups)))
+
+
+def pace_by_pass(
+    alone: list[Fetch], crowds: list[Fetch], crowding_of: Callable[[Fetch], float], is_stream: bool
+) -> dict[int, float]:
+    """By a pass's id, the factor on its CPU time that neither crowding nor the luck of its samples explains."""
+    passes = by_pass(alone + crowds)
+    growths = [growth(alone, fetches, "cpu_s", is_stream) for fetches in passes]
+    if len(passes) < 3 or min(factor for factor, _ in growths) <= 0:
+        return {}
+    logs = np.log([factor / crowding_of(fetches[0]) for (factor, _), fetches in zip(growths, passes, strict=True)])
+    lucks = np.array([error for _, error in growths]) ** 2
+    drift = max(0.0, float(logs.var(ddof=1) - lucks.mean()))
+    paces = np.exp((logs - logs.mean()) * drift / np.maximum(drift + lucks, 1e-12))
+    return {id(fetches[0].record): pace for fetches, pace in zip(passes, paces.tolist(), strict=True)}
 
 
 def crowding_by_workers(

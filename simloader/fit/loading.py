@@ -4,7 +4,7 @@ import math
 from statistics import fmean, median, stdev
 from typing import Any
 
-from simloader.fit.contention import Ceiling, crowding_by_workers, find_ceiling, growth
+from simloader.fit.contention import Ceiling, crowding_by_workers, find_ceiling, growth, pace_by_pass
 from simloader.fit.drift import Drift
 from simloader.fit.fetches import Fetch, analyse, by_pass, per_sample, streams_of
 from simloader.fit.series import Piece, Rhythm, cost_series, find_rhythm, whole
@@ -25,6 +25,8 @@ class State:
 
     def __init__(self, fetches: list[Fetch], readings: Readings) -> None:
         self.is_stream = readings.is_iterable
+        # Otherwise they read different parts of data that may be sorted.
+        self._are_passes_alike = self.is_stream or readings.loader.shuffle
         lone = [fetch for fetch in fetches if fetch.workers == 1] or fetches
         self.firsts = [fetch for fetch in lone if fetch.number == 0]
         self.crowd_firsts = [fetch for fetch in fetches if fetch.number == 0 and fetch.workers > 1]
@@ -46,7 +48,14 @@ class State:
         return self.crowding.get(fetch.workers, (0.0, 1.0))[1]
 
     def cpu(self) -> Cost:
-        return cost_series(self.pieces(self.crowds), "cpu_s", self.crowding_of)
+        """A slow spell of the machine befalls all workers at once, so it must not pass for a run of slow samples."""
+        pieces = self.pieces(self.crowds)
+        seen = cost_series(pieces, "cpu_s", self.crowding_of)
+        if not self._are_passes_alike:
+            return seen
+        paces = pace_by_pass(self.alone, self.crowds, self.crowding_of, self.is_stream)
+        even = cost_series(pieces, "cpu_s", lambda fetch: self.crowding_of(fetch) * paces.get(id(fetch.record), 1.0))
+        return even.but(mean=seen.mean)
 
     def wait(self) -> Cost:
         """A crowd's samples count too where it had cores to spare and its waiting did not grow."""
@@ -171,7 +180,7 @@ class Loading:
         ratio *= drift.of_pass(inline[0].record, power)
         # The engine adds the page faults of very large batches by itself.
         shapes = [fetch.reading.shape for fetch in steady if fetch.reading.shape]
-        faults_s = self.fault_s * float(fresh_bytes(*shapes[0][:2])) if shapes else 0.0
+        faults_s = self.fault_s * float(fresh_bytes(*shapes[0][:2], _threads(steady))) if shapes else 0.0
         ratio *= max(0.4, 1 - faults_s / max(fmean(fetch.cost_s for fetch in steady), 1e-12))
         return {"inline_cpu_ratio": min(ratio, 1000), "inline_threads": _threads(steady)}
 

@@ -25,13 +25,13 @@ STARTUP = {
 }
 
 
-def fresh_bytes(tensors: Any, tensor_bytes: Any) -> Any:
-    """What a batch built in the loop's own process faults in.
+def fresh_bytes(tensors: Any, tensor_bytes: Any, threads: float) -> Any:
+    """What the loop's own thread faults in when it builds a batch.
 
     glibc keeps the pages of smaller tensors for the next batch. Larger ones it maps afresh each time, and
-    then it also gives back the pages of their samples.
+    then it also gives back the pages of their samples. Torch's threads share the stacking, but not the samples.
     """
-    return 2 * tensor_bytes * (tensor_bytes > _LARGEST_REUSED_BYTES * np.clip(tensors - 1, 1, None))
+    return (1 + 1 / threads) * tensor_bytes * (tensor_bytes > _LARGEST_REUSED_BYTES * np.clip(tensors - 1, 1, None))
 
 
 def startup_of(scenario: Scenario) -> Startup:

@@ -200,3 +200,13 @@ def test_a_loop_that_breaks_off_waits_for_the_fetches_under_way():
 def test_peak_shared_memory_is_the_window_and_the_batch_in_use():
     summary = simulate(samples=50, tensor_bytes=1000, sample_time=0.01, step_time=1, num_workers=3).summary
     assert summary.peak_shm_bytes == (3 * 2 + 1) * 1000
+
+
+@pytest.mark.parametrize(("batch_size", "threads", "expected_s"), [(2, 1, 0), (4, 1, 0.16), (4, 4, 0.1)])
+def test_a_batch_over_32_mib_is_faulted_in_and_threads_share_only_its_stacking(batch_size, threads, expected_s):
+    scenario = Scenario().edit(
+        data={"samples": 8, "tensor_bytes": 1e7, "batch_tensors": 1.0, "inline_threads": threads},
+        loader={"num_workers": 0, "batch_size": batch_size},
+        machine={"fault_time": 1e-9},
+    )
+    assert simulate(scenario).summary.total_s == approx(expected_s)

@@ -200,6 +200,19 @@ def test_a_spell_of_a_faster_machine_is_no_property_of_the_loader():
     assert "speed changed 1.9-fold" in scenario.origin.notes[0]
 
 
+@pytest.mark.parametrize(("shuffle", "swing"), [(True, 1), (False, 1.5)])
+def test_a_slow_pass_makes_no_slow_samples_unless_the_data_may_be_sorted(shuffle, swing):
+    passes = [make_pass(1, lambda *_, cpu_s=cpu_s: (cpu_s, 0), fetches=200) for cpu_s in (0.04, 0.06, 0.04, 0.06)]
+    loader = Loader(batch_size=SIZE, shuffle=shuffle)
+    readings = Readings("test", Host(2, 2**34, None, ""), loader, False, samples=1000, passes=passes)
+    cost = fit_scenario(readings).data.sample_cpu
+    assert (cost.mean, max(cost.values) / min(cost.values)) == approx((0.0125, swing), rel=0.01)
+
+
+def test_fresh_memory_has_the_price_that_was_measured():
+    assert fit(lambda *_: (0.04, 0), fault_times_s=[8e-10, 1e-9]).machine.fault_time == approx(9e-10)
+
+
 @pytest.mark.parametrize(("preloads", "boot_cpu_s"), [(False, 2), (True, 0)])
 def test_a_fork_server_that_imports_the_script_spares_its_workers(preloads, boot_cpu_s):
     scenario = fit(lambda *_: (0.04, 0), import_cpu_s=2, server_preloads=preloads)

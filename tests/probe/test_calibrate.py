@@ -137,6 +137,9 @@ def test_a_faulty_pipeline_is_reported(cli, name, status, code, words):
     ("arguments", "message"),
     [
         ((), "either --data"),
+        (("my photos",), "simloader calibrate --data 'my photos'"),
+        (("train.py:loader",), "simloader calibrate --dataset train.py:loader"),
+        (("--data", "my", "photos"), "Put quotes around"),
         (("--data", "nowhere"), "nowhere is not a folder or a file"),
         (("--data", "."), "nothing is ever written"),
         (("--dataset", "train.py"), "FILE.py:NAME"),
