@@ -28,6 +28,10 @@ class Fetch:
         return self.reading.number
 
     @property
+    def read_bytes(self) -> int:
+        return self.reading.read_bytes
+
+    @property
     def workers(self) -> int:
         return self.record.loader.num_workers
 

@@ -14,6 +14,7 @@ from simloader.scenario.shards import deal_shards
 from simloader.trace.readings import Pass, Readings
 
 _LEAST_TELLING_FETCH_S = 1e-3  # below this, a cold cache or a context switch doubles a fetch
+_LEAST_TELLING_BYTES = 2**16  # the hand-over's own messages are reads too
 
 
 def _samples_in(record: Pass) -> int:
@@ -56,7 +57,7 @@ def sharding_fields(readings: Readings, loading: Loading, samples: int, sample_s
             "sharding": "skip",
             "discard_share": min(10.0, step_s / (samples / workers * sample_s)),
         }
-    if discard_share := _stride_share(state, workers):
+    if (discard_share := _stride_share(state, workers)) is not None:
         return fields | {"sharding": "stride", "discard_share": discard_share}
     if shares := _whole_shares(readings):
         return fields | _dealing_fields(shares, fields["shard_samples"], readings.loader)
@@ -66,15 +67,23 @@ def sharding_fields(readings: Readings, loading: Loading, samples: int, sample_s
     return fields
 
 
-def _stride_share(state: State, workers: int) -> float:
-    """What a discarded sample costs, if a crowd's fetches are dearer than crowding or a slow spell explains."""
+def _stride_share(state: State, workers: int) -> float | None:
+    """What a discarded sample costs, if each worker reads the others' samples too."""
     crowd = [fetch for fetch in state.crowds if fetch.workers == workers]
-    if not crowd or fmean(fetch.cpu_s for fetch in crowd) < _LEAST_TELLING_FETCH_S:
-        return 0.0
+    if not crowd:
+        return None
     factor = growth(state.alone, crowd, "cpu_s", True).factor
     alone_s, together_s = (fmean(fetch.reading.yardstick_s for fetch in group) for group in (state.alone, crowd))
     factor /= max(1.0, together_s / alone_s) if alone_s else 1.0
-    return min(10.0, (factor - 1) / (workers - 1)) if factor > max(1.7, 1 + 0.15 * (workers - 1)) else 0.0
+    # Bytes tell even where discarding is cheap. CPU time must grow by more than crowding explains.
+    reads_all = (
+        fmean(fetch.read_bytes for fetch in crowd) > _LEAST_TELLING_BYTES
+        and growth(state.alone, crowd, "read_bytes", True).factor > 0.85 * workers
+    )
+    is_dear = fmean(fetch.cpu_s for fetch in crowd) > _LEAST_TELLING_FETCH_S
+    if reads_all or (is_dear and factor > max(1.7, 1 + 0.15 * (workers - 1))):
+        return min(10.0, max(0.0, factor - 1) / (workers - 1))
+    return None
 
 
 def _whole_shares(readings: Readings) -> list[list[int]]:

@@ -158,6 +158,19 @@ def test_workers_that_discard_are_told_from_a_slow_spell_and_from_noise(cpu_s, s
     assert fit_scenario(readings).data.sharding == sharding
 
 
+def test_cheap_discarding_shows_in_the_bytes_that_are_read():
+    alone, crowd = make_pass(1, lambda *_: (0.01, 0)), make_pass(8, lambda *_: (0.0135, 0))
+    readings = Readings("test", Host(2, 2**34, None, ""), Loader(batch_size=SIZE), True, 1000, passes=[alone, crowd])
+    assert fit_scenario(readings).data.sharding == "shards"
+    crowd.fetches = [fetch._replace(read_bytes=8 * fetch.read_bytes) for fetch in crowd.fetches]
+    scenario = fit_scenario(readings)
+    assert (scenario.data.sharding, scenario.data.discard_share, scenario.machine.crowding) == (
+        "stride",
+        approx(0.05),
+        (),
+    )
+
+
 def test_workers_that_skip_to_their_share():
     data = fit(
         lambda worker, number, workers, _: (0.04 + (number == 0) * worker * 1000 / workers * 0.01, 0), is_iterable=True
