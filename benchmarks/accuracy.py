@@ -124,6 +124,7 @@ def summary_row(label, scores):
         return np.abs([score[key] for score in scores])
 
     errors, periodic = column("error"), [score for score in scores if score["period"]]
+    aperiodic = [score for score in scores if not score["period"]]
     return [
         label,
         len(scores),
@@ -136,6 +137,7 @@ def summary_row(label, scores):
         f"{np.median(column('spread')):.1%}",
         f"{column('held').mean():.0%} (±{np.median(column('width')):.1%})",
         f"{sum(score['period'] == score['predicted_period'] for score in periodic)} of {len(periodic)}",
+        f"{sum(score['predicted_period'] is not None for score in aperiodic)} of {len(aperiodic)}",
     ]
 
 
@@ -153,7 +155,7 @@ def report(results, detail):
     for label, is_held_out in (("**Development**", False), ("**Held out**", True)):
         groups[label] = [one for one in scores if kit.WORKLOADS[one["name"]].is_held_out == is_held_out]
     heading = ["Workload", "Settings", "Median error", "Within 10%", "Worst", "Beyond 15% and spread"]
-    heading += ["Rule of thumb", "A real run", "Spread", "Runs in range", "Period right"]
+    heading += ["Rule of thumb", "A real run", "Spread", "Runs in range", "Period right", "False period"]
     kit.print_table(
         heading, [summary_row(label, group) for label, group in {**groups, "**All**": scores}.items() if group]
     )
