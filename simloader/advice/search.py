@@ -105,10 +105,14 @@ class Search:
             tried = self._scenario.but(loader=loader)
             return [feasible_total_s(tried.edit(trainer={"seed": tried.trainer.seed + seed})) for seed in seeds]
 
+        def luck_of(loader: Loader) -> float:
+            draws_s = [self._times_s[loader], *redraw_s(loader, (1, 2))]
+            return stdev(draws_s) / fmean(draws_s) if math.isfinite(sum(draws_s)) else 0.0
+
         if not is_random(self._scenario) or not self._fastest_s():
             return
-        draws_s = [self._fastest_s(), *redraw_s(self._fastest(), (1, 2))]
-        luck = stdev(draws_s) / fmean(draws_s) if math.isfinite(sum(draws_s)) else 0.0
+        # The fastest often has room to absorb bad luck, where the cheapest only just keeps up.
+        luck = max(map(luck_of, {self._fastest(), self._cheapest()}))
         if luck < (self._slack - 1) / 2:
             return
         ranked = sorted(self._times_s, key=self._times_s.__getitem__)

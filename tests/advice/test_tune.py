@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 
 import simloader
 from simloader import Scenario, explain, simulate, tune
+from simloader.advice import search
 from simloader.advice.bottleneck import quick_totals
 from simloader.scenario.schema import Origin
 
@@ -74,6 +75,18 @@ def test_the_search_is_as_good_as_a_full_grid_on_the_model(costs):
     scenario = Scenario().replace(samples=150, **costs)
     grid_s = [quick_totals(scenario.replace(num_workers=workers)).total_s for workers in range(17)]
     assert tune(scenario, max_workers=16).best.total_s <= 1.03 * min(grid_s)
+
+
+def test_a_cheap_setting_that_was_lucky_once_is_not_picked(monkeypatch):
+    def total_s(scenario):
+        workers = scenario.loader.num_workers
+        if workers == 3:
+            return 1.005 if scenario.trainer.seed == 0 else 1.1
+        return 1.0 if workers > 3 else 4.0 - workers
+
+    monkeypatch.setattr(search, "feasible_total_s", total_s)
+    scenario = Scenario().replace(sample_time={"mean": 1, "spread": 1})
+    assert search.Search(scenario, cap=8, allow_reorder=False).best().num_workers == 4
 
 
 def test_explain_bounds_the_gain_and_splits_the_waiting():
