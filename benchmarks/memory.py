@@ -16,6 +16,8 @@ CASES = {
     "npy_volumes": [
         {"num_workers": 2, "prefetch_factor": 4, "batch_size": 16, "step_time": 0.15, "samples": 320},
         {"num_workers": 6, "batch_size": 8, "step_time": 0.08, "samples": 320},
+        {"num_workers": 0, "batch_size": 8, "step_time": 0.08, "samples": 320},
+        {"num_workers": 0, "batch_size": 32, "step_time": 0.05, "samples": 320},
     ],
     "jpeg_images": [
         {"num_workers": 4, "batch_size": 32, "step_time": 0.15, "samples": 640},

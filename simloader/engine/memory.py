@@ -56,7 +56,7 @@ def peaks_of(scenario: Scenario, trace: Trace) -> Peaks:
         return Peaks(round(resident_bytes(scenario)) if known else None, None if loader.num_workers else 0, None)
     on_node = trace.batches["rank"] < scenario.trainer.ranks_per_node
     batches = {name: values[on_node] for name, values in trace.batches.items()}
-    held_samples = _most_samples_held(batches)
+    held_samples, loading_samples = _most_samples_held(batches)
     tensor_bytes = held_samples * data.tensor_bytes
     shm_bytes = tensor_bytes if loader.num_workers else 0.0
     pinned_bytes = 0.0
@@ -65,15 +65,29 @@ def peaks_of(scenario: Scenario, trace: Trace) -> Peaks:
         batch_bytes = data.tensor_bytes * loader.batch_size
         pinned_bytes = held_samples / loader.batch_size * 2 ** math.ceil(math.log2(batch_bytes))
     memory_bytes = resident_bytes(scenario) + max(tensor_bytes, pinned_bytes) + held_samples * data.pipe_bytes
+    # A worker whose slots are full has let its samples go, so not all of them hold some at the peak.
+    loaders = scenario.trainer.ranks_per_node * max(1, loader.num_workers)
+    idle_samples = max(0.0, loaders * min(loader.batch_size, scenario.rank_samples) - loading_samples)
+    memory_bytes -= idle_samples * data.tensor_bytes
     return Peaks(round(memory_bytes), round(shm_bytes), round(pinned_bytes))
 
 
-def _most_samples_held(batches: Columns) -> float:
-    """A batch exists from its collation until the loop has the next one."""
+def _most_samples_held(batches: Columns) -> tuple[float, float]:
+    """The most samples in batches, and what those that await collation add to that peak.
+
+    A batch exists from its collation until the loop has the next one.
+    """
     if len(batches["batch"]) == 0:
-        return 0.0
+        return 0.0, 0.0
     has_next = np.append(np.diff(batches["batch"]) == 1, False)
     freed_s = np.where(has_next, np.roll(batches["delivered_s"], -1), batches["delivered_s"] + batches["step_s"])
-    moments_s: Floats = np.concatenate((batches["ready_s"], freed_s))
-    changes = np.concatenate((batches["samples"], -batches["samples"]))
-    return float(np.cumsum(changes[np.argsort(moments_s, kind="stable")]).max())
+
+    def peak(*lives_s: tuple[Floats, Floats]) -> float:
+        begins_s, ends_s = zip(*lives_s, strict=True)
+        sizes = np.tile(batches["samples"], len(lives_s))
+        order = np.argsort(np.concatenate(begins_s + ends_s), kind="stable")
+        return float(np.cumsum(np.concatenate((sizes, -sizes))[order]).max())
+
+    collated_s, loading_s = (batches["ready_s"], freed_s), (batches["started_s"], batches["ready_s"])
+    held = peak(collated_s)
+    return held, peak(collated_s, loading_s) - held

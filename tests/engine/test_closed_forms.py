@@ -202,6 +202,13 @@ def test_peak_shared_memory_is_the_window_and_the_batch_in_use():
     assert summary.peak_shm_bytes == (3 * 2 + 1) * 1000
 
 
+@pytest.mark.parametrize(("workers", "batches"), [(0, 2 + 1), (1, 3 + 1), (6, 13 + 1)])
+def test_at_the_peak_of_a_full_window_only_one_worker_holds_loose_samples(workers, batches):
+    costs = {"sample_time": {"mean": 0.01, "spread": 0.3}, "step_time": 1}
+    summary = simulate(samples=200, batch_size=4, tensor_bytes=1000, num_workers=workers, **costs).summary
+    assert summary.peak_memory_bytes == batches * 4 * 1000
+
+
 @pytest.mark.parametrize(("batch_size", "threads", "expected_s"), [(2, 1, 0), (4, 1, 0.16), (4, 4, 0.1)])
 def test_a_batch_over_32_mib_is_faulted_in_and_threads_share_only_its_stacking(batch_size, threads, expected_s):
     scenario = Scenario().edit(
