@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import signal
 from dataclasses import dataclass
 
 import pytest
@@ -13,6 +14,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # The tests' own datasets hold lambdas, which Python 3.14's default, the fork server, cannot send.
 multiprocessing.set_start_method("fork", force=True)
+# A shell's background job ignores Ctrl-C, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @dataclass

@@ -51,7 +51,6 @@ def test_nothing_is_left_behind(name, ending, status, tmp_path):
             cwd=tmp_path,
             env=os.environ | {"TMPDIR": scratch},
             stderr=subprocess.PIPE,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
         )
         pids = []
         if ending:

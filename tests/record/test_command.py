@@ -158,7 +158,6 @@ def test_a_signal_reaches_the_program_once_and_its_death_is_passed_on(tmp_path, 
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         wait_until((tmp_path / "ready").exists)
         send(process.pid, signal.SIGINT)
