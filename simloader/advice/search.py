@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cache
 from statistics import fmean, stdev
 from typing import Any
 
@@ -101,12 +102,13 @@ class Search:
     def _discount_luck(self) -> None:
         """The fastest of many draws is partly lucky. Where luck matters, the contenders run again with more."""
 
-        def redraw_s(loader: Loader, seeds: Iterable[int]) -> list[float]:
+        @cache
+        def redraw_s(loader: Loader, seed: int) -> float:
             tried = self._scenario.but(loader=loader)
-            return [feasible_total_s(tried.edit(trainer={"seed": tried.trainer.seed + seed})) for seed in seeds]
+            return feasible_total_s(tried.edit(trainer={"seed": tried.trainer.seed + seed}))
 
         def luck_of(loader: Loader) -> float:
-            draws_s = [self._times_s[loader], *redraw_s(loader, (1, 2))]
+            draws_s = [self._times_s[loader], redraw_s(loader, 1), redraw_s(loader, 2)]
             return stdev(draws_s) / fmean(draws_s) if math.isfinite(sum(draws_s)) else 0.0
 
         if not is_random(self._scenario) or not self._fastest_s():
@@ -119,7 +121,8 @@ class Search:
         near = [loader for loader in ranked if self._times_s[loader] <= self._fastest_s() * (self._slack + 3 * luck)]
         cheapest = sorted(near, key=lambda loader: _expense(loader, self._scenario.loader))
         contenders = dict.fromkeys(near[:_CONTENDERS] + cheapest[:_CONTENDERS])
-        self._times_s = {loader: fmean(redraw_s(loader, range(1, _REDRAWS + 1))) for loader in contenders}
+        seeds = range(1, _REDRAWS + 1)
+        self._times_s = {loader: fmean(redraw_s(loader, seed) for seed in seeds) for loader in contenders}
         self._slack = max(self._slack, 1 + luck / math.sqrt(_REDRAWS))
 
     def _time_s(self, loader: Loader) -> float:
