@@ -41,6 +41,13 @@ def _ended_hanging(rank: RecordedRank) -> bool:
     return any(report.since_s >= last_s - 1e-6 for report in rank.reports)
 
 
+def _ended_failing(rank: RecordedRank) -> bool:
+    """A program may catch an error and end with status 0, but an epoch whose worker died cannot go on."""
+    end = rank.epochs[-1].end if rank.epochs else None
+    is_whole = end is not None and end.reason in ("exhausted", "stopped")
+    return any(rank.status != 0 or (failure.kind == "died" and not is_whole) for failure in rank.failures)
+
+
 def _mishaps(rank: RecordedRank) -> _Found:
     yield from map(explain_failure, rank.failures[:5])
     for report in reversed(rank.reports):
@@ -183,8 +190,7 @@ class Assessment:
         ranks, replay = self.loader.ranks, self._slowest
         if any(map(_ended_hanging, ranks)):
             return f"The loader hung after {plural(summary.batches, 'batch')}. The first finding says where."
-        failed = any(rank.failures and rank.status != 0 for rank in ranks)
-        if replay is None or failed:
+        if replay is None or any(map(_ended_failing, ranks)):
             return f"The loader failed after {plural(summary.batches, 'batch')}. The first finding says why."
         verdict = verdict_of(summary)
         if replay is not self.replays[0] and summary.bottleneck != "trainer":
@@ -200,7 +206,8 @@ class Assessment:
             verdict += " That holds unless the storage is at its ceiling, which one setting cannot reveal."
         if self._unrecorded_ranks:
             verdict += f" {plural(self._unrecorded_ranks, 'other rank')} went unrecorded, and may hold up each step."
-        if summary.bottleneck == "trainer" and (self._faults or others):
+        has_mishaps = any(rank.failures or rank.reports for rank in ranks)
+        if summary.bottleneck == "trainer" and (self._faults or others or has_mishaps):
             verdict = verdict.replace("; leave it alone.", ", but see the findings.")
         return verdict
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simloader.probe.recorder import witness
-from simloader.probe.recorder.mishaps import death_of, failure_of, watch_feeder
+from simloader.probe.recorder.mishaps import death_notice, death_of, failure_of, watch_feeder
 from simloader.scenario.units import format_bytes
 from simloader.trace.rows import FailureRow
 
@@ -67,8 +67,9 @@ def describe_failure(error: BaseException, folder: Path) -> tuple[str, str]:
     if _ACCOUNT_MARK in text:
         # A worker's exception comes as text inside the one that torch raises again.
         failure = FailureRow(*json.loads(text.rpartition(_ACCOUNT_MARK)[2]))
-    elif isinstance(error, RuntimeError) and "DataLoader worker (pid" in text:
-        failure = _death_seen_by(error) or _death_in(f"{text} {error.__cause__}", folder)
+    elif notice := death_notice(error):
+        pid, exit_code = notice
+        failure = _death_seen_by(error) or death_of(_worker_with(pid, folder), exit_code)
     else:
         failure = failure_of(error, -1)
     report = explain_failure(failure)
@@ -94,16 +95,11 @@ def _death_seen_by(error: BaseException) -> FailureRow | None:
     return None
 
 
-def _death_in(text: str, folder: Path) -> FailureRow:
-    """Torch's message gives the pid, and the signal in words or the exit code."""
-    pid = int(found[1]) if (found := re.search(r"\(pid\S* (\d+)", text)) else 0
+def _worker_with(pid: int, folder: Path) -> int:
     cards = [
         witness.Card(*json.loads(path.read_text() or "0")) for path in folder.glob("*.card") if path.stat().st_size
     ]
-    worker = next((card.worker for card in cards if card.pid == pid), -1)
-    numbers = [-number for number in signal.Signals if f"signal: {signal.strsignal(number)}." in text]
-    numbers += [int(code) for code in re.findall(r"exit code (\d+)", text)]
-    return death_of(worker, numbers[0] if numbers else 0)
+    return next((card.worker for card in cards if card.pid == pid), -1)
 
 
 def _shm_state(failure: FailureRow) -> str:

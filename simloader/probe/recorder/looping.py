@@ -129,13 +129,14 @@ class Epoch:
                 iterator._dataset_fetcher, self.number
             )
             return
-        self._processes = list(iterator._workers)
         if self._has_new_workers and iterator._worker_result_queue is iterator._data_queue:
             _time_arrivals(iterator._data_queue, self._arrival)
 
     def dispatched(self, iterator: Any, _: Any) -> None:
         task = iterator._send_idx - 1
         if task > self._latest_task:
+            if self._latest_task < 0:  # A worker can die of its first task before iter() has returned.
+                self._processes = list(iterator._workers)
             self._latest_task, worker = task, iterator._task_info[task][0]
             self._tasks[task] = (worker, self._sent[worker], monotonic())
             self._sent[worker] += 1
@@ -203,7 +204,10 @@ class Epoch:
         if isinstance(error, StopIteration):
             self.end("exhausted", self._asked_s)
             return
-        self.forget_skipped(iterator)
+        if self.is_starting:
+            self._processes = list(getattr(iterator, "_workers", ()))
+        else:
+            self.forget_skipped(iterator)
         has_dead = self._note_deaths()
         is_from_fetch = "Original Traceback" in str(error) or not (self.log.workers or self.is_starting)
         if isinstance(error, Exception) and not has_dead and not is_from_fetch:

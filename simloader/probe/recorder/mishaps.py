@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing.queues
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -46,7 +47,20 @@ def death_of(worker: int, exit_code: int) -> FailureRow:
     return _with_circumstances("died", worker, str(exit_code))
 
 
+def death_notice(error: BaseException) -> tuple[int, int] | None:
+    """The pid and exit code, if this is torch's news of a worker's death. That can interrupt any line of the loop."""
+    found = isinstance(error, RuntimeError) and re.match(r"DataLoader worker \(pid\S* (\d+)", str(error))
+    if not found:
+        return None
+    text = f"{error} {error.__cause__}"
+    codes = [-number for number in signal.Signals if f"signal: {signal.strsignal(number)}." in text]
+    codes += [int(code) for code in re.findall(r"exit code (\d+)", text)]
+    return int(found[1]), codes[0] if codes else 0
+
+
 def failure_of(error: BaseException, worker: int, kind: str = "raised") -> FailureRow:
+    if notice := death_notice(error):
+        return death_of(-1, notice[1])
     frames = traceback.extract_tb(error.__traceback__)
     fetching = [number for number, frame in enumerate(frames) if frame.filename.endswith(_FETCH_FILE)]
     own = [frame for frame in frames[fetching[0] if fetching else 0 :] if is_users_file(frame.filename)]
