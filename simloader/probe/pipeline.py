@@ -28,6 +28,7 @@ from simloader.probe.names import PRELOAD_VARIABLE, find_object, import_place, s
 from simloader.probe.readers.choice import Reader, open_reader
 from simloader.probe.readers.decoders import collate
 from simloader.probe.recorder import witness
+from simloader.probe.spawned import end_quietly
 from simloader.scenario.schema import Loader
 from simloader.scenario.units import format_seconds
 
@@ -54,6 +55,7 @@ class WorkerInit:
         stem, dataset = self.folder / f"{self.loop_pid}-0-{worker}", getattr(get_worker_info(), "dataset", None)
         witness.present(stem, worker, dataset=dataset, is_iterable=isinstance(dataset, IterableDataset))
         note_failures(stem, worker)
+        end_quietly()
         if self.inner is not None:
             self.inner(worker)
 

@@ -123,6 +123,8 @@ def test_calibrate_finds_them_too(name, code):
 def test_healthy_workloads_raise_none(faults_of, name):
     """benchmarks/recording.py goes through all of them."""
     file, function = name.split(":")
-    base = runpy.run_path(str(KIT / f"{file}.py"))[function]()
+    make_loader = runpy.run_path(str(KIT / f"{file}.py"))[function]
+    make_loader.__globals__["SHARDS"] = 4  # compressing all of them takes half a minute
+    base = make_loader()
     loader = DataLoader(base.dataset, base.batch_size, num_workers=2, collate_fn=base.collate_fn)
     assert faults_of(loader, seconds=1.5) == {}
