@@ -45,7 +45,8 @@ def _ended_failing(rank: RecordedRank) -> bool:
     """A program may catch an error and end with status 0, but an epoch whose worker died cannot go on."""
     end = rank.epochs[-1].end if rank.epochs else None
     is_whole = end is not None and end.reason in ("exhausted", "stopped")
-    return any(rank.status != 0 or (failure.kind == "died" and not is_whole) for failure in rank.failures)
+    kinds = {failure.kind for failure in rank.failures} - {"aborted"}
+    return (bool(kinds) and rank.status != 0) or ("died" in kinds and not is_whole)
 
 
 def _mishaps(rank: RecordedRank) -> _Found:

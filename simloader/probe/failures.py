@@ -138,7 +138,7 @@ def explain_death(who: str, failure: FailureRow) -> str:
     if name in ("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE"):
         return (
             f"{opening} That is a crash in a C library. Run with num_workers=0 and PYTHONFAULTHANDLER=1 to see the "
-            "line; if it works there, open that library's handles in the worker, or start workers by spawn."
+            "line; if it works there, open that library's handles in the worker, or use spawn in place of fork."
         )
     return f"{opening} Something outside the loader sent that: a scheduler's time limit, or a user."
 
@@ -147,6 +147,12 @@ def explain_failure(failure: FailureRow) -> Report:
     who = f"Worker {failure.worker}" if failure.worker >= 0 else "The loop"
     if failure.kind == "died":
         return Report("worker-died", explain_death(who if failure.worker >= 0 else "A worker", failure))
+    if failure.kind == "aborted":
+        return Report(
+            "worker-died",
+            f"{who} aborted after the loop had left the loader, so no batch was lost. A spawned worker does that if "
+            "it is stopped while it sends a batch. Ignore it, or cut the sampler short in place of a `break`.",
+        )
     cause = failure.cause
     # Torch 2.10 loses the error's number, and calls its failure a success.
     is_full = re.search(r"No space left|\(28\)|unable to allocate .*Success \(0\)", cause)

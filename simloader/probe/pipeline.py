@@ -28,7 +28,7 @@ from simloader.probe.names import PRELOAD_VARIABLE, find_object, import_place, s
 from simloader.probe.readers.choice import Reader, open_reader
 from simloader.probe.readers.decoders import collate
 from simloader.probe.recorder import witness
-from simloader.probe.spawned import end_quietly
+from simloader.probe.recorder.spawned import end_quietly
 from simloader.scenario.schema import Loader
 from simloader.scenario.units import format_seconds
 

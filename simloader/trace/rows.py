@@ -151,7 +151,10 @@ class VitalsRow(NamedTuple):
 
 
 class FailureRow(NamedTuple):
-    """An exception ("raised"), a batch that could not be sent ("unsent") or a worker's death ("died")."""
+    """An exception ("raised"), a batch that could not be sent ("unsent") or a worker's death ("died").
+
+    A spawned worker's SIGABRT after the loop had left its loader ("aborted") cost no batch.
+    """
 
     kind: str
     worker: int

@@ -111,3 +111,46 @@ def test_a_program_that_tries_again_has_not_failed_but_is_not_left_alone(tmp_pat
     summary = recording.run.summary
     assert (summary.batches, summary.findings[0].code) == (11, "worker-died")
     assert "failed" not in summary.verdict and "leave it alone" not in summary.verdict
+
+
+LEAVING = """
+import atexit, os, sys, time, torch
+
+
+class SlowToSend:
+    def __reduce__(self):
+        deadline_s = time.monotonic() + 1.5
+        while time.monotonic() < deadline_s:
+            torch.ones(1000).exp()
+        return int, ()
+
+
+def collate(indices):
+    if indices != [1]:
+        return 0
+    if "break" in sys.argv:
+        atexit.register(os.abort)  # by itself, that depends on timing and on Python's version
+    open("sending", "w").close()
+    return SlowToSend()
+
+
+if __name__ == "__main__":
+    for _ in torch.utils.data.DataLoader(range(9), collate_fn=collate, num_workers=1, multiprocessing_context="spawn"):
+        while not os.path.exists("sending"):
+            time.sleep(0.01)
+        if "break" in sys.argv:
+            break
+"""
+
+
+def test_a_spawned_worker_that_aborts_after_a_break_is_no_failure(run, tmp_path):
+    (tmp_path / "train.py").write_text(LEAVING)
+    done = run("train.py", "break", flags=["--json"])
+    assert done.returncode == 0 and "failed" not in done.summary["verdict"]
+    assert "no batch was lost" in done.summary["findings"][0]["message"], done.stderr
+
+
+def test_a_quick_look_makes_no_spawned_worker_abort(run, tmp_path):
+    (tmp_path / "train.py").write_text(LEAVING)
+    done = run("train.py", flags=["--stop-after", 1])
+    assert done.returncode == 0 and "terminate" not in done.stderr and "Traceback" not in done.stderr, done.stderr

@@ -16,6 +16,7 @@ from simloader.probe.recorder.clocks import own_clocks
 from simloader.probe.recorder.contents import batch_shape, plain_indices, sample_digest
 from simloader.probe.recorder.journal import BOOT_FILE, Journal, absorb, hide_frame
 from simloader.probe.recorder.mishaps import failure_of, watch_feeder
+from simloader.probe.recorder.spawned import end_quietly
 from simloader.probe.recorder.vitals import Vitals
 from simloader.trace.rows import FailureRow, encode, line_of
 
@@ -44,6 +45,7 @@ class Ticket(NamedTuple):
     rank: int
     checks_repeats: bool
     is_thorough: bool
+    stops_early: bool
 
     @property
     def live_folder(self) -> str:
@@ -265,6 +267,8 @@ def _record_worker(ticket: Ticket, worker: int) -> FetchMeter:
     from torch.utils.data import IterableDataset, _DatasetKind, get_worker_info
 
     is_worker = True
+    if ticket.stops_early:
+        end_quietly()
     journal = Journal(Path(f"{ticket.stem}-worker{worker}.jsonl"), ticket.limit_bytes, ticket.live_folder)
     board, notes = witness.open_board(None), [journal.add]
     if ticket.live_stem:

@@ -87,15 +87,17 @@ def _around_shutdown(original: Method, now_s: Callable[[], float] = time.monoton
     key, hide, tell = _EPOCH, hide_frame, _tell
 
     def shut_down(iterator: Any, *arguments: Any, **keywords: Any) -> Any:
-        left_s = now_s()
+        left_s, epoch = now_s(), iterator.__dict__.get(key)
+        is_dropped = epoch is not None and not (epoch.is_over or epoch.is_waiting)
+        if is_dropped:
+            tell(epoch, epoch.dismiss_workers)
         try:
             return original(iterator, *arguments, **keywords)
         except BaseException as error:
             hide(error)
             raise
         finally:
-            epoch = iterator.__dict__.get(key)
-            if epoch is not None and not (epoch.is_over or epoch.is_waiting):
+            if is_dropped:
                 tell(epoch, epoch.end, "dropped", left_s)
 
     return shut_down

@@ -52,6 +52,7 @@ class LoaderLog:
             rank=row.rank,
             checks_repeats=row.is_iterable and self.workers > 1,
             is_thorough=orders.is_thorough,
+            stops_early=orders.stop_after is not None,
         )
         limit_bytes = orders.limit_bytes / (2 if self.workers else 1)
         self._journal = Journal(folder / f"{row.number}-loop.jsonl", limit_bytes, orders.live_folder)
@@ -98,6 +99,7 @@ class Epoch:
         # When the latest message was seen in the pipe, and this thread's CPU time then if that is wanted
         self._arrival: list[float] = [0.0, NOT_READ] if earlier is None else earlier._arrival
         self._processes: list[Any] = []
+        self._dismissed: list[Any] = []  # spawned workers that were alive when the loop left
         self._tasks: dict[int, tuple[int, int, float]] = {}
         self._receipts: dict[int, tuple[float, float, float]] = {}
         self._sent = [0] * log.workers
@@ -215,12 +217,20 @@ class Epoch:
         self.log.flush()
 
     def _note_deaths(self, expected: tuple[int, ...] = ()) -> bool:
-        codes = [process.exitcode for process in self._processes]
-        deaths = [line_of(death_of(worker, code)) for worker, code in enumerate(codes) if code and code not in expected]
+        """Whether any of them cost the loop a batch."""
+        deaths = []
+        for worker, process in enumerate(self._processes):
+            if (code := process.exitcode) and code not in expected:
+                is_harmless = code == -signal.SIGABRT and process in self._dismissed
+                deaths.append(death_of(worker, code, "aborted" if is_harmless else "died"))
         if deaths:
-            self.log.lines += deaths
+            self.log.lines += map(line_of, deaths)
             self._processes = []
-        return bool(deaths)
+        return any(death.kind == "died" for death in deaths)
+
+    def dismiss_workers(self) -> None:
+        if self.log.row.settings["start_method"] == "spawn" and os.getpid() == self._owner:
+            self._dismissed = [process for process in self._processes if process.exitcode is None]
 
     def end(self, reason: str, left_s: float) -> None:
         if self.is_over or os.getpid() != self._owner:
@@ -229,7 +239,7 @@ class Epoch:
         self._show_waiting(0.0)
         # Torch itself terminates workers that are slow to stop, and Ctrl-C reaches them all.
         reason = "failed" if self._note_deaths(expected=(-signal.SIGTERM, -signal.SIGINT)) else reason
-        self._processes = []
+        self._processes, self._dismissed = [], []
         if reason != "unknown":
             self.log.lines.append(line_of(EndRow(self.number, left_s, monotonic(), reason)))
         self.log.flush()

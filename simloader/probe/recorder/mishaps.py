@@ -43,8 +43,8 @@ def _with_circumstances(kind: str, worker: int, cause: str, lines: str = "", sam
     return FailureRow(kind, worker, cause[:2000], lines[-4000:], sample[:200], *shm_bytes(), limit, new_kills)
 
 
-def death_of(worker: int, exit_code: int) -> FailureRow:
-    return _with_circumstances("died", worker, str(exit_code))
+def death_of(worker: int, exit_code: int, kind: str = "died") -> FailureRow:
+    return _with_circumstances(kind, worker, str(exit_code))
 
 
 def death_notice(error: BaseException) -> tuple[int, int] | None:

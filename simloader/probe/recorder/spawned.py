@@ -1,4 +1,4 @@
-"""Lets a spawned worker end quietly when the probe leaves its loader in mid-epoch.
+"""Lets a spawned worker end quietly when it is simloader that leaves its loader in mid-epoch.
 
 Unlike a forked worker, it shuts its interpreter down. If the thread that sends its batches is inside torch at that
 moment, the process aborts, and the loop prints a traceback.
