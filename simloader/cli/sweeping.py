@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,6 +38,23 @@ def _values(word: str) -> list[Any]:
     return [printable(word)]
 
 
+def _check_commas(given: str, words: list[str]) -> None:
+    """Refuse what would be read otherwise than it was meant: `1,000`, `0,05`, `10,20,30ms`."""
+    if any(re.match(r"0\d", word) for word in words[1:]):
+        raise InputError(
+            f"--over: commas part the values of {quote(given)}. Write numbers with a decimal point and no commas."
+        )
+    quantities = [found for word in words if (found := re.fullmatch(r"(\d*\.?\d+) *([^\d.]*)", word))]
+    bare = [found[1] for found in quantities if not found[2] and float(found[1])]
+    with_unit = [found for found in quantities if found[2]]
+    for number, found in product(bare, with_unit[:1]):
+        if found[2].lower() not in ("k", "m") or float(number) <= float(found[1]):  # 500,1k is plain enough
+            raise InputError(
+                f"--over: {quote(number)} has no unit, but {quote(found[0])} has. Give each value its own, as in "
+                "10ms,20ms, and write numbers with a decimal point."
+            )
+
+
 def _ranges(over: list[str], settings: dict[str, Any]) -> dict[str, Any]:
     from simloader.advice.sweep import check_names
 
@@ -44,14 +62,16 @@ def _ranges(over: list[str], settings: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"Nothing to sweep over. Name a setting and its values: {_EXAMPLE}.")
     ranges: dict[str, list[Any]] = {}
     for given in over:
-        name, equals, words = given.partition("=")
+        name, equals, listed = given.partition("=")
         name = name.strip().replace("-", "_")
         if not equals:
             raise InputError(f"--over: {quote(given)} gives no values. Write {_EXAMPLE}.")
         check_names([name])
         if name in ranges or name in settings:
             raise InputError(f"{name} is given twice. Give all its values in one --over.")
-        ranges[name] = [value for word in words.split(",") if word.strip() for value in _values(word.strip())]
+        words = [word.strip() for word in listed.split(",") if word.strip()]
+        _check_commas(given, words)
+        ranges[name] = [value for word in words for value in _values(word)]
     return ranges
 
 

@@ -19,6 +19,19 @@ def test_the_json_rows_are_the_python_table(cli):
     assert "4 of 4" in outcome.err
 
 
+@pytest.mark.parametrize(
+    ("over", "values"),
+    [
+        ("step_time=0, 10 ms,20ms,", [0, "10 ms", "20ms"]),
+        ("step_time=0,0.05", [0, 0.05]),
+        ("samples=500,1k", [500, "1k"]),
+    ],
+)
+def test_lists_that_are_plain_are_taken(cli, over, values):
+    rows = cli("sweep", "every-nth", "--over", over, "--json").json["rows"]
+    assert [(row[over.partition("=")[0]], row["error"]) for row in rows] == [(value, None) for value in values]
+
+
 def test_the_screen_names_failures_and_the_file_holds_no_formula(cli):
     arguments = ("sweep", "every-nth", "--over", "storage=nvme,=1+1,@a,-2+3,\x1b[2J", "-o", "t.csv", "--no-progress")
     outcome = cli(*arguments)
@@ -42,6 +55,12 @@ def test_the_screen_names_failures_and_the_file_holds_no_formula(cli):
         ("--over executor=1", "not a setting"),
         ("--over seed=4..1", "no range"),
         ("--over step_time=0.1..0.5", "no range"),
+        ("--over step_time=10,20,30ms", "'10' has no unit"),
+        ("--over step_time=1,5ms", "decimal point"),
+        ("--over memory=64GB,128", "'128' has no unit"),
+        ("--over samples=1,2,4k", "'1' has no unit"),
+        ("--over samples=1,000", "no commas"),
+        ("--over step_time=0,05", "no commas"),
         ("--over seed=0..99999999999999", "fewer"),
         ("--over seed=1 --over seed=2", "twice"),
         ("--over seed=1 --seed 2", "twice"),
