@@ -21,13 +21,22 @@ class Peaks(NamedTuple):
     pinned_bytes: int | None
 
 
+def _processes_bytes(scenario: Scenario) -> float:
+    """The processes of one node, without any sample."""
+    workers_bytes = scenario.loader.num_workers * (scenario.data.worker_memory + startup_of(scenario).memory)
+    return scenario.trainer.ranks_per_node * (scenario.trainer.process_memory + workers_bytes)
+
+
+def _most_loading_samples(scenario: Scenario) -> int:
+    """On one node, while every worker, or loop without any, holds a batch's samples to collate."""
+    loaders = scenario.trainer.ranks_per_node * max(1, scenario.loader.num_workers)
+    return loaders * min(scenario.loader.batch_size, scenario.rank_samples)
+
+
 def resident_bytes(scenario: Scenario) -> float:
-    """The processes of one node, each loader of batches holding the samples that it collates."""
-    data, loader = scenario.data, scenario.loader
-    samples_bytes = (data.tensor_bytes + data.pipe_bytes) * min(loader.batch_size, scenario.rank_samples)
-    own_bytes = data.worker_memory + startup_of(scenario).memory
-    loading_bytes = loader.num_workers * (own_bytes + samples_bytes) if loader.num_workers else samples_bytes
-    return scenario.trainer.ranks_per_node * (scenario.trainer.process_memory + loading_bytes)
+    """The processes of one node, with the samples that they collate."""
+    sample_bytes = scenario.data.tensor_bytes + scenario.data.pipe_bytes
+    return _processes_bytes(scenario) + _most_loading_samples(scenario) * sample_bytes
 
 
 def full_window(scenario: Scenario) -> tuple[float, float]:
@@ -64,11 +73,11 @@ def peaks_of(scenario: Scenario, trace: Trace) -> Peaks:
         # Torch rounds pinned blocks up to a power of two, and keeps them.
         batch_bytes = data.tensor_bytes * loader.batch_size
         pinned_bytes = held_samples / loader.batch_size * 2 ** math.ceil(math.log2(batch_bytes))
-    memory_bytes = resident_bytes(scenario) + max(tensor_bytes, pinned_bytes) + held_samples * data.pipe_bytes
-    # A worker whose slots are full has let its samples go, so not all of them hold some at the peak.
-    loaders = scenario.trainer.ranks_per_node * max(1, loader.num_workers)
-    idle_samples = max(0.0, loaders * min(loader.batch_size, scenario.rank_samples) - loading_samples)
-    memory_bytes -= idle_samples * data.tensor_bytes
+    most_samples = _most_loading_samples(scenario)
+    # A worker whose slots are full has let its tensors go, so not all of them hold some at the peak.
+    loading_bytes = min(loading_samples, most_samples) * data.tensor_bytes + most_samples * data.pipe_bytes
+    held_bytes = max(tensor_bytes, pinned_bytes) + held_samples * data.pipe_bytes
+    memory_bytes = _processes_bytes(scenario) + loading_bytes + held_bytes
     return Peaks(round(memory_bytes), round(shm_bytes), round(pinned_bytes))
 
 
