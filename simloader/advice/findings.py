@@ -104,7 +104,8 @@ def _caveats(scenario: Scenario, predicted: Forecast) -> _Found:
             "step-scaled",
             (
                 f"The step was scaled in proportion from batch size {trainer.scaled_from_batch_size} to "
-                f"{scenario.loader.batch_size}, to {format_seconds(trainer.step_s)}. Give --step-time if you know it."
+                f"{scenario.loader.batch_size}, to {format_seconds(trainer.step_s)}. "
+                "Give the step time (--step-time) if you know it."
             ),
         )
     if doubts := find_doubts(scenario):
@@ -116,7 +117,7 @@ def _caveats(scenario: Scenario, predicted: Forecast) -> _Found:
     if machine.storage.name and machine.storage.cached and machine.cache == "warm" and cacheable_share(scenario) >= 1:
         yield (
             "cached",
-            "All reads come from the page cache, so the storage does not matter. Try --cache cold.",
+            "All reads come from the page cache, so the storage does not matter. Try a cold cache (--cache cold).",
         )
     if predicted.is_extended:
         how = "until it settled, and extended from there"

@@ -190,7 +190,7 @@ class Assessment:
         if share is None:
             return (
                 f"The loop waits {format_seconds(windows.total_wait_s)} for {plural(windows.count, 'batch')}{rhythm}. "
-                "Give --step-time to learn what share of the time that is."
+                "Give the step time (--step-time) to learn what share of the time that is."
             )
         about = "about " * (self.loop.coverage < _WHOLE_COVERAGE and 0.01 <= share <= 0.99)
         steady = windows.steady.share

@@ -53,7 +53,7 @@ def _notes(scenario: Scenario, tuned: Scenario, cap: int, max_workers: int | Non
     if is_blind_to_limits(scenario) and after.num_workers > before.num_workers:
         notes.append("This gain holds only if cores and storage are to spare. `simloader calibrate` can tell.")
     if not scenario.trainer.step_s:
-        notes.append("The scenario has no step, so this is the fastest loader. With --step-time, less may do.")
+        notes.append("The scenario has no step, so this is the fastest loader. With one (--step-time), less may do.")
     if scenario.trainer.epochs == 1 and after.num_workers and not after.persistent_workers:
         twice = tuned.edit(trainer={"epochs": 2})
         later_s = [quick_totals(twice.edit(loader={"persistent_workers": keep})).epoch_s[1] for keep in (False, True)]

@@ -19,7 +19,7 @@ def verdict_of(summary: Summary, has_step: bool = True) -> str:
         return "The share of time spent waiting for data cannot be known."
     share = f"{summary.wait_fraction:.0%}" if summary.wait_fraction >= 0.01 else "under 1%"
     if not summary.total_s:
-        return "Nothing here takes any time. Give a cost, such as --sample-time or --step-time."
+        return "Nothing here takes any time. Give a cost, such as a delay (--sample-time) or a step (--step-time)."
     if summary.bottleneck == "trainer" and has_step:
         mostly = ", mostly for the first batch" if summary.wait_fraction >= 0.1 else ""
         return f"The loader keeps up; leave it alone. The loop waits {share} of the time{mostly}."

@@ -213,7 +213,7 @@ def fit_recording(
     if samples and rank.row.is_iterable and repeated_share == 1 and any(map(rank.is_whole, rank.epochs)):
         readings.samples = max(1, samples // rank.loader.num_workers)
     if readings.step is None:
-        readings.notes.append("Too few steps were recorded to time them. Give --step-time.")
+        readings.notes.append("Too few steps were recorded to time them. Give the step time (--step-time).")
     if (elsewhere_s := _time_elsewhere_s(replay)) > 0.02 * replay.total_s:
         readings.notes.append(
             f"The program spent {format_seconds(elsewhere_s)} outside this loader's epochs (validating, saving), "

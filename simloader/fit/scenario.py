@@ -26,7 +26,7 @@ def fit_scenario(readings: Readings, given_samples: int | None = None) -> Scenar
         samples = readings.distinct_samples
         notes.append(
             f"The dataset does not tell its length, so an epoch is taken to be the {samples:,} samples that "
-            "were seen. Times for a whole epoch mean nothing until you give --samples."
+            "were seen. Times for a whole epoch mean nothing until you give its length (--samples)."
         )
     fields: dict[str, Any] = {"samples": samples, "shuffle_cpu": readings.shuffle_cpu_s}
     fields |= loading.data_fields() | shape_fields(readings)
@@ -100,6 +100,6 @@ def _warnings(readings: Readings, loading: Loading, drift: Drift, data: Data) ->
     if readings.is_iterable and not loading.found.rhythm and first_s > max(0.1, 10 * usual_s):
         warnings.append(
             f"A worker's first batch took {format_seconds(first_s)} longer than the others, and no second such "
-            "batch was seen. If that was a refill that recurs, predictions are too fast: raise --budget."
+            "batch was seen. If that was a refill that recurs, predictions are too fast: measure for longer (--budget)."
         )
     return warnings
