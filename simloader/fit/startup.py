@@ -21,7 +21,7 @@ def fit_startup(readings: Readings) -> dict[str, Startup]:
     outgrows_pipe = (readings.pickle_bytes or 0) > _PIPE_BYTES
     measured = _measure(lone, passes, serial=outgrows_pipe and method != "fork")
     known = {method: measured}
-    import_cpu_s = (readings.import_cpu_s or 0.0) * Drift(readings).to_usual(readings.import_yardstick_s)
+    import_cpu_s = (readings.import_cpu_s or 0.0) * Drift(readings).of_imports(readings.import_yardstick_s)
     for other, typical in STARTUP.items():
         if method == "fork" and other != method and import_cpu_s:
             known[other] = typical.but(

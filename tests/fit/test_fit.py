@@ -213,6 +213,13 @@ def test_a_spell_of_a_faster_machine_is_no_property_of_the_loader():
     assert "speed changed 1.9-fold" in scenario.origin.notes[0]
 
 
+def test_workers_that_wake_on_a_slow_core_do_not_make_imports_dearer():
+    passes = [at_pace(make_pass(1, lambda *_: (0.0004, 0.04)), 80e-6) for _ in range(2)]
+    facts = {"samples": 1000, "import_cpu_s": 2, "import_yardstick_s": 55e-6}
+    readings = Readings("test", Host(2, 2**34, None, ""), Loader(batch_size=SIZE), False, passes=passes, **facts)
+    assert fit_scenario(readings).machine.startup["spawn"].boot_cpu == approx(2, rel=0.01)
+
+
 @pytest.mark.parametrize(("shuffle", "swing"), [(True, 1), (False, 1.5)])
 def test_a_slow_pass_makes_no_slow_samples_unless_the_data_may_be_sorted(shuffle, swing):
     passes = [make_pass(1, lambda *_, cpu_s=cpu_s: (cpu_s, 0), fetches=200) for cpu_s in (0.04, 0.06, 0.04, 0.06)]
