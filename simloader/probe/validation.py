@@ -58,7 +58,8 @@ def validate(job: Validation, channel: Channel) -> tuple[list[Trace], list[str]]
             pagecache.evict(files)
         traces.append(runner.run())
     if scenario.origin and scenario.data.sample_cpu.mean > scenario.data.sample_wait.mean:
-        notes[:0] = runner.pace.notes(scenario.origin.yardstick_time)
+        core_idles = 0 < scenario.loader.num_workers < cores
+        notes[:0] = runner.pace.notes(scenario.origin.yardstick_time, core_idles)
     return traces, neighbours.notes(cores) + notes
 
 

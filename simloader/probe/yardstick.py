@@ -8,6 +8,7 @@ from typing import Self
 
 _SAMPLING_GAP_S = 0.1
 _NOTABLE_CHANGE = 1.2
+_WAKING_SLOWNESS = 1.5  # allowed to a core that has just been idle, on an unchanged machine
 _TOUCHED_BYTES = 2**22
 
 
@@ -50,9 +51,9 @@ class Pace:
     def yardstick_s(self) -> float:
         return fmean(self._readings_s or [0.0])
 
-    def notes(self, calibrated_s: float) -> list[str]:
+    def notes(self, calibrated_s: float, core_idles: bool) -> list[str]:
         ratio = self.yardstick_s / calibrated_s if self.yardstick_s and calibrated_s else 1.0
-        if 1 / _NOTABLE_CHANGE < ratio < _NOTABLE_CHANGE:
+        if 1 / _NOTABLE_CHANGE < ratio < _NOTABLE_CHANGE * (_WAKING_SLOWNESS if core_idles else 1):
             return []
         return [
             f"A fixed piece of work took {ratio:.2f} times as long during the real runs as during calibration. If the "
