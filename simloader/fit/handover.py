@@ -14,7 +14,7 @@ from simloader.scenario.typical import HANDOVER
 from simloader.trace.readings import NAP_S, Pass, Readings, Receipt
 
 _TIMER_SLACK_S = 1e-4
-_LEAST_PACKED = 8
+_LEAST_RECEIPTS = 8
 _Windows = list[tuple[float, float]]
 
 
@@ -51,6 +51,22 @@ def _typical_s(passes: list[Pass], drift: Drift) -> float:
     return median(means_s) if means_s else 0.0
 
 
+def _from_resting_s(passes: list[Pass], cores: float) -> float:
+    """The mean hand-over from a worker that was not fetching, with a core to spare; 0 if that was not seen."""
+    seen_s: list[float] = []
+    for record in passes:
+        if receipts := _steady(record):
+            from_s, to_s = np.array(_receipt_windows(record)).T
+            is_quiet = runnable_during(record, from_s, to_s) <= cores - 0.5
+            senders = np.array([receipt.worker for receipt in receipts])
+            for worker in range(record.loader.num_workers):
+                own = [fetch for fetch in record.fetches if fetch.worker == worker]
+                begun = np.searchsorted([fetch.start_s for fetch in own], to_s)
+                ended = np.searchsorted([fetch.end_s for fetch in own], from_s)
+                seen_s.extend((to_s - from_s)[(senders == worker) & is_quiet & (begun == ended)])
+    return fmean(seen_s) if len(seen_s) >= _LEAST_RECEIPTS else 0.0
+
+
 def _thread_s(passes: list[Pass], clock: str) -> float:
     """The CPU of one of the senders' threads for each batch. It works on a batch during the next fetch."""
     used_s = sent = 0.0
@@ -72,7 +88,7 @@ def _packed_s(crowds: list[Pass], cores: float) -> float:
             from_s, to_s = np.array(_receipt_windows(record)).T
             is_packed = runnable_during(record, from_s, to_s) > cores - 0.5
             seen_s += [receipt.cpu_s for receipt, packed in zip(receipts, is_packed, strict=True) if packed]
-    return fmean(seen_s) + _thread_s(crowds, "sharer_cpu_s") if len(seen_s) >= _LEAST_PACKED else 0.0
+    return fmean(seen_s) + _thread_s(crowds, "sharer_cpu_s") if len(seen_s) >= _LEAST_RECEIPTS else 0.0
 
 
 def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
@@ -91,16 +107,17 @@ def handover_fields(readings: Readings, data: Data) -> dict[str, Any]:
     idle, busy = ([one for one in lone if (one.loader.prefetch_factor > 1) == is_busy] for is_busy in (False, True))
     turns = [turn for record in lone for turn in record.turns[1:] or record.turns]
     receipts = [receipt for record in lone for receipt in _steady(record)]
-    drift = Drift(readings)
-    idle_s = _typical_s(idle, drift) or median(turn.next_cpu_s for turn in turns)
-    # The rest of next(): waking up, and sending the next task.
+    drift, cores = Drift(readings), readings.host.cores
     next_cpu_s = median(turn.next_cpu_s for turn in turns)
+    usual_s = _typical_s(busy, drift)
+    # A recording may have no pass with one slot, but its workers can rest all the same.
+    idle_s = _typical_s(idle, drift) or min(_from_resting_s(busy, cores), usual_s) or next_cpu_s
+    # The rest of next(): waking up, and sending the next task.
     dispatch_s = max(0.0, next_cpu_s - median(receipt.cpu_s for receipt in receipts)) if receipts else 0.0
     receive = priced(HANDOVER.receive, idle_s)
     pin_rate = readings.step.pin_rate if readings.step else None
-    busy_s = max(0.0, _typical_s(busy, drift) - idle_s)
+    busy_s = max(0.0, usual_s - idle_s)
     crowds = [record for record in passes if record.loader.num_workers > 1]
-    cores = readings.host.cores
     packed_s = _packed_s(crowds, cores)
     packed = priced(HANDOVER.receive, packed_s)
     handover = Handover(

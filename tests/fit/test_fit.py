@@ -7,7 +7,7 @@ from pytest import approx
 from simloader import simulate
 from simloader.fit.scenario import fit_scenario
 from simloader.scenario.schema import Loader
-from simloader.trace.readings import FetchReading, Host, Pass, Readings, StepReading, Turn
+from simloader.trace.readings import FetchReading, Host, Pass, Readings, Receipt, StepReading, Turn
 
 SIZE = 4
 
@@ -227,6 +227,20 @@ def test_a_slow_pass_makes_no_slow_samples_unless_the_data_may_be_sorted(shuffle
     readings = Readings("test", Host(2, 2**34, None, ""), loader, False, samples=1000, passes=passes)
     cost = fit_scenario(readings).data.sample_cpu
     assert (cost.mean, max(cost.values) / min(cost.values)) == approx((0.0125, swing), rel=0.01)
+
+
+@pytest.mark.parametrize(("gap_s", "receive_s", "busy_s"), [(0.06, 0.03, 0), (0, 0.001, 0.029)])
+def test_one_setting_tells_a_dear_hand_over_from_a_busy_sender(gap_s, receive_s, busy_s):
+    record = make_pass(1, lambda *_: (0.04, 0))
+    record.fetches = [
+        fetch._replace(start_s=fetch.start_s + fetch.number * gap_s, end_s=fetch.end_s + fetch.number * gap_s)
+        for fetch in record.fetches
+    ]
+    record.receipts = [Receipt(0, fetch.end_s + 0.005, fetch.end_s + 0.035, 1e-3) for fetch in record.fetches]
+    readings = Readings("test", Host(2, 2**34, None, ""), record.loader, False, samples=1000, passes=[record])
+    scenario = fit_scenario(readings)
+    handover, shape = scenario.machine.handover, scenario.data.shape(SIZE)
+    assert (handover.receive.of(*shape), handover.busy.of(*shape)) == approx((receive_s, busy_s), rel=0.02, abs=1e-5)
 
 
 def test_fresh_memory_has_the_price_that_was_measured():
