@@ -3,7 +3,6 @@
 import math
 import re
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,13 +44,14 @@ def _check_commas(given: str, words: list[str]) -> None:
             f"--over: commas part the values of {quote(given)}. Write numbers with a decimal point and no commas."
         )
     quantities = [found for word in words if (found := re.fullmatch(r"(\d*\.?\d+) *([^\d.]*)", word))]
-    bare = [found[1] for found in quantities if not found[2] and float(found[1])]
-    with_unit = [found for found in quantities if found[2]]
-    for number, found in product(bare, with_unit[:1]):
-        if found[2].lower() not in ("k", "m") or float(number) <= float(found[1]):  # 500,1k is plain enough
+    with_unit = next((found for found in quantities if found[2]), None)
+    if with_unit is None:
+        return
+    for number in (found[1] for found in quantities if not found[2] and float(found[1])):
+        if with_unit[2].lower() not in ("k", "m") or float(number) <= float(with_unit[1]):  # 500,1k is plain enough
             raise InputError(
-                f"--over: {quote(number)} has no unit, but {quote(found[0])} has. Give each value its own, as in "
-                "10ms,20ms, and write numbers with a decimal point."
+                f"--over: {quote(number)} has no unit, but {quote(with_unit[0])} has. Give each value its own, "
+                "as in 10ms,20ms, and write numbers with a decimal point."
             )
 
 

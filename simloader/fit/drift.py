@@ -23,14 +23,11 @@ class Drift:
     def __init__(self, readings: Readings) -> None:
         self._loads = [record for record in readings.passes if record.purpose == "load" and record.loader.num_workers]
         # Crowds are left out: where cores share a processor, they slow the yardstick by themselves.
-        lone = [record for record in self._loads if record.loader.num_workers == 1]
-        timed = [seconds for record in lone if (seconds := _yardstick_s(record))]
+        self._lone = [record for record in self._loads if record.loader.num_workers == 1]
+        timed = [seconds for record in self._lone if (seconds := _yardstick_s(record))]
         self.usual_s = fmean(timed) if timed else 0.0
         # The slowest pass against the fastest
         self.swing = max(timed) / min(timed) if timed else 1.0
-        fetches = [fetch for record in lone for fetch in record.fetches]
-        fetching_s = sum(fetch.end_s - fetch.start_s - fetch.queued_s for fetch in fetches)
-        self._computing_share = min(1.0, sum(fetch.cpu_s for fetch in fetches) / fetching_s) if fetching_s > 0 else 0.0
 
     def to_usual(self, yardstick_s: float, power: float = USUAL_POWER) -> float:
         """The factor that takes a CPU time, seen at this reading of the yardstick, to the probe's usual speed."""
@@ -38,7 +35,10 @@ class Drift:
 
     def of_imports(self, yardstick_s: float) -> float:
         """Imports never sleep, and a core that has just slept is slow: workers that wait tell little of their speed."""
-        return self.to_usual(yardstick_s, USUAL_POWER * self._computing_share)
+        fetches = [fetch for record in self._lone for fetch in record.fetches]
+        fetching_s = sum(fetch.end_s - fetch.start_s - fetch.queued_s for fetch in fetches)
+        computing_share = min(1.0, sum(fetch.cpu_s for fetch in fetches) / fetching_s) if fetching_s > 0 else 0.0
+        return self.to_usual(yardstick_s, USUAL_POWER * computing_share)
 
     def of_pass(self, record: Pass, power: float = USUAL_POWER) -> float:
         return self.to_usual(_yardstick_s(record), power)

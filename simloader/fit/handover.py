@@ -51,13 +51,19 @@ def _typical_s(passes: list[Pass], drift: Drift) -> float:
     return median(means_s) if means_s else 0.0
 
 
+def _is_packed(record: Pass, cores: float) -> list[bool]:
+    """For each steady hand-over, whether no core was idle."""
+    from_s, to_s = np.array(_receipt_windows(record)).T
+    return list(runnable_during(record, from_s, to_s) > cores - 0.5)
+
+
 def _from_resting_s(passes: list[Pass], cores: float) -> float:
     """The mean hand-over from a worker that was not fetching, with a core to spare; 0 if that was not seen."""
     seen_s: list[float] = []
     for record in passes:
         if receipts := _steady(record):
             from_s, to_s = np.array(_receipt_windows(record)).T
-            is_quiet = runnable_during(record, from_s, to_s) <= cores - 0.5
+            is_quiet = np.logical_not(_is_packed(record, cores))
             senders = np.array([receipt.worker for receipt in receipts])
             for worker in range(record.loader.num_workers):
                 own = [fetch for fetch in record.fetches if fetch.worker == worker]
@@ -85,8 +91,7 @@ def _packed_s(crowds: list[Pass], cores: float) -> float:
     seen_s = []
     for record in crowds:
         if receipts := _steady(record):
-            from_s, to_s = np.array(_receipt_windows(record)).T
-            is_packed = runnable_during(record, from_s, to_s) > cores - 0.5
+            is_packed = _is_packed(record, cores)
             seen_s += [receipt.cpu_s for receipt, packed in zip(receipts, is_packed, strict=True) if packed]
     return fmean(seen_s) + _thread_s(crowds, "sharer_cpu_s") if len(seen_s) >= _LEAST_RECEIPTS else 0.0
 
