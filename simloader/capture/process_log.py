@@ -20,6 +20,7 @@ from simloader.capture.attributes import dataset_digest
 from simloader.capture.config import INSPECT, PASS_MARK, WATCH, PassMark, RecorderConfig
 from simloader.capture.journal import Journal, absorb
 from simloader.capture.loader_hooks import history_of
+from simloader.capture.loader_log import LoaderLog
 from simloader.capture.loader_settings import (
     count_samples,
     is_being_cycled,
@@ -28,7 +29,7 @@ from simloader.capture.loader_settings import (
     settings_of,
     users_line,
 )
-from simloader.capture.loop_meter import Epoch, LoaderLog
+from simloader.capture.loop_meter import Epoch
 from simloader.capture.vitals import Vitals
 from simloader.trace.rows import LOADERS_FILE, LoaderRow
 

@@ -18,8 +18,9 @@ import torch
 
 from simloader.capture import adapters, optimizer_steps
 from simloader.capture.config import RecorderConfig
+from simloader.capture.loader_log import LoaderLog
 from simloader.capture.loader_settings import rank_and_ranks
-from simloader.capture.loop_meter import Epoch, LoaderLog
+from simloader.capture.loop_meter import Epoch
 from simloader.capture.requests import Heartbeat, Hello, NoLoader, Stopped
 
 _HEARTBEAT_S = 0.2
