@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 _LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
 _FILE_START = ctypes.c_long(0)
 _BUFFER_BYTES = 512
-SAMPLER_THREAD = "simloader stages"
+SAMPLER_THREAD = "simloader stack"  # The kernel keeps 15 characters of a name.
 _THREADS_FIELD = 17  # of /proc/self/stat, counted from the end of the name, which may hold spaces
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from simloader.capture import gc_clock
@@ -88,6 +89,8 @@ class StageSampler:
         stat = None
         with suppress(OSError):
             stat = os.open(self._task, os.O_RDONLY)
+            # By this name the watchdog tells our work and our reads from those of a worker that hangs.
+            Path("/proc/thread-self/comm").write_bytes(SAMPLER_THREAD.encode())
         try:
             self._sample(stat)
         except Exception:

@@ -9,6 +9,7 @@ from pathlib import Path
 from simloader.capture.vitals import read_text
 from simloader.hangs import hang_kinds as kinds
 from simloader.hangs.failure_causes import explain_failure
+from simloader.hangs.hang_kinds import Frame
 from simloader.hangs.process_state import ProcessState, observe, read_card
 from simloader.trace.findings import Finding
 from simloader.trace.rows import FailureRow
@@ -18,6 +19,8 @@ _POOL_DEPTH = 8  # a wait on a pool has the pool's own code within so many frame
 _WAITING_FILES = ("/threading.py", "/selectors.py")
 # Threads of multiprocessing and of simloader, which never end a dataset's wait
 _SERVICE_FUNCTIONS = ("_feed", "_serve", "_die_with_supervisor", "serve_forked")
+_SAMPLER_FILE = "capture/stage_sampler.py"
+_SERVING_FILES = ("asyncio/base_events.py", "concurrent/futures/thread.py")
 _SKIPPING = re.compile(r"islice|skip", re.IGNORECASE)
 _PYTHON_WAIT = re.compile(r"^with |\.(?:acquire|wait|get|join|result)\(")
 _PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
@@ -59,25 +62,37 @@ def _workers(processes: list[ProcessState]) -> tuple[int, ...]:
     return tuple(process.card.worker for process in processes if process.card.worker >= 0)
 
 
+def _helper_stacks(process: ProcessState) -> list[list[Frame]]:
+    """Of the other threads that the dataset or its libraries started in this process."""
+    return [
+        stack
+        for stack in process.other_stacks
+        if stack and not any(frame.function in _SERVICE_FUNCTIONS or frame.is_in(_SAMPLER_FILE) for frame in stack)
+    ]
+
+
 def _has_active_thread(process: ProcessState) -> bool:
     """Whether another of its threads is at work, and so may yet end the wait."""
-    tops = [
-        stack[0]
-        for stack in process.other_stacks
-        if stack and not any(frame.function in _SERVICE_FUNCTIONS for frame in stack)
-    ]
+    tops = [stack[0] for stack in _helper_stacks(process)]
     return any(top.function != "_worker" and not top.is_in(*_WAITING_FILES) for top in tops)
+
+
+def _serves_itself(process: ProcessState) -> bool:
+    """Whether it has an event loop's thread or a pool's task under way. Zarr and fsspec restart theirs after a fork."""
+    frames = [frame for stack in _helper_stacks(process) for frame in stack]
+    return any(frame.function in ("run_forever", "run") and frame.is_in(*_SERVING_FILES) for frame in frames)
 
 
 def _fork_evidence(process: ProcessState, workers: tuple[int, ...] = ()) -> kinds.HangAfterFork | None:
     card, frames = process.card, process.frames
-    if process.state != "blocked" or process.call not in ("lock", "unknown"):
+    if process.state != "blocked" or process.call not in ("lock", "unknown") or process.is_progressing:
         return None
     if not frames or _has_active_thread(process):
         return None
     if frames[0].is_in(*_WAITING_FILES):
         is_in_pool = any(frame.is_in(*_POOL_FILES) for frame in frames[:_POOL_DEPTH])
-        return kinds.PoolLostAtFork(workers, tuple(card.lost_threads)) if card.lost_threads and is_in_pool else None
+        is_lost = is_in_pool and card.lost_threads and not _serves_itself(process)
+        return kinds.PoolLostAtFork(workers, tuple(card.lost_threads)) if is_lost else None
     if locks := [name for name in card.held_locks if name in frames[0].source]:
         return kinds.LockHeldAtFork(workers, locks[0])
     if process.call == "lock" and card.lost_threads and re.search(r"^with |acquire\(", frames[0].source):

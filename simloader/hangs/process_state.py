@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
@@ -17,11 +16,11 @@ from simloader.capture import heartbeat
 from simloader.capture.failure_facts import is_users_file
 from simloader.capture.vitals import read_text
 from simloader.hangs.hang_kinds import Call, Frame, ProcessSnapshot, State
+from simloader.hangs.process_counters import is_computing_between, is_ours, read_counters, thread_state
 
 _WATCH_S = 0.6  # many ticks of the kernel's CPU accounting
 _STACK_POLL_S = 0.05
 _STACK_POLLS = 20
-_COMPUTING_CPU_SHARE = 0.1  # polling a queue or a lock takes less
 _IDLE_WAKEUPS = 5  # the timeouts of a process that only waits wake it no more often while it is watched
 _IDLE_READ_BYTES = 512  # a worker that looks for its next task reads a few bytes too
 _MOST_FRAMES = 4
@@ -33,6 +32,8 @@ _SYSCALL_NUMBERS: dict[str, dict[Call, tuple[int, ...]]] = {
     "aarch64": {"read": (63, 67, 65, 69, 207, 212), "open": (56, 79), "lock": (98,), "sleep": (101, 115)},
 }
 _CALLS = _SYSCALL_NUMBERS.get(platform.machine(), {})
+_EPOLL_NUMBERS = {"x86_64": ("232", "281"), "aarch64": ("22",)}.get(platform.machine(), ())
+_NO_TIMEOUT = "ffffffff"  # how -1 ends
 _WAIT_CHANNELS: dict[str, Call] = {
     "futex": "lock",
     "nanosleep": "sleep",
@@ -40,13 +41,6 @@ _WAIT_CHANNELS: dict[str, Call] = {
     "wait_for_partner": "open",
 }
 _FUTEX_PRIVATE = 128
-
-
-class _Counters(NamedTuple):
-    cpu_s: float
-    read_bytes: int
-    wakeups: int
-    is_running: bool
 
 
 @dataclass
@@ -58,7 +52,6 @@ class ProcessState:
     other_stacks: list[list[Frame]] = field(default_factory=list)
     call: Call = "unknown"
     read_target: str = ""
-    cpu_share: float = 0.0
     read_bytes_per_s: float = 0.0
     read_bytes: int = 0
     wakeups: int = 0
@@ -104,28 +97,10 @@ def read_card(path: Path) -> heartbeat.Card | None:
         return None
 
 
-def _counters(pid: int) -> _Counters | None:
-    """Of the process and of the programs that it runs, such as a video decoder."""
-    try:
-        process = psutil.Process(pid)
-        if (status := process.status()) == psutil.STATUS_ZOMBIE:
-            return None
-        cpu_s, children = sum(process.cpu_times()[:4]), process.children(recursive=True)
-        wakeups = process.num_ctx_switches().voluntary
-    except psutil.Error:
-        return None
-    for child in children:
-        with suppress(psutil.Error):
-            cpu_s += sum(child.cpu_times()[:4])
-    io = dict(line.split(": ") for line in read_text(f"/proc/{pid}/io").splitlines())
-    read_bytes = int(io.get("rchar", 0)) + int(io.get("read_bytes", 0))
-    return _Counters(cpu_s, read_bytes, wakeups, status == psutil.STATUS_RUNNING)
-
-
 def _call_of(pid: int, task: int) -> tuple[Call, str]:
     """The kind of system call that a thread waits in, and the file that it reads."""
-    state = read_text(f"/proc/{pid}/task/{task}/stat").rpartition(")")[2].split()[:1]
-    if state in (["T"], ["t"]):
+    state = thread_state(f"/proc/{pid}/task/{task}")
+    if state in ("T", "t"):
         return "stopped", ""
     words = read_text(f"/proc/{pid}/task/{task}/syscall").split()
     call = next((kind for kind, numbers in _CALLS.items() if words and words[0] in map(str, numbers)), None)
@@ -136,7 +111,9 @@ def _call_of(pid: int, task: int) -> tuple[Call, str]:
         return "shared lock", ""
     if call:
         return call, ""
-    if state == ["D"]:
+    if words and words[0] in _EPOLL_NUMBERS and not words[4].endswith(_NO_TIMEOUT):
+        return "sleep", ""  # an event loop with a timer, such as a pause before a retry
+    if state == "D":
         return "read", ""
     channel = read_text(f"/proc/{pid}/task/{task}/wchan")
     for hint, kind in _WAIT_CHANNELS.items():
@@ -149,11 +126,14 @@ def _find_call(process: ProcessState) -> None:
     """A read by any thread counts: the fetching one may be waiting for it."""
     pid = process.card.pid
     process.call, process.read_target = _call_of(pid, pid)
+    # The loop's process also has threads that always listen to a socket, such as a logger's.
+    unrelated = ("pipe:",) if process.card.worker >= 0 else ("pipe:", "socket:")
     with suppress(psutil.Error):
         for thread in psutil.Process(pid).threads():
-            call, target = _call_of(pid, thread.id)
-            if call in ("read", "open") and not target.startswith("pipe:") and process.call not in ("read", "open"):
-                process.call, process.read_target = call, target
+            if process.call not in ("read", "open") and not is_ours(thread.id, f"/proc/{pid}/task/{thread.id}"):
+                call, target = _call_of(pid, thread.id)
+                if call in ("read", "open") and not target.startswith(unrelated):
+                    process.call, process.read_target = call, target
 
 
 def _find_threads(process: ProcessState) -> None:
@@ -166,9 +146,12 @@ def _find_threads(process: ProcessState) -> None:
 
 
 def _connection_of(pid: int) -> str:
+    """The peer of a connection that the process opened. A fork also hands on those of DDP and of loggers."""
     with suppress(psutil.Error, AttributeError):
-        for connection in psutil.Process(pid).net_connections("tcp"):
-            if connection.raddr:
+        process = psutil.Process(pid)
+        inherited = {(each.laddr, each.raddr) for each in psutil.Process(process.ppid()).net_connections("tcp")}
+        for connection in process.net_connections("tcp"):
+            if connection.raddr and (connection.laddr, connection.raddr) not in inherited:
                 return f"{connection.raddr[0]}:{connection.raddr[1]}"
     return ""
 
@@ -199,11 +182,11 @@ def _read_progress(process: ProcessState, stem: Path) -> None:
         process.indices = indices.rstrip(b"\0").decode(errors="replace")
 
 
-def _state_of(process: ProcessState, is_running: bool) -> State:
+def _state_of(process: ProcessState, is_computing: bool) -> State:
     frames = process.frames
     if len(frames) > 1 and frames[-1].function == "_worker_loop" and frames[-2].is_in("multiprocessing/queues.py"):
         return "idle"
-    if process.cpu_share > _COMPUTING_CPU_SHARE or (is_running and process.cpu_share > 0):
+    if is_computing:
         return "computing"
     if frames and frames[0].is_in("/socket.py", "/ssl.py", "/selectors.py") and process.card.worker >= 0:
         if peer := _connection_of(process.card.pid):
@@ -216,21 +199,21 @@ def _state_of(process: ProcessState, is_running: bool) -> State:
 def observe(cards: dict[Path, heartbeat.Card]) -> list[ProcessState]:
     """Watch the processes for a moment, then ask for their stacks. `cards` has each one's stem."""
     processes = {stem: ProcessState(card) for stem, card in cards.items()}
-    before = {stem: _counters(card.pid) for stem, card in cards.items()}
+    before = {stem: read_counters(card.pid) for stem, card in cards.items()}
     began_s = time.monotonic()
     time.sleep(_WATCH_S)
     alive: dict[Path, tuple[int, bool]] = {}
     for stem, process in processes.items():
-        _read_progress(process, stem)
-        if (first := before[stem]) and (last := _counters(process.card.pid)):
+        if process.card.worker >= 0:  # The loop's board has another layout.
+            _read_progress(process, stem)
+        if (first := before[stem]) and (last := read_counters(process.card.pid)):
             elapsed_s = time.monotonic() - began_s
-            process.cpu_share = (last.cpu_s - first.cpu_s) / elapsed_s
             read_bytes = last.read_bytes - first.read_bytes
             process.read_bytes_per_s = read_bytes / elapsed_s if read_bytes > _IDLE_READ_BYTES else 0.0
             process.read_bytes, process.wakeups = last.read_bytes, last.wakeups - first.wakeups
             _find_call(process)
             with suppress(OSError):
-                alive[stem] = (stem.with_suffix(".stack").stat().st_size, first.is_running or last.is_running)
+                alive[stem] = (stem.with_suffix(".stack").stat().st_size, is_computing_between(first, last, elapsed_s))
                 if heartbeat.STACK_SIGNAL is not None:
                     os.kill(process.card.pid, heartbeat.STACK_SIGNAL)
     for _ in range(_STACK_POLLS):
@@ -239,8 +222,8 @@ def observe(cards: dict[Path, heartbeat.Card]) -> list[ProcessState]:
         if all(texts.values()):
             break
     time.sleep(_STACK_POLL_S)  # for the last stack to be written whole
-    for stem, (old_bytes, is_running) in alive.items():
+    for stem, (old_bytes, is_computing) in alive.items():
         _read_stacks(processes[stem], read_text(f"{stem}.stack")[old_bytes:])
         _find_threads(processes[stem])
-        processes[stem].state = _state_of(processes[stem], is_running)
+        processes[stem].state = _state_of(processes[stem], is_computing)
     return list(processes.values())

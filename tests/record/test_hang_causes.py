@@ -9,12 +9,17 @@ from simloader.hangs import failure_kinds, hang_kinds
 from simloader.hangs.failure_causes import explain_failure
 from simloader.hangs.hang_causes import cause_of_hang
 from simloader.hangs.hang_kinds import Frame
+from simloader.hangs.process_counters import ProcessCounters, is_computing_between
 from simloader.hangs.process_state import ProcessState
 from simloader.trace.rows import FailureRow
 from simloader.views.wording import word
 
 LOCKING = [Frame("data.py", 7, "__getitem__", "with self.guard:")]
 IN_POOL = [Frame("/lib/threading.py", 1, "wait", ""), Frame("/lib/concurrent/futures/_base.py", 1, "result", "")]
+IN_LOOP = [Frame("/lib/selectors.py", 1, "select", ""), Frame("/lib/asyncio/base_events.py", 1, "run_forever", "")]
+IN_TASK = [Frame("/lib/threading.py", 1, "wait", ""), Frame("/lib/concurrent/futures/thread.py", 1, "run", "")]
+IDLE_POOL = [Frame("/lib/concurrent/futures/thread.py", 1, "_worker", "")]
+SAMPLING = [Frame("/lib/simloader/capture/stage_sampler.py", 1, "_sample", "")]
 
 
 def worker(number, state, lost_threads=(), held_locks=(), **seen):
@@ -67,6 +72,38 @@ def test_the_cause_follows_from_the_evidence(processes, cause, words):
     hang = hang_kinds.Hang(60, cause_of_hang(processes), tuple(process.snapshot() for process in processes))
     assert pickle.loads(pickle.dumps(hang)).cause == cause
     assert words in word(hang)
+
+
+@pytest.mark.parametrize(
+    ("seen", "code"),
+    [
+        ({"other_stacks": [IN_LOOP]}, "hang"),
+        ({"other_stacks": [IN_TASK]}, "hang"),
+        ({"wakeups": 30}, "hang"),
+        ({"call": "sleep"}, "hang"),
+        ({"other_stacks": [IDLE_POOL]}, "hang-after-fork"),
+        ({"other_stacks": [SAMPLING]}, "hang-after-fork"),
+    ],
+)
+def test_the_fork_is_blamed_only_where_nothing_can_end_the_wait(seen, code):
+    assert cause_of_hang([worker(0, "blocked", lost_threads=["io"], frames=IN_POOL, **seen)]).code == code
+
+
+@pytest.mark.parametrize(
+    ("cpu_s", "queued_s", "running_before", "running_after", "is_computing"),
+    [
+        (0.5, {}, set(), set(), True),
+        (0.03, {1: 0.3, 2: 0.4}, set(), set(), True),
+        (0.0, {}, {2}, {2}, True),
+        (0.01, {}, set(), {2}, True),
+        (0.0, {}, set(), {1}, False),
+        (0.01, {1: 0.1}, set(), set(), False),
+    ],
+)
+def test_a_worker_that_queues_for_a_core_is_computing(cpu_s, queued_s, running_before, running_after, is_computing):
+    before = ProcessCounters(5.0, 0, 0, {1: 0.0, 3: 9.0}, running_before)
+    after = ProcessCounters(5.0 + cpu_s, 0, 0, queued_s, running_after)
+    assert is_computing_between(before, after, elapsed_s=1.0) == is_computing
 
 
 def test_a_recorded_hang_names_its_rank():

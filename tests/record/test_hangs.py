@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -39,10 +40,17 @@ def first_finding(cli, *arguments):
     ("name", "code", "words"),
     [
         (f"{KIT}/raw_bytes_hang.py:loader", "hang-after-fork", ("ThreadPoolExecutor", "asyncio.run(", "event loop")),
-        (f"{FAULTY}:locked", "hang-after-fork", ("the lock `lock`", "with self.lock:", "spawn")),
+        pytest.param(
+            f"{FAULTY}:locked",
+            "hang-after-fork",
+            ("the lock `lock`", "with self.lock:", "spawn"),
+            marks=pytest.mark.slow,
+        ),
         (f"{KIT}/zarr_skip.py:loader", "slow-start", ("worker 0 took", ": computing", "islice(", "Seek")),
         (f"{FAULTY}:stuck_shard", "slow-read", ("slow read of", "63.npz", "file.read()")),
-        (f"{FAULTY}:never", "hang", ("blocked on a lock", "threading.Event().wait()")),
+        pytest.param(
+            f"{FAULTY}:never", "hang", ("blocked on a lock", "threading.Event().wait()"), marks=pytest.mark.slow
+        ),
     ],
 )
 def test_calibrate_names_the_cause(cli, name, code, words):
@@ -76,8 +84,12 @@ def test_a_pool_that_the_caller_used_is_blamed_in_python_too():
     ("name", "code", "words"),
     [
         ("killed", "worker-died", ("Worker 0 died", "SIGKILL")),
-        ("bus_error", "worker-died", ("SIGBUS", "/dev/shm has", "memory-mapped file")),
-        ("out_of_files", "worker-died", ("file descriptors: the limit is 200", "ulimit -n")),
+        pytest.param(
+            "bus_error", "worker-died", ("SIGBUS", "/dev/shm has", "memory-mapped file"), marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "out_of_files", "worker-died", ("file descriptors: the limit is 200", "ulimit -n"), marks=pytest.mark.slow
+        ),
         ("mislabelled", "dataset-error", ("on sample 21 in worker 0: KeyError", "in bad_label")),
         ("unsendable", "dataset-error", ("could not send a batch", "_thread.lock")),
     ],
@@ -95,7 +107,7 @@ def test_shared_memory_is_blamed_only_when_it_is_short(free_bytes, is_blamed):
     assert ("--shm-size" in message) == is_blamed
 
 
-@pytest.mark.parametrize("name", ["large", "large_by_feeder"])
+@pytest.mark.parametrize("name", ["large", pytest.param("large_by_feeder", marks=pytest.mark.slow)])
 def test_shared_memory_really_runs_out(tmp_path, name):
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     shrink = "mount -t tmpfs -o size=8m tmpfs /dev/shm"
@@ -142,24 +154,10 @@ def test_a_long_step_is_no_hang(tmp_path, capsys):
     assert "hang" not in [finding.code for finding in recording.run.summary.findings]
 
 
-def test_a_recorded_program_that_hangs_until_its_time_is_up(tmp_path):
-    program = (
-        "import multiprocessing, runpy; multiprocessing.set_start_method('fork'); "
-        f"list(runpy.run_path({str(KIT / 'raw_bytes_hang.py')!r})['loader']())"
-    )
-    command = [
-        sys.executable,
-        "-m",
-        "simloader",
-        "record",
-        "--hang-after",
-        "2",
-        "--json",
-        "--",
-        sys.executable,
-        "-c",
-        program,
-    ]
+def summary_of_hung_program(tmp_path, program, *flags):
+    """Ends the job once its hang is reported, as a scheduler would when its time is up."""
+    recorder = [sys.executable, "-m", "simloader", "record", "--hang-after", "2", "--json", *flags]
+    command = [*recorder, "--", sys.executable, "-c", program]
     with tempfile.TemporaryDirectory() as scratch:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": os.environ | {"TMPDIR": scratch}}
         with subprocess.Popen(command, cwd=tmp_path, text=True, start_new_session=True, **options) as process:
@@ -169,8 +167,60 @@ def test_a_recorded_program_that_hangs_until_its_time_is_up(tmp_path):
             summary = json.loads(process.communicate()[0])
             timer.cancel()
         assert not [path for path in Path(scratch).glob("simloader-*") if path.name != "simloader-kit"]
-    assert (process.returncode, summary["findings"][0]["code"], summary["batches"]) == (-15, "hang-after-fork", 0)
+    assert process.returncode == -15
+    return summary
+
+
+def test_a_recorded_program_that_hangs_until_its_time_is_up(tmp_path):
+    program = (
+        "import multiprocessing, runpy; multiprocessing.set_start_method('fork'); "
+        f"list(runpy.run_path({str(KIT / 'raw_bytes_hang.py')!r})['loader']())"
+    )
+    summary = summary_of_hung_program(tmp_path, program)
+    assert (summary["findings"][0]["code"], summary["batches"]) == ("hang-after-fork", 0)
     assert summary["verdict"].startswith("The loader hung") and "workers 0, 1" in summary["findings"][0]["message"]
+
+
+WITH_A_CONNECTION = f"""
+import runpy, socket
+server = socket.create_server(("127.0.0.1", 0))
+client = socket.create_connection(server.getsockname())
+list(runpy.run_path({str(KIT / "raw_bytes_hang.py")!r})["loader"]())
+"""
+BEFORE_A_RETRY = """
+import asyncio, concurrent.futures, torch
+pool = concurrent.futures.ThreadPoolExecutor(1)
+pool.submit(int).result()
+wait = lambda batch: asyncio.run(asyncio.sleep(600))
+list(torch.utils.data.DataLoader(range(4), num_workers=1, collate_fn=wait, multiprocessing_context="fork"))
+"""
+
+
+def test_the_stage_sampler_and_the_parents_connections_are_no_slow_read(tmp_path):
+    finding = summary_of_hung_program(tmp_path, WITH_A_CONNECTION, "--stages")["findings"][0]
+    assert finding["code"] == "hang-after-fork", finding["message"]
+
+
+def test_an_event_loop_that_waits_for_its_timer_lost_nothing_in_the_fork(tmp_path):
+    finding = summary_of_hung_program(tmp_path, BEFORE_A_RETRY)["findings"][0]
+    assert finding["code"] == "hang" and "blocked in an event loop" in finding["message"], finding["message"]
+
+
+def test_reads_of_the_watchdog_and_of_a_logger_in_the_loops_process_are_no_slow_read(tmp_path):
+    program = (
+        "import simloader, socket, threading, torch\n"
+        "logger, service = socket.socketpair()\n"
+        "threading.Thread(target=logger.recv, args=(1,), daemon=True).start()\n"
+        "with simloader.record('rec', hang_after=1):\n"
+        "    list(torch.utils.data.DataLoader([0], collate_fn=lambda batch: threading.Event().wait()))"
+    )
+    options = {"stderr": subprocess.PIPE, "text": True, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, **options) as process:
+        (timer := threading.Timer(120, process.kill)).start()
+        report = "".join(takewhile(lambda line: "The program goes on" not in line, process.stderr))
+        process.kill()
+        timer.cancel()
+    assert "the loop: blocked on a lock\n" in report and "slow read" not in report, report
 
 
 def test_record_sees_a_worker_die(run):
