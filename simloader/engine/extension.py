@@ -207,7 +207,10 @@ def _carry(scenario: Scenario, short: Trace, long: Trace) -> Totals:
         gained_s = high_s - low_s[:paired]
         return np.maximum(low_s + gained_s + reach * np.maximum(gained_s, 0.0), 0.0)
 
-    epoch_s = carried(low.epoch_s, high.epoch_s)
+    # By luck the long run may lose less time than the short one. Carried on, that would outrun the steps themselves.
+    too_quick_s = (high.device_s - low.device_s[:paired]) - (high.epoch_s - low.epoch_s[:paired])
+    luck_s = np.fmax(np.fmax(low.lost_s[:paired] - high.lost_s, too_quick_s), 0.0)
+    epoch_s = carried(low.epoch_s, high.epoch_s + luck_s) - luck_s
     # While a buffer drains, the loop's pace hides the loader's. No epoch ends before its last batch is loaded.
     overdue_s = np.maximum(carried(_loading_s(short), _loading_s(long)) - epoch_s, 0.0)
     return Totals(

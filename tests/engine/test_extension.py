@@ -1,10 +1,13 @@
 """Long runs that are extended from short ones, against the full simulation."""
 
+from pathlib import Path
+
 import pytest
 from pytest import approx
 
-from simloader import InputError, Scenario, simulate
+from simloader import InputError, Scenario, explain, simulate
 from simloader.advice.experiments import quick_forecast
+from simloader.advice.variants import scale_startup
 from simloader.engine.forecast import forecast
 from simloader.engine.simulation import simulate_events
 
@@ -65,3 +68,12 @@ def test_a_few_nodes_stand_for_many_with_all_their_stuck_reads():
     assert quick.totals.samples.sum() == 128_000
     # A thousand steps, and 12.8 stuck reads that each stop all ranks for a second, less what was prefetched
     assert quick.totals.total_s == approx(10 + 12.8, rel=0.05)
+
+
+def test_a_lucky_short_run_does_not_outrun_the_steps():
+    """One batch in twelve of this recording takes fifty steps, which about 30 workers just cover."""
+    recorded = explain(Path(__file__).parents[1] / "released" / "saved" / "recording-2").run.model()
+    scenario = scale_startup(recorded, 0.0).replace(samples=400_000, epochs=1)
+    for workers in range(30, 40):
+        totals = quick_forecast(scenario.replace(num_workers=workers)).totals
+        assert totals.total_s >= totals.device_s.sum()
