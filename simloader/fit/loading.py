@@ -1,7 +1,7 @@
 """What loading costs: for each sample, for each batch, and for a new worker."""
 
 import math
-from statistics import fmean, median, stdev
+from statistics import fmean, median, variance
 from typing import Any
 
 from simloader.fit import thresholds
@@ -101,7 +101,11 @@ class Loading:
         return ((round(1 / self._rank.host.cores, 3), 1.0), *points) if points else ()
 
     def error(self, part: str) -> float:
-        """The relative standard error of a mean cost, from how the passes differ. Too few have only their fetches."""
+        """The relative standard error of a mean cost, from how the passes differ. Too few have only their fetches.
+
+        The luck of the samples evens out over the passes. Where CPU time differs by more than that, the cores' speed
+        changed, and a later run may meet it as any one pass did.
+        """
         state = self.found
         growths = [
             (growth(state.alone, fetches, part, state.is_stream), fetches[0])
@@ -113,7 +117,9 @@ class Loading:
             each.factor / (state.crowding_of(first) if part == "cpu_s" else state.ceiling.factors.get(first.workers, 1))
             for each, first in growths
         ]
-        return min(1.0, stdev(ratios) / math.sqrt(len(ratios)))
+        scatter, luck = variance(ratios), fmean(each.error**2 for each, _ in growths)
+        drift = max(0.0, scatter - luck) if part == "cpu_s" else 0.0
+        return min(1.0, math.sqrt(scatter / len(ratios) + drift))
 
     def _first_batch(self) -> dict[str, float]:
         state = self.found

@@ -250,9 +250,13 @@ def test_loading_without_workers_has_a_price_of_its_own():
 
 
 def test_the_error_of_a_cost_is_that_of_its_passes():
-    passes = [make_pass(1, lambda *_, cpu_s=cpu_s: (cpu_s, 0)) for cpu_s in (0.04, 0.06, 0.04, 0.06)]
+    passes = [make_pass(1, lambda *_, cost_s=cost_s: (cost_s, cost_s)) for cost_s in (0.04, 0.06, 0.04, 0.06)]
+    origin = fit_passes(passes).origin
     # Four passes, each 20% off their mean: a standard deviation of 23%, over the root of four
-    assert fit_passes(passes).origin.cpu_error == approx(0.1155, abs=1e-3)
+    assert origin.wait_error == approx(0.1155, abs=1e-3)
+    # A core's changing speed does not even out, so it adds the whole deviation, less the luck of so many fetches.
+    luck = 0.2**2 / sum(len(each.fetches) for each in passes)
+    assert origin.cpu_error == approx((0.1155**2 + 0.231**2 - luck) ** 0.5, abs=1e-3)
     assert fit(lambda *_: (0.04, 0)).origin.cpu_error == 0
 
 
