@@ -32,8 +32,9 @@ from simloader.trace.findings import Finding
 _LONG_EPOCH_BATCHES = 100_000  # beside which an epoch's start and end are nothing
 _DEEP_PREFETCH = 8
 _CURVE_SHARES = (0.25, 0.5, 0.75, 1.0, 1.25, 1.5)  # of the cores that are needed
-_MOST_CORRECTIONS = 3
+_MOST_CORRECTIONS = 5
 _CORRECTION = 1.02
+_LEAST_CORE_GAIN = 0.002  # in the busy share
 _SPARE_WORKERS = 1.25
 
 
@@ -96,7 +97,7 @@ def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambd
     if not given.trainer.step_time.mean:
         ran = "ran on the CPU" if given.trainer.step_s else "is not known"
         raise InputError(f"A plan needs the accelerator's step, and this scenario's {ran}. Give it (--step-time).")
-    base, is_cached = _with_room(variants.with_safe_start(given)), reads_from_memory(given)
+    base = _with_room(variants.with_safe_start(given))
     sizing, unhindered, notes = _reach(base, target, storage_load(given, target), report)
     if base.loader.start_method != given.loader.start_method:
         notes.append(SpawnsWorkers(is_start_priced=bool(given.machine.startup)))
@@ -106,6 +107,36 @@ def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambd
         planned = _on_node(given, sized(sizing.scenario, None, workers), Needs())
         return NodePlan(target, planned, best_busy=busy, shrinks=shrinks(sizing, None, workers), notes=notes)
 
+    least = _least_node(given, sizing, cores, unhindered)
+    planned, needs = least.planned, least.needs
+    node_cores = _node_to_fit(given, needs.cores)
+    ample = math.ceil(_SPARE_WORKERS * sizing.worker_choices(node_cores, unhindered)[0]) + 1 if node_cores else 0
+    return NodePlan(
+        target,
+        planned,
+        needs,
+        needs_ranges(planned, needs, sizing.cpu_share, least.held_bytes),
+        _curve(sizing, given, least.cores, least.workers, unhindered) if needs.cores else [],
+        sorted(_limits(given, planned, needs, target), key=lambda limit: -limit.load),
+        shrinks=shrinks(sizing, node_cores, min(ample, sizing.most_workers)) if node_cores else [],
+        shrunk_for_cores=node_cores,
+        notes=notes + least.notes,
+    )
+
+
+class _LeastNode(NamedTuple):
+    planned: Scenario
+    needs: Needs
+    cores: int
+    workers: int
+    held_bytes: float  # of data that must stay in memory
+    notes: list[Finding]
+
+
+def _least_node(given: Scenario, sizing: Sizing, cores: int, unhindered: int) -> _LeastNode:
+    """The workers, storage rate and memory that go with the least cores."""
+    target, is_cached = sizing.target, reads_from_memory(given)
+    notes: list[Finding] = []
     enough = sizing.best_on(cores, unhindered)[1]
     workers = sizing.least_workers(cores, enough, enough) or 0
     rate = samples_per_s(given, target) * given.data.sample_bytes.mean
@@ -128,19 +159,7 @@ def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambd
         shards = workers * given.trainer.ranks
         planned = planned.edit(data={"shards": shards})
         notes.append(PlanNeedsShards(shards))
-    node_cores = _node_to_fit(given, needs.cores)
-    ample = math.ceil(_SPARE_WORKERS * sizing.worker_choices(node_cores, unhindered)[0]) + 1 if node_cores else 0
-    return NodePlan(
-        target,
-        planned,
-        needs,
-        needs_ranges(planned, needs, sizing.cpu_share, held_bytes),
-        _curve(sizing, given, cores, workers, unhindered) if needs.cores else [],
-        sorted(_limits(given, planned, needs, target), key=lambda limit: -limit.load),
-        shrinks=shrinks(sizing, node_cores, min(ample, sizing.most_workers)) if node_cores else [],
-        shrunk_for_cores=node_cores,
-        notes=notes,
-    )
+    return _LeastNode(planned, needs, cores, workers, held_bytes, notes)
 
 
 def _with_room(given: Scenario) -> Scenario:
@@ -209,13 +228,13 @@ def _changes(base: Scenario) -> Iterator[tuple[Callable[[Scenario], Scenario], F
 def _confirmed(sizing: Sizing, cores: int, workers: int) -> tuple[int, int]:
     """By the full prediction, which the user is shown: a quick one may reach the target by a hair."""
     for _ in range(_MOST_CORRECTIONS):
-        if busy_share(forecast(sized(sizing.scenario, cores, workers))) >= sizing.target:
+        if (busy := busy_share(forecast(sized(sizing.scenario, cores, workers)))) >= sizing.target:
             break
-        more_cores, more_workers = (
-            math.ceil(cores * _CORRECTION),
-            min(math.floor(workers * _CORRECTION) + 1, sizing.most_workers),
-        )
-        if sizing.busy(more_cores, workers) > sizing.busy(cores, more_workers):
+        factor = max(_CORRECTION, sizing.target / busy)
+        more_cores, more_workers = math.ceil(cores * factor), min(math.floor(workers * factor) + 1, sizing.most_workers)
+        # Uneven batches make quick trials of two worker counts differ by chance, so cores must show their own gain.
+        to_beat = max(sizing.busy(cores, workers) + _LEAST_CORE_GAIN, sizing.busy(cores, more_workers))
+        if sizing.busy(more_cores, workers) > to_beat:
             cores = more_cores
         else:
             workers = more_workers
@@ -275,6 +294,8 @@ def _curve(sizing: Sizing, given: Scenario, cores: int, workers: int, unhindered
     prepare_quick(sized(sizing.scenario, count, tried) for count, tried in trials.items())
     for count, tried in trials.items():
         point = CurvePoint(count, sizing.busy(count, tried), tried)
+        if (point.busy >= sizing.target) != (count >= cores):  # a quick trial's luck, against the plan
+            point = point._replace(busy=busy_share(forecast(sized(sizing.scenario, count, tried))))
         # More cores can always run the workers of fewer.
         points.append(point if not points or point.busy >= points[-1].busy else points[-1]._replace(cores=count))
     return points

@@ -69,7 +69,8 @@ class Plan(Record):
 
     @property
     def shown_findings(self) -> list[WordedFinding]:
-        return [finding for finding in self.findings if finding.code not in ("measurement", "extended")]
+        """A plan goes far beyond what was measured, so the notes on what that could not show are kept."""
+        return [finding for finding in self.findings if finding.code != "extended"]
 
     def screen(self) -> RenderableType:
         return plan_screen(self.found, self.given, self.summary, self.verdict, self.shown_findings)

@@ -1,10 +1,12 @@
 import json
 import math
+from pathlib import Path
 
 import pytest
 
 import simloader
 from simloader.advice.least import least_count
+from simloader.scenario.keys import Origin
 
 LONG = {"samples": 20_000, "batch_size": 10, "step_time": "100ms"}
 
@@ -38,6 +40,15 @@ def test_a_node_that_is_too_small_is_told_what_runs_out_and_what_must_shrink(cpu
     assert [(each.name, each.factor) for each in cpu_plan.shrink] == [
         ("all CPU work", pytest.approx(8 / 11.4, abs=0.04))
     ]
+
+
+@pytest.mark.parametrize(("cores", "is_sure"), [(13, False), (24, True)])
+def test_a_node_within_the_range_of_the_need_is_not_called_enough(cpu_plan, cores, is_sure):
+    measured = cpu_plan.given.replace(cores=cores).but(origin=Origin(cores=cores, workers=(1, 16), cpu_error=0.1))
+    found = simloader.plan(measured, progress=False)
+    most = found.needs_range.cores[1]
+    assert found.needs.cores <= cores and (most <= cores) == is_sure
+    assert ("is enough" if is_sure else f"it has {cores}, and the need may be up to {most}") in found.verdict
 
 
 @pytest.mark.parametrize(("target", "workers"), [("50%", 5), (0.85, 9), ("95%", 10)])
@@ -129,3 +140,19 @@ def test_the_search_finds_the_least_count_from_any_start(start):
     tried = []
     assert least_count(lambda count: tried.append(count) or 0.4, 0.95, start, 10**6) is None
     assert len(tried) == 2
+
+
+@pytest.fixture(scope="module")
+def straggler_plan():
+    """Its samples mostly wait, and one batch in twelve takes fifty steps."""
+    return simloader.plan(Path(__file__).parents[1] / "released" / "saved" / "recording-2", progress=False)
+
+
+def test_stragglers_get_workers_and_the_curve_agrees_with_the_plan(straggler_plan):
+    assert straggler_plan.needs.cores <= 2
+    for point in straggler_plan.curve:
+        assert (point.busy >= 0.95) == (point.cores >= straggler_plan.needs.cores)
+
+
+def test_a_plan_shows_what_its_recording_could_not_tell(straggler_plan):
+    assert any("A run with 2 workers alone" in finding.message for finding in straggler_plan.shown_findings)
