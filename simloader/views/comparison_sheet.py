@@ -18,7 +18,7 @@ from simloader.advice.comparison.side import LOADING_CPU, LOADING_WAIT, STEP, Si
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import WordedFinding
 from simloader.views.summarizing import worded
-from simloader.views.text import IDLE, UNKNOWN_FIGURE
+from simloader.views.text import IDLE, UNKNOWN_FIGURE, idle_label
 from simloader.views.wording import word
 from simloader.views.wording.comparisons import change_text, setting_text
 
@@ -88,7 +88,7 @@ def _what_changed(outcome: Outcome) -> list[str]:
     said += [_cost_sentence(each, each in outcome.stages) for each in costs[:_MOST_TOLD]]
     if fields := outcome.batch_fields:
         said.append(f"A batch differs in {', '.join(each.name for each in fields[:_MOST_TOLD])}.")
-    if speedup and speedup.is_beyond_noise and not said:
+    if speedup and speedup.is_beyond_noise and not outcome.shows_cause:
         return ["The machines differ." if outcome.machine else "No setting, cost or batch field shows why."]
     sides = (outcome.before, outcome.after)
     keeps_up = all(each.steady and each.steady.lost_fraction < NOTICEABLE_WAIT for each in sides)
@@ -101,6 +101,12 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
     limit, speedup = f"the tolerance of {100 * tolerance:g}%", outcome.speedup
     if speedup is None:
         return f"Undecided: {limit} cannot be checked."
+    are_measured = outcome.before.is_measured and outcome.after.is_measured
+    if not outcome.passed and are_measured and not outcome.shows_cause:
+        return (
+            f"Failed, but in doubt: slower by more than {limit}, with no cause to be seen. "
+            "The machine itself may have been slower. Record both again before you blame the change."
+        )
     if not outcome.passed:
         return f"Failed: slower by more than {limit}, and beyond the noise."
     if not is_beyond(speedup.low, tolerance):
@@ -109,7 +115,6 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
     said = f"Passed: not shown to be slower by more than {limit}, though {worst} cannot be ruled out."
     if is_beyond(speedup.value, tolerance):
         said = f"Passed, but in doubt: it seems {_pace(speedup.value)}, which exceeds {limit} but not the noise."
-    are_measured = outcome.before.is_measured and outcome.after.is_measured
     return f"{said} Longer runs on a quiet machine narrow that." if are_measured else said
 
 
@@ -150,7 +155,9 @@ _FIGURES: dict[str, Callable[[Side], str | None]] = {
 
 
 def _figures_table(outcome: Outcome) -> SheetTable:
-    cells = {label: (cell(outcome.before), cell(outcome.after)) for label, cell in _FIGURES.items()}
+    sides = (outcome.before, outcome.after)
+    names = {IDLE: idle_label(any(side.assessment.figures.is_step_host_timed for side in sides))}
+    cells = {names.get(label, label): tuple(map(cell, sides)) for label, cell in _FIGURES.items()}
     rows = [(label, *(each or UNKNOWN_FIGURE for each in pair)) for label, pair in cells.items() if any(pair)]
     return SheetTable(("Past the warm-up", "Before", "After"), list(rows))
 

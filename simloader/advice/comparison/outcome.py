@@ -137,6 +137,10 @@ class Outcome:
 
         return sorted([*stages, *parts], key=effect_s, reverse=True)
 
+    @property
+    def shows_cause(self) -> bool:
+        return bool(self.settings or self.changed_costs or self.batch_fields)
+
 
 def is_beyond(speedup: float, tolerance: float) -> bool:
     return round(1 / speedup - 1, 9) > tolerance
