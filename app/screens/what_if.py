@@ -26,6 +26,7 @@ from simloader.scenario.schema import Scenario
 from simloader.views.box_names import with_keys_named
 from simloader.views.controls import CONTROLS, differences, trial_values
 from simloader.views.sweeps import curve_account, sweep_csv
+from simloader.views.text import IDLE, idle_label
 from simloader.views.wording import word
 from simloader.workspace.item import without_removed
 from simloader_ui import charts, panels
@@ -153,8 +154,11 @@ def show_heat_map(scenario: Scenario) -> None:
     with right:
         down, down_values = choose_side(scenario, "down", "prefetch_factor")
     measures = list(charts.MEASURES)
+    titles = dict(zip(measures, measures, strict=True)) | {IDLE: idle_label(scenario.is_step_host_timed)}
     chosen = remembered("measure", measures[0], measures)
-    measure = st.radio("Measure", measures, horizontal=True, label_visibility="collapsed", **chosen)
+    measure = st.radio(
+        "Measure", measures, 0, titles.__getitem__, horizontal=True, label_visibility="collapsed", **chosen
+    )
     if across == down:
         raise InputError("Choose two different settings.")
     if not all(1 <= len(values) <= _MOST_VALUES for values in (across_values, down_values)):
@@ -165,7 +169,8 @@ def show_heat_map(scenario: Scenario) -> None:
     kept, pairs = kept_changes(typed, sides), list(product(across_values, down_values))
 
     def draw(found: list[Glance]) -> str:
-        charts.heat_map(dict(zip(pairs, found, strict=True)), (CONTROLS[across].label, CONTROLS[down].label), measure)
+        labels = (CONTROLS[across].label, CONTROLS[down].label)
+        charts.heat_map(dict(zip(pairs, found, strict=True)), labels, measure, titles[measure])
         problem = first_problem(found)
         return problem and f"The first pair that fails: {problem}"
 

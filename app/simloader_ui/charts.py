@@ -12,6 +12,7 @@ from simloader.api.planning import Plan
 from simloader.api.run import Run
 from simloader.scenario.units import format_rate, format_seconds
 from simloader.views.palette import OTHER_RUN, colour
+from simloader.views.text import IDLE
 from simloader.views.wording import word
 
 _GREY = "#858a93"
@@ -19,7 +20,7 @@ _LINE = "#2b8fd0"  # reads on a light page and on a dark one
 # The field of a Glance, how it reads, and whether more of it is better
 MEASURES: dict[str, tuple[str, Any, bool]] = {
     "Samples a second": ("samples_per_s", format_rate, True),
-    "Accelerator idle": ("accelerator_idle_fraction", "{:.0%}".format, False),
+    IDLE: ("accelerator_idle_fraction", "{:.0%}".format, False),
     "Total time": ("total_s", format_seconds, False),
     "Share spent waiting": ("wait_fraction", "{:.0%}".format, False),
 }
@@ -96,7 +97,7 @@ def busy_by_cores(plan: Plan) -> None:
     st.altair_chart(alt.layer(*layers).properties(height=340))
 
 
-def heat_map(cells: dict[tuple[str, str], Glance], labels: tuple[str, str], measure: str) -> None:
+def heat_map(cells: dict[tuple[str, str], Glance], labels: tuple[str, str], measure: str, title: str) -> None:
     field, spell, more_is_better = MEASURES[measure]
     table = pd.DataFrame(
         {
@@ -121,7 +122,7 @@ def heat_map(cells: dict[tuple[str, str], Glance], labels: tuple[str, str], meas
     shades = ["#eef6fb", OTHER_RUN] if more_is_better else ["#fdf1e8", colour("starving")]
     tiles = base.mark_rect(stroke="white", strokeOpacity=0.35).encode(
         alt.Color("shade:Q", legend=None).scale(domain=[0, 1], range=shades, interpolate="rgb"),
-        tooltip=[*details, alt.Tooltip("text:N", title=measure)],
+        tooltip=[*details, alt.Tooltip("text:N", title=title)],
     )
     failed = base.transform_filter("datum.problem != ''").mark_rect(color="#d5d8dd")
     words = base.mark_text(fontSize=13).encode(

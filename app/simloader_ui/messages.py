@@ -14,6 +14,8 @@ from simloader.views.text import printable
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>()#+\-.!|~$&=]")
 # Streamlit finds addresses, emoji codes and arrows after it has read the escapes; a word joiner hides them.
 _FOUND_LATER = re.compile(r":(?=\S)|@|www(?=\.)|-(?=>)|-(?=- )|<(?=[-=])|[>~](?==)", re.IGNORECASE)
+# As `literal` has escaped it. Other backticks may be the user's own, and stay.
+_QUOTED_COMMAND = re.compile(r"\\`(?:simloader|pip|ulimit) [\w .\\-]+\\`")
 _MOST_CHARACTERS = 3000
 
 
@@ -29,7 +31,8 @@ def literal(text: str) -> str:
 
 def said(text: str) -> str:
     """Markdown for one of the package's sentences, which names boxes where the terminal names flags."""
-    return literal(with_flags_named(text))
+    shown = literal(with_flags_named(text))
+    return _QUOTED_COMMAND.sub(lambda command: command[0].replace("\\", ""), shown)
 
 
 @contextmanager

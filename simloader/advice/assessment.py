@@ -25,6 +25,7 @@ class Figures:
     samples: float | None = None
     wait_s: float | None = None
     device_s: float | None = None  # the accelerator's work
+    is_step_host_timed: bool = False  # then `device_s` is the step's time off the cores, and no device was seen
     # Of the part of the run that a log covers, where that is too little for totals
     sampled_wait_fraction: float | None = None
     total_range_s: list[float] | None = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import isclose
 
 from simloader.scenario.nodes import NODE_LIMITS, NODE_PRESETS
 from simloader.scenario.schema import Scenario
@@ -46,7 +45,7 @@ def carried_over(scenario: Scenario) -> dict[str, float | None]:
         kept["threads_per_core"] = machine.threads_per_core
     if not origin.is_cpu_scaled:
         kept["scale_cpu"] = None
-    if origin.device and origin.step_s and isclose(trainer.step_s, origin.step_s):
+    if origin.device and scenario.has_measured_step:
         kept["scale_step"] = trainer.step_s
     if not machine.storage.name and (scenario.has_reads or scenario.data.sample_wait.mean):
         kept["storage"] = None

@@ -34,9 +34,6 @@ def find_causes(assessment: Assessment, trace: Trace, scenario: Scenario | None)
     period, idle_s = figures.stall_period, figures.accelerator_idle_s
     loss_s = figures.wait_s if idle_s is None else idle_s
     causes_s = assessment.causes_s or (loss_causes_s(trace, loss_s, len(figures.epoch_s)) if loss_s else None)
-    if causes_s and "storage" in causes_s and not assessment.has_reads:
-        causes_s["delay"] = causes_s.pop("storage") + causes_s.get("delay", 0.0)
-        causes_s = dict(sorted(causes_s.items(), key=lambda item: -item[1]))
     stall = explain_period(batches, period, assessment.accumulate) if period else None
     return Causes(
         max_speedup=_simulated_max_speedup(scenario) if scenario else assessment.max_speedup,

@@ -70,8 +70,9 @@ def assess_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Assessme
         peak_shm_bytes=peaks.shm_bytes,
         ranks=scenario.trainer.ranks,
         gpu_price=scenario.machine.gpu_price,
+        is_step_host_timed=scenario.is_step_host_timed,
     )
-    findings, origin = find_in_prediction(Prediction(scenario, predicted, peaks)), scenario.origin
+    findings = find_in_prediction(Prediction(scenario, predicted, peaks))
     has_reads = scenario.has_reads
     verdict = verdict_of(
         figures,
@@ -82,7 +83,6 @@ def assess_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Assessme
         has_reads=has_reads,
         has_faults=_has_faults(scenario),
         limit=limit_in_words(scenario, diagnosis, findings),
-        is_device_seen=not (origin and (origin.device in ("cpu", "host") or origin.is_device_untimed)),
     )
     if (
         diagnosis.bottleneck in ("cpu", "storage")

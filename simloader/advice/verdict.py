@@ -41,8 +41,7 @@ class Idles(Finding):
     stall_period: int | None
     keeps_up: bool
     has_faults: bool
-    # False where the step's time off the cores is only taken for an accelerator's
-    is_device_seen: bool
+    is_step_host_timed: bool
 
 
 @dataclass(frozen=True)
@@ -181,7 +180,6 @@ def verdict_of(
     names_rank: bool = False,
     knows_limits: bool = True,
     steady: PastWarmUp | None = None,
-    is_device_seen: bool = True,
     has_reads: bool = True,
     limit: Finding | None = None,
 ) -> list[Finding]:
@@ -193,7 +191,7 @@ def verdict_of(
     keeps_up, period = bottleneck == "trainer" and has_step, figures.stall_period
     waits: list[Finding] = [Waits(figures.wait_fraction, period, has_step, names_rank)]
     if (idle_fraction := figures.accelerator_idle_fraction) is not None:
-        waits = [Idles(idle_fraction, figures.wait_fraction, period, keeps_up, has_faults, is_device_seen)]
+        waits = [Idles(idle_fraction, figures.wait_fraction, period, keeps_up, has_faults, figures.is_step_host_timed)]
     elif keeps_up:
         waits = [KeepsUp(figures.wait_fraction, has_faults)]
     if keeps_up:

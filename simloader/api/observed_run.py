@@ -45,7 +45,7 @@ class ObservedRun(Run):
 
     @cached_property
     def causes(self) -> Causes:
-        return find_causes(self.assessment, self._unhindered, None)
+        return find_causes(self.assessment, self._as_told(self._unhindered), None)
 
     @property
     def explanation_sections(self) -> Sections:
@@ -53,7 +53,7 @@ class ObservedRun(Run):
 
     @cached_property
     def showing(self) -> Showing:
-        return Showing(self.summary, self._trace, subject=self._subject)
+        return Showing(self.summary, self._as_told(self._trace), subject=self._subject)
 
     def screen(self) -> "RenderableType":
         return explanation_screen(self.summary, self._trace, None, self.sections, self._subject, self.stages_screen())

@@ -81,9 +81,13 @@ class Run:
             raise InputError("No scenario can be fitted to this run. Calibrate or record the pipeline instead.")
         return self.scenario
 
+    def _as_told(self, trace: Trace) -> Trace:
+        """Views call waiting storage only if a read was seen. `batches` keeps it as `read_s`, where programs look."""
+        return trace if self.assessment.has_reads else trace.without_reads()
+
     @cached_property
     def causes(self) -> Causes:
-        return find_causes(self.assessment, self.shown_trace, self.scenario)
+        return find_causes(self.assessment, self._as_told(self.shown_trace), self.scenario)
 
     @property
     def explained(self) -> Summary:
@@ -134,7 +138,7 @@ class Run:
     @cached_property
     def showing(self) -> Showing:
         is_shortened = self._forecast is not None and self._forecast.is_extended
-        return Showing(self.summary, self.shown_trace, self.scenario, is_shortened)
+        return Showing(self.summary, self._as_told(self.shown_trace), self.scenario, is_shortened)
 
     def plot(self, *, log: bool = False, against: "Run | None" = None) -> "Figure":
         """A Matplotlib figure of the waits, the timeline, queue depth, cores and storage.

@@ -63,6 +63,7 @@ def sweep(
     types |= dict.fromkeys(_ADDED_AMOUNTS, "float64")
     figures = {name: pd.Series([row.get(name) for row in rows], dtype=dtype) for name, dtype in types.items()}
     table = pd.DataFrame({name: [point[name] for point in points] for name in values} | figures)
+    table.attrs["step_timed_by_host"] = base.is_step_host_timed
     if base.origin and base.origin.is_device_untimed:
         table.attrs["notes"] = [word(UpperBound(base.origin.device))]
     return table

@@ -1,5 +1,6 @@
 """The tables of a scenario. docs/scenario.md explains every key."""
 
+import math
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -352,6 +353,15 @@ class ScenarioContent(Table):
         """Without any, measured waiting may be a network's, a lock's or a sleep's, and is not called storage."""
         data = self.data
         return bool(not self.origin or data.sample_bytes.mean or data.cold_wait.mean or self.machine.storage.name)
+
+    @property
+    def is_step_host_timed(self) -> bool:
+        """Then no device was seen, and the step's time off the cores is only taken for an accelerator's."""
+        return self.origin is not None and (self.origin.device in ("cpu", "host") or self.origin.is_device_untimed)
+
+    @property
+    def has_measured_step(self) -> bool:
+        return bool(self.origin and self.origin.step_s and math.isclose(self.trainer.step_s, self.origin.step_s))
 
     @property
     def can_promise_gains(self) -> bool:

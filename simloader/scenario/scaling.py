@@ -21,9 +21,7 @@ def scaled_fields(table: Table, factor: float, *names: str) -> dict[str, Any]:
 
 def is_device_timed(scenario: ScenarioContent) -> bool:
     """Whether the accelerator's part of the step is known apart from the host's."""
-    origin = scenario.origin
-    is_hosts_time = origin is not None and (origin.device in ("cpu", "host") or origin.is_device_untimed)
-    return scenario.trainer.step_time.mean > 0 and not is_hosts_time
+    return scenario.trainer.step_time.mean > 0 and not scenario.is_step_host_timed
 
 
 def on_other_accelerator(scenario: AnyScenario, factor: float) -> AnyScenario:

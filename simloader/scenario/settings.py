@@ -25,6 +25,8 @@ def setting_value(scenario: ScenarioContent, key: str) -> Any:
     """A setting as a flag would give it: the mean of a cost, the name of a storage."""
     if key in _CHANGES:
         return {SCALE_STAGE: "", MACHINE: scenario.machine.node_name}.get(key, 1.0)
+    if key == "sample_time" and _waiting_is_plain_delay(scenario):
+        return scenario.data.sample_wait.mean
     value = getattr(getattr(scenario, TABLE_OF[key]), key)
     if key == "storage":
         return value.name

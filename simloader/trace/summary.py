@@ -33,6 +33,7 @@ class Summary(Record):
     wait_fraction: float | None
     accelerator_idle_s: float | None
     accelerator_idle_fraction: float | None
+    step_timed_by_host: bool
     gpu_hours: float | None
     idle_gpu_hours: float | None
     idle_cost: float | None

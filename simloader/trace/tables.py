@@ -1,7 +1,7 @@
 """The trace: flat tables of what happened, one type for simulated and real runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -75,6 +75,11 @@ class Trace:
     def rank(self, rank: int = 0) -> Columns:
         rows = self.batches["rank"] == rank
         return self.batches if rows.all() else {name: values[rows] for name, values in self.batches.items()}
+
+    def without_reads(self) -> "Trace":
+        """For a run in which no read was seen: its waiting is the dataset's own, and not the storage's."""
+        read_s, delay_s = self.batches["read_s"], self.batches["delay_s"]
+        return replace(self, batches=self.batches | {"read_s": 0 * read_s, "delay_s": read_s + np.nan_to_num(delay_s)})
 
 
 def batch_table(known: Mapping[str, ArrayLike]) -> Columns:

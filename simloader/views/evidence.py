@@ -21,18 +21,13 @@ def _pipeline(origin: Origin) -> str:
     )
 
 
-def _is_step_measured(scenario: Scenario) -> bool:
-    origin = scenario.origin
-    return bool(origin and origin.step_s and abs(scenario.trainer.step_s / origin.step_s - 1) < 1e-6)
-
-
 def measured_facts(summary: Summary, scenario: Scenario | None) -> Iterator[str]:
     if summary.kind != "simulated":
         idle = "" if summary.accelerator_idle_s is None else ", and the accelerator's idle time"
         yield f"The run's time and its waits for data{idle}, in a real run."
     if scenario and scenario.origin and scenario.origin.cores:
         yield _pipeline(scenario.origin)
-        if _is_step_measured(scenario):
+        if scenario.has_measured_step:
             device = scenario.origin.device
             where = ", by the host's clock" if device in ("", "host") else f" on {device}"
             yield f"The training step{where}: {format_seconds(scenario.trainer.step_s)}."
@@ -49,7 +44,7 @@ def assumed_facts(summary: Summary, scenario: Scenario | None, gpu_price: float 
     if scenario:
         if scenario.origin is None:
             yield "What loading and training cost was typed in, and not measured."
-        elif summary.kind == "simulated" and scenario.trainer.step_s and not _is_step_measured(scenario):
+        elif summary.kind == "simulated" and scenario.trainer.step_s and not scenario.has_measured_step:
             yield f"The training step takes {format_seconds(scenario.trainer.step_s)}."
         yield from scenario.origin.notes if scenario.origin else ()
         yield from map(word, node_findings(scenario))

@@ -11,7 +11,7 @@ from simloader.scenario.units import format_bytes, plural
 from simloader.trace.summary import Summary, WordedFinding
 from simloader.views.advice_screens import Sections, sections_list
 from simloader.views.terminal import findings_list, grid, plain, title
-from simloader.views.text import UNKNOWN_FIGURE, key_figures
+from simloader.views.text import UNKNOWN_FIGURE, idle_label, key_figures
 
 NEEDS_HEADING = ("For each node", "Least", "90% range", "This node has")
 _LABELS = {
@@ -49,6 +49,17 @@ def _shortage(limit: Limit) -> str:
     return f"{_RESOURCES[limit.resource]}{has}, of which it needs {more}"
 
 
+def _doubt(plan: NodePlan) -> str:
+    """The first resource whose need may, within its range, be more than the node has."""
+    for limit in plan.limits:
+        name = "storage_rate" if limit.resource == "storage" else limit.resource
+        most = getattr(plan.ranges[1], name, None)
+        if most and limit.available and most > limit.available:
+            amounts = f"it has {_amount(name, limit.available)}, and the need may be up to {_amount(name, most)}"
+            return f"{_RESOURCES[limit.resource]}: {amounts}"
+    return ""
+
+
 def _standing(plan: NodePlan, given: Scenario) -> str:
     if not plan.limits:
         return ""
@@ -56,6 +67,8 @@ def _standing(plan: NodePlan, given: Scenario) -> str:
     short = [limit for limit in plan.limits if limit.load > 1 or (limit.resource == "storage" and limit.load == 1)]
     if not short:
         node = node[0].upper() + node[1:]
+        if doubt := _doubt(plan):
+            return f"{node} is probably enough, but may be short of {doubt}."
         return (
             f"{node} is enough. It would run out of {_RESOURCES[first.resource]} first, with {first.load:.0%} in use."
         )
@@ -117,7 +130,8 @@ def _curve_rows(plan: NodePlan) -> list[tuple[str, str]]:
 
 
 def plan_sections(plan: NodePlan, summary: Summary) -> Sections:
-    shown = ("Accelerator idle", "Idle GPU-hours", "Cost of idling", "Total time", "Samples a second")
+    idle = idle_label(summary.step_timed_by_host)
+    shown = (idle, "Idle GPU-hours", "Cost of idling", "Total time", "Samples a second")
     figures = [(label, value) for label, value in key_figures(summary).items() if label in shown]
     has_node = plan.needs.num_workers is not None
     return {**_shrink_sections(plan), "The whole run on such a node, predicted": figures if has_node else []}

@@ -14,6 +14,7 @@ from simloader.views.advice_screens import CLEAR_GAIN, changed_settings, remedy_
 from simloader.views.cause_sections import at_most
 from simloader.views.evidence import assumed_facts, measured_facts
 from simloader.views.page import render_html
+from simloader.views.text import STANDS_STILL
 
 _LEAST_SHOWN_HOURS = 0.05
 
@@ -38,7 +39,9 @@ def _counts_hours(summary: Summary, figures: Figures) -> bool:
 
 def _loss(summary: Summary, figures: Figures) -> str:
     share, total_s = figures.accelerator_idle_fraction, figures.total_s
-    if share is not None:
+    if share is not None and figures.is_step_host_timed:
+        subject, bound = STANDS_STILL, "at most " if at_most(summary) else ""
+    elif share is not None:
         subject = "The accelerator idles" if figures.ranks == 1 else f"The {figures.ranks:,} accelerators idle"
         bound = ""
     else:

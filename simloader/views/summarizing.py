@@ -53,6 +53,7 @@ def summary_of(assessment: Assessment) -> Summary:
         wait_fraction=_rounded(figures.wait_fraction),
         accelerator_idle_s=_rounded(figures.accelerator_idle_s),
         accelerator_idle_fraction=_rounded(figures.accelerator_idle_fraction),
+        step_timed_by_host=figures.is_step_host_timed,
         gpu_hours=_rounded(figures.gpu_hours),
         idle_gpu_hours=_rounded(figures.idle_gpu_hours),
         idle_cost=_rounded(figures.idle_cost),

@@ -10,7 +10,7 @@ from simloader.advice.variants import with_safe_start
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_rate, format_seconds, plural
 from simloader.views.terminal import grid, plain
-from simloader.views.text import printable
+from simloader.views.text import idle_label, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +57,8 @@ def sweep_screen(table: "pd.DataFrame", swept: list[str]) -> RenderableType:
         notes.append(f"These are the first {len(rows)} of {len(table):,} rows. -o TABLE.csv writes them all.")
     if len(errors := table["error"].dropna()):
         notes += [f"{len(errors):,} of {len(table):,} failed:", *errors.unique()[:_MOST_SHOWN_ERRORS]]
-    heading = [*swept, "Accelerator idle", "Total time", "Samples/s", "Waiting", "Bottleneck"]
+    idle = idle_label(table.attrs.get("step_timed_by_host", False))
+    heading = [*swept, idle, "Total time", "Samples/s", "Waiting", "Bottleneck"]
     return Group(plain("Predicted", "bold"), grid(cells, heading), *map(plain, ["", *notes] if notes else []))
 
 

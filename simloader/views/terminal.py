@@ -13,7 +13,7 @@ from simloader.scenario.units import plural
 from simloader.trace.summary import Summary, WordedFinding
 from simloader.trace.tables import Trace
 from simloader.views.strip import Strip, strip_scale_s
-from simloader.views.text import IDLE, describe_settings, key_figures, printable
+from simloader.views.text import describe_settings, idle_label, key_figures, printable
 
 KINDS = {"simulated": "Predicted", "measured": "Measured", "logged": "From a log"}
 
@@ -87,7 +87,8 @@ def comparison_screen(
     repeats: int,
 ) -> RenderableType:
     figures = [key_figures(summary) for summary, _ in (predicted, measured)]
-    labels = [IDLE] if all(IDLE in each for each in figures) else []
+    idle = idle_label(predicted[0].step_timed_by_host)
+    labels = [idle] if all(idle in each for each in figures) else []
     labels += ["Total time", "Waiting for data", "Samples a second", "Batches", "Stalls"]
     noise = (
         "One real run shows no spread."

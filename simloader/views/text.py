@@ -11,6 +11,12 @@ from simloader.trace.summary import Summary
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 UNKNOWN_FIGURE = "not known"
 IDLE = "Accelerator idle"
+STANDS_STILL = "Training stands still"
+
+
+def idle_label(is_step_host_timed: bool) -> str:
+    """No accelerator is named where none was seen."""
+    return STANDS_STILL if is_step_host_timed else IDLE
 
 
 def printable(text: str) -> str:
@@ -69,7 +75,7 @@ def key_figure_parts(summary: Summary) -> dict[str, KeyFigure]:
         waiting = KeyFigure(format_seconds(summary.wait_s), f"{summary.wait_fraction:.0%}")
     figures = {}
     if summary.accelerator_idle_s is not None and summary.accelerator_idle_fraction is not None:
-        figures[IDLE] = KeyFigure(
+        figures[idle_label(summary.step_timed_by_host)] = KeyFigure(
             format_seconds(summary.accelerator_idle_s), f"{summary.accelerator_idle_fraction:.0%}"
         )
     hours, idle_hours = summary.gpu_hours, summary.idle_gpu_hours

@@ -1,6 +1,8 @@
 import json
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -153,6 +155,17 @@ def test_the_command_chooses_what_opens(visit, tmp_path, monkeypatch):
     monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(path), "settings": {"num_workers": "4"}}))
     app = visit()
     assert (figures(app)["Batches"], app.slider("num_workers").value) == ("10", 4)
+
+
+def test_a_recording_from_a_device_shows_its_idle_time(visit, tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parents[1] / "device" / "saved.tar.xz", tmp_path, filter="data")
+    monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(tmp_path / "partly-hidden")}))
+    app = visit()
+    assert any("`simloader calibrate` tests that" in each.value for each in app.markdown)
+    shown, told = figures(app), key_figures(simloader.explain(tmp_path / "partly-hidden"))
+    for label in ("Accelerator idle", "Waiting for data"):
+        assert shown[label].replace(":small[", "").removesuffix("]") == told[label]
+    assert shown["Accelerator idle"] != shown["Waiting for data"]
 
 
 @pytest.mark.parametrize("page", [None, "advice", "what_if"])

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,12 @@ from simloader.advice.worker_count import enough_workers, more_workers
 from simloader.api.logged_run import open_log
 from simloader.api.parallel import map_points
 from simloader.scenario.documents import EXAMPLES
+from simloader.scenario.keys import Origin
 from simloader.scenario.units import format_bytes, format_speedup
 from simloader.trace.summary import Record
 from simloader.views.advice_screens import gain_text
 from simloader.views.calibration_screen import describe_measurement
+from simloader.views.controls import spelled_value
 from simloader.views.example_stories import STORIES
 from simloader.views.sweeps import sweep_csv
 from simloader.views.text import key_figures
@@ -172,3 +175,35 @@ def test_no_screen_has_a_wrong_plural_or_a_gain_below_one(settings):
     text = " ".join(" ".join(map(repr, answers)).split())
     nouns = "worker|batche|core|sample|epoch|rank|shard|stage"
     assert not re.findall(rf"(?<![\d.,=])1 (?:(?:{nouns})s\b|worker (?:run|are|get)\b)|\b0\.\d+x|faster as", text)
+
+
+@pytest.mark.parametrize(("device", "label"), [("host", "Training stands still"), ("cuda", "Accelerator idle")])
+def test_no_view_names_an_accelerator_that_was_not_seen(cli, device, label):
+    typed = simloader.example("every-nth").replace(samples=400)
+    typed.but(origin=Origin(device=device, cores=8)).save("s.json")
+    commands = (["simulate"], ["explain"], ["tune"], ["sweep", "--over", "num_workers=2,3"], ["compare", "s.json"])
+    for verb, *rest in commands:
+        words = " ".join(cli(verb, "s.json", *rest).out.split())
+        assert label.split()[0] in words and ("accelerator" in words.lower()) == (device == "cuda"), words
+    assert cli("report", "s.json", "-o", "r.html").status == 0
+    page = Path("r.html").read_text()
+    assert label in page and ("ccelerator idle" in page) == (device == "cuda")
+
+
+@pytest.mark.parametrize(("sample_bytes", "state"), [(0, "waiting in the dataset"), ("1MB", "reading")])
+def test_the_picture_shows_reading_only_where_a_read_was_seen(sample_bytes, state, tmp_path):
+    typed = simloader.Scenario().replace(samples=12, num_workers=1, sample_wait="50ms", sample_bytes=sample_bytes)
+    run = simloader.simulate(typed.but(origin=Origin(cores=2)))
+    run.report(tmp_path / "run.html")
+    assert set(re.findall(r"\(100% ([a-z ]+)\)", (tmp_path / "run.html").read_text())) == {state}
+    assert ("storage" in run.explained.wait_causes_s) == (state == "reading")
+
+
+def test_waiting_without_reads_is_a_delay_in_the_player_the_causes_and_the_box():
+    explained = simloader.explain(Path(__file__).parents[1] / "released" / "saved" / "recording-2")
+    shown, model = explained.run.showing.trace.batches, explained.run.model()
+    assert shown["read_s"].sum() == 0 and "storage" not in explained.wait_causes_s
+    assert shown["delay_s"].sum() == pytest.approx(explained.run.batches.read_s.sum())
+    assert explained.wait_causes_s["delay"] > 0
+    assert spelled_value(model, "sample_time") == "8.5 ms"
+    assert spelled_value(model.replace(sample_time="2ms"), "sample_time") == "2 ms"

@@ -29,6 +29,7 @@ from simloader.advice.verdict import (
 )
 from simloader.advice.whole_run import WholeRun
 from simloader.scenario.units import format_seconds, format_speedup, ordinal, plural
+from simloader.views.text import STANDS_STILL
 from simloader.views.wording.sentence import word
 
 _LIMITS = {
@@ -90,9 +91,7 @@ def _waits(finding: Waits) -> str:
 @word.register
 def _idles(finding: Idles) -> str:
     idle, wait = finding.idle_fraction, finding.wait_fraction
-    loss = (
-        f"{'The accelerator idles' if finding.is_device_seen else 'Training stands still'} {percent(idle)} of the time"
-    )
+    loss = f"{STANDS_STILL if finding.is_step_host_timed else 'The accelerator idles'} {percent(idle)} of the time"
     remark = ""
     if wait - idle >= _CLEAR_DIFFERENCE:
         remark = f" The loop waits for data {percent(wait)} of the time, but the accelerator has work queued meanwhile."
