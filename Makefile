@@ -16,7 +16,9 @@ GPU_PYTHON_VERSION ?= $(shell $(PYTHON) -c "import platform; print(platform.pyth
 .PHONY: setup demo app browser test test-slow test-vision test-lowest lint bench bench-tuning bench-stages bench-recording bench-traceml gpu-check gpu-wheels
 .NOTPARALLEL:
 
+# Compiled as a wheel's install is. Under PYTHONDONTWRITEBYTECODE every process of the tests would compile it again.
 setup: $(INSTALLED)
+	$(BIN)/python -m compileall -q simloader
 
 # The pinned torch comes first: any other order may resolve to a CUDA build of several GB.
 $(INSTALLED): pyproject.toml setup.py constraints.txt

@@ -1,6 +1,7 @@
 """A torchdata.nodes pipeline, which has no DataLoader in it."""
 
 import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,13 +38,15 @@ def main() -> None:
     stopwatch = Stopwatch()
     try:
         for _ in epochs(args):
-            for images, labels in train_loader:
+            for images, labels in (batches := iter(train_loader)):
                 with stopwatch.step(len(images)):
                     optimizer.zero_grad()
                     torch.nn.functional.cross_entropy(model(images), labels).backward()
                     time.sleep(args.step_sleep)
                     optimizer.step()
                 if stopwatch.steps == args.steps:
+                    # Python aborts at exit if one of the nodes' threads is inside torch, so let them finish.
+                    deque(batches, maxlen=0)
                     return
     finally:
         torch.save(model.state_dict(), args.out)

@@ -82,6 +82,7 @@ def test_a_model_beside_a_live_loader_trains_in_this_process(device, monkeypatch
     assert calls
 
 
+@pytest.mark.slow
 def test_a_hang_in_this_process_is_reported_and_its_workers_are_ended(device):
     class Stuck(TensorDataset):
         def __getitem__(self, index):

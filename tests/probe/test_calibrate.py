@@ -62,9 +62,9 @@ def test_a_dataloader_brings_its_settings_and_its_prints_stay_out_of_the_json(cl
     ("name", "flags", "batches"),
     [
         ("plain", ("--model", "mlp", "--samples", 20), 20),
-        ("grouped", (), 3),
-        ("unbatched", ("--samples", 9), 9),
-        ("sharded", ("--batch-size", 10, "--num-workers", 2), 6),
+        pytest.param("grouped", (), 3, marks=pytest.mark.slow),
+        pytest.param("unbatched", ("--samples", 9), 9, marks=pytest.mark.slow),
+        pytest.param("sharded", ("--batch-size", 10, "--num-workers", 2), 6, marks=pytest.mark.slow),
         ("unsharded", ("--batch-size", 10, "--num-workers", 2), 12),
         pytest.param(
             "plain", ("--start-method", "spawn", "--num-workers", 1, "--samples", 5), 5, marks=pytest.mark.slow
@@ -79,6 +79,7 @@ def test_prediction_and_reality_agree_on_the_batches(cli, name, flags, batches):
     assert result["predicted"]["batches"] == result["measured"]["batches"] == batches
 
 
+@pytest.mark.slow
 def test_python_takes_objects_that_do_not_pickle_and_times_the_step_here():
     torch.ones(500, 500).exp().sum()  # OpenMP's threads exist now, and do not survive a fork
     seen = []

@@ -34,7 +34,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.fixture(params=["darwin", "win32"])
+@pytest.fixture(params=["darwin", pytest.param("win32", marks=pytest.mark.slow)])
 def start(request, tmp_path):
     (site := tmp_path / "site").mkdir()
     shutil.copy(Path(__file__).with_name("elsewhere.py"), site / "sitecustomize.py")

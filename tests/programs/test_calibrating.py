@@ -25,6 +25,7 @@ def test_a_program_is_measured_at_its_training_loader_and_stopped_for_good(cli, 
     assert simloader.explain("kept").fit() == scenario
 
 
+@pytest.mark.slow
 def test_a_loader_behind_a_prefetch_thread(cli, train, was_stopped_for_good):
     assert cli("calibrate", *QUICK, *train("--thread --epochs 2")).status == 0 and was_stopped_for_good()
     scenario = simloader.load("s.json")
@@ -36,11 +37,13 @@ def test_a_short_program_is_stopped_before_its_last_step(cli, train, was_stopped
     assert was_stopped_for_good()
 
 
+@pytest.mark.slow
 def test_the_user_may_name_another_loader(cli, train):
     assert cli("calibrate", *QUICK, "--loader", 0, *train("--checks-first")).status == 0
     assert simloader.load("s.json").name == "Held"
 
 
+@pytest.mark.slow
 def test_ranks_probe_together(cli, train, was_stopped_for_good):
     assert cli("calibrate", *QUICK, *train(ranks=2)).json["batches"] == 50 and was_stopped_for_good()
     scenario = simloader.load("s.json")

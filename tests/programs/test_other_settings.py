@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 import simloader
 from simloader.api.recorded_run import open_recording
 
@@ -40,11 +42,13 @@ def test_record_replaces_settings_and_lets_the_program_end(cli, train):
     assert list(open_recording("rec").batches.worker) == [0, 1, 2] * 4
 
 
+@pytest.mark.slow
 def test_a_setting_that_cannot_be_replaced_is_named(cli, train):
     summary = cli("record", "--batch-size", 8, "--json", *train("--own-batches --samples 20 --epochs 1")).json
     assert summary["batches"] == 10 and "settings-not-replaced" in codes(summary)
 
 
+@pytest.mark.slow
 def test_a_dataset_that_was_built_for_its_workers_is_named(cli, train):
     summary = cli("record", "--num-workers", 1, "--stop-after", 8, "--json", *train("--stream --workers 2")).json
     assert "fixed-workers" in codes(summary)

@@ -107,6 +107,7 @@ def test_a_stateful_loader_resumes(run, tmp_path):
     assert (list(batches.epoch), list(batches.samples)) == ([0] * 4 + [1] * 6, [4] * 10)
 
 
+@pytest.mark.slow
 def test_a_quick_look(run):
     done = run(TRAIN, "--epochs", 10**6, "--status", 7, flags=["--stop-after", 15, "--json"])
     assert (done.returncode, done.summary["batches"]) == (0, 15)

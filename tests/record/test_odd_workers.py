@@ -67,6 +67,7 @@ def test_lokys_workers_count_as_spawned(run, tmp_path):
 
 
 @pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs two cores to bind to")
+@pytest.mark.slow
 def test_a_node_has_the_cores_and_memory_of_all_its_tasks(tmp_path):
     program = "from torch.utils.data import DataLoader; list(DataLoader(range(20)))"
     slurm = {"SLURM_JOB_ID": "7", "SLURM_STEP_NUM_TASKS": "2", "SLURM_CPUS_ON_NODE": "2", "SLURM_MEM_PER_CPU": "500"}

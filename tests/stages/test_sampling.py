@@ -39,7 +39,9 @@ def test_a_calibration_names_each_stage_by_its_line(cli):
     assert "storage" not in simloader.explain("kept").wait_causes_s
 
 
-@pytest.mark.parametrize(("workers", "method"), [("0", "fork"), ("1", "fork"), ("1", "spawn")])
+@pytest.mark.parametrize(
+    ("workers", "method"), [("0", "fork"), ("1", "fork"), pytest.param("1", "spawn", marks=pytest.mark.slow)]
+)
 def test_a_recording_samples_stages_and_leaves_the_programs_timer_alone(tmp_path, workers, method):
     record = [sys.executable, "-m", "simloader", "record", "--stages", "-o", tmp_path / "rec", "--"]
     done = subprocess.run([*record, sys.executable, PIPELINES, workers, method], capture_output=True, timeout=240)
@@ -47,6 +49,7 @@ def test_a_recording_samples_stages_and_leaves_the_programs_timer_alone(tmp_path
     check_stages(simloader.explain(tmp_path / "rec").stages)
 
 
+@pytest.mark.slow
 def test_what_a_batch_wastes_is_found(cli):
     flags = "--budget", 4, "--step-time", "5ms", "--json"
     findings = cli("calibrate", "--dataset", f"{PIPELINES}:wasteful", *flags).json["findings"]

@@ -105,7 +105,7 @@ def test_a_dask_cluster_gives_the_same_table_and_survives_a_death(serial, tmp_pa
     assert found == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("is_own", [True, False])
+@pytest.mark.parametrize("is_own", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_death_costs_only_its_own_row(is_own, eager):
     with spawning_pool(2) as executor:
         table = simloader.sweep("every-nth", executor=None if is_own else executor, seed=[0, Fatal(), 1, 2, 3, 4, 5])
@@ -138,7 +138,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
-@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_script_needs_no_guard_and_its_end_leaves_no_worker(is_killed, tmp_path):
     (tmp_path / "study.py").write_text(UNGUARDED)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -1,0 +1,24 @@
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from simloader.probe.schedule import Schedule
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory_bytes", "ranks", "crowds"),
+    [(2, 1e12, 1, [2, 8]), (128, 1e12, 1, [128, 512]), (128, 1e12, 8, [16, 64]), (128, 1e6, 1, [])],
+)
+def test_the_crowds_follow_the_cores_as_far_as_memory_allows(monkeypatch, cores, memory_bytes, ranks, crowds):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=memory_bytes))
+    schedule = SimpleNamespace(
+        _host=SimpleNamespace(cores=cores, memory_bytes=memory_bytes, shm_bytes=None),
+        _supervisor=SimpleNamespace(pids=range(ranks)),
+        _boot_s=0.01,
+        _budget_s=10,
+    )
+    first = SimpleNamespace(
+        fetches=[SimpleNamespace(shape=(1, 10**6, 0), cpu_s=0.01)], measured=SimpleNamespace(vitals=[], sampler_s=0)
+    )
+    assert Schedule._crowds(schedule, first) == crowds
