@@ -2,6 +2,7 @@
 
 python benchmarks/accuracy.py [WORKLOAD ...]     measure all workloads, or some, and report
 python benchmarks/accuracy.py --report           report on the latest measurements again
+python benchmarks/accuracy.py --refit            the same, after fitting the kept calibrations with the present code
 """
 
 import argparse
@@ -17,6 +18,7 @@ from simloader.trace.tables import batch_table
 RUN_S = 2.0
 SETTINGS_EACH = 6
 C = kit.CORES
+KEPT = kit.OUT / "accuracy"
 # Workers, the step as a share of one batch's load, the batch size's factor, and further settings
 TEMPLATES = (
     (0, 0.5, 1, {}),
@@ -72,7 +74,8 @@ def measure(name, repeats):
     """The calibration is interleaved with the repeats too: it comes after the first, and sees none of them."""
     settings = settings_of(name)
     before = kit.real_runs(name, settings)
-    scenario = kit.calibrate(name)
+    KEPT.mkdir(parents=True, exist_ok=True)
+    scenario = kit.calibrate(name, keep=KEPT / name, force=True)
     predictions = [predict(scenario, setting) for setting in settings]
     after = kit.repeated_runs(name, settings, repeats - 1)
     runs = [[first, *later] for first, later in zip(before, after, strict=True)]
@@ -81,6 +84,11 @@ def measure(name, repeats):
         name,
         [{"setting": s, "predicted": p, "runs": r} for s, p, r in zip(settings, predictions, runs, strict=True)],
     )
+
+
+def refit(name, cases):
+    scenario = simloader.explain(KEPT / name).fit().replace(first_step_time=0)
+    return [case | {"predicted": predict(scenario, case["setting"])} for case in cases]
 
 
 def real_period(run, step_s):
@@ -188,13 +196,16 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(kit.WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--report", action="store_true")
+    parser.add_argument("--refit", action="store_true")
     parser.add_argument("--detail", action="store_true", help="print every setting")
     parser.add_argument("--plot", metavar="PNG")
     arguments = parser.parse_args()
-    for name in () if arguments.report else arguments.workloads:
+    for name in () if arguments.report or arguments.refit else arguments.workloads:
         print(f"Measuring {name}", flush=True)
         measure(name, arguments.repeats)
     results = {name: cases for name, cases in kit.load_all("accuracy").items() if name in arguments.workloads}
+    if arguments.refit:
+        results = {name: refit(name, cases) for name, cases in results.items()}
     scores = report(results, arguments.detail)
     if arguments.plot:
         plot(scores, arguments.plot)

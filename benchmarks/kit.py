@@ -7,11 +7,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 import simloader
 
 HERE = Path(__file__).parent
 OUT = HERE / "out"
 CORES = len(os.sched_getaffinity(0))
+_TIMES_AT_START = psutil.cpu_times()
 
 
 class Workload(NamedTuple):
@@ -60,9 +63,9 @@ def repeated_runs(name, settings, repeats):
     return list(zip(*(real_runs(name, settings) for _ in range(repeats)), strict=True))
 
 
-def calibrate(name):
+def calibrate(name, **options):
     real_runs(name, [])
-    return simloader.calibrate(**pipeline_names(name), progress=False, first_step_time=0)
+    return simloader.calibrate(**pipeline_names(name), progress=False, first_step_time=0, **options)
 
 
 def save(kind, name, result):
@@ -78,4 +81,9 @@ def load_all(kind):
 def print_table(heading, rows):
     for row in (heading, ["---"] * len(heading), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
-    print()
+    print(f"\nThe hypervisor took {stolen_share():.0%} of the cores since the benchmark began.\n")
+
+
+def stolen_share():
+    now = psutil.cpu_times()
+    return (now.steal - _TIMES_AT_START.steal) / max(sum(now) - sum(_TIMES_AT_START), 1.0)
