@@ -3,10 +3,10 @@
 As a script, it waits for the probe itself to end, however that happens, and does the same.
 """
 
-import os
 import shutil
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -19,8 +19,8 @@ _MOST_SWEEPS = 5  # a process may fork between being listed and being stopped
 def processes_of(leader: int, live_folder: str) -> list[psutil.Process]:
     """A launcher gives its ranks sessions of their own, and a daemon leaves its parent. All keep the environment."""
     found = {process.pid: process for process in family_of(leader)}
-    mark = os.path.basename(live_folder)  # noqa: PTH119
-    for process in psutil.process_iter():
+    mark = Path(live_folder).name
+    for process in psutil.process_iter() if mark else ():  # An empty mark is part of every environment.
         with suppress(psutil.Error, OSError):
             if mark in process.environ().get(CONFIG_VARIABLE, ""):
                 found.update({each.pid: each for each in (process, *process.children(recursive=True))})

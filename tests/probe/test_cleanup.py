@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from simloader.probe.guardian import processes_of
+
 PIPELINES = Path(__file__).with_name("pipelines.py")
 
 
@@ -64,3 +66,10 @@ def test_nothing_is_left_behind(name, ending, status, tmp_path):
             wait_until(lambda: not processes_in(tmp_path))
         assert (processes_in(tmp_path), list(Path(scratch).iterdir())) == ([], [])
         assert not [segment for pid in pids for segment in Path("/dev/shm").glob(f"torch_{pid}_*")]
+
+
+@pytest.mark.parametrize("live_folder", ["", "/scratch/simloader-unused", "/scratch/simloader-unused/"])
+def test_only_the_programs_own_processes_are_listed_for_ending(live_folder):
+    waiting = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    with subprocess.Popen(waiting, stdin=subprocess.PIPE, start_new_session=True) as program:
+        assert [process.pid for process in processes_of(program.pid, live_folder)] == [program.pid]
