@@ -57,6 +57,13 @@ class PlanNeedsShards(Finding):
 
 
 @dataclass(frozen=True)
+class PlanOutgrowsEpoch(Finding):
+    CODE = "idle-workers"
+    workers: int
+    epoch_batches: int
+
+
+@dataclass(frozen=True)
 class HoldsDataInMemory(Finding):
     CODE = "cached"
     data_bytes: float
@@ -89,6 +96,10 @@ class NodePlan:
     shrinks: list[Shrink] = field(default_factory=list)
     shrunk_for_cores: float | None = None
     notes: list[Finding] = field(default_factory=list)
+
+    @property
+    def is_past_start_up(self) -> bool:
+        return PlannedPastStartUp() in self.notes
 
 
 def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambda: None) -> NodePlan:
@@ -159,6 +170,9 @@ def _least_node(given: Scenario, sizing: Sizing, cores: int, unhindered: int) ->
         shards = workers * given.trainer.ranks
         planned = planned.edit(data={"shards": shards})
         notes.append(PlanNeedsShards(shards))
+    epoch_batches = count_batches(given.edit(trainer={"max_batches": None}), given.rank_samples)[0]
+    if data.kind != "iterable" and epoch_batches < workers:
+        notes.append(PlanOutgrowsEpoch(workers, epoch_batches))
     return _LeastNode(planned, needs, cores, workers, held_bytes, notes)
 
 

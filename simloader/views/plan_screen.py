@@ -88,10 +88,16 @@ def plan_verdict(plan: NodePlan, given: Scenario, summary: Summary) -> str:
             f"No node keeps {goal}: however many cores and workers it has, the most is {plan.best_busy:.0%}. {way_out}"
         ) + (f" Or plan for a target of {lower}%." if lower else "")
     workers = f"{plural(needs.num_workers or 0, 'worker')}{' a rank' if given.trainer.ranks > 1 else ''}"
+    shortfall = ""
+    if plan.is_past_start_up:
+        goal += " in steady training"
+        busy = 1 - (summary.accelerator_idle_fraction or 0.0)
+        if busy < plan.target:
+            shortfall = f" With epochs as short as these, the whole run reaches only {math.floor(100 * busy)}%."
     if needs.cores is None:
-        return f"To keep {goal} takes {workers}. The cores cannot be told, because no CPU time was measured."
-    unit = "vCPU" if given.machine.threads_per_core > 1 else "core"
-    return f"To keep {goal}, a node needs {plural(needs.cores, unit)} and {workers}. {_standing(plan, given)}".strip()
+        return f"To keep {goal} takes {workers}.{shortfall} The cores cannot be told, because no CPU time was measured."
+    cores = plural(needs.cores, "vCPU" if given.machine.threads_per_core > 1 else "core")
+    return f"To keep {goal}, a node needs {cores} and {workers}.{shortfall} {_standing(plan, given)}".strip()
 
 
 def needs_rows(plan: NodePlan, given: Scenario) -> list[tuple[str, str, str, str]]:

@@ -100,6 +100,15 @@ def test_a_short_epoch_is_planned_past_its_start_and_says_so():
     assert found.findings[0].code == "slow-start"
 
 
+def test_a_plan_for_steady_training_gives_the_whole_run_and_does_not_advise_against_itself():
+    found = simloader.plan(samples=384, batch_size=32, sample_time="20ms", step_time="20ms", epochs=3)
+    # Each epoch waits 0.64 s for its first batch, and then trains for 0.24 s.
+    assert "in steady training" in found.verdict and "the whole run reaches only 27%" in found.verdict
+    assert [finding.message for finding in found.findings if finding.code == "idle-workers"] == [
+        "The plan's 31 workers are for longer epochs. An epoch of 12 batches has work for only 12 of them."
+    ]
+
+
 def test_a_measured_scenario_gets_ranges_around_its_needs(kept):
     found = simloader.plan(
         kept("mixed"), step_time="20ms", samples=16_000, target="80%", ranks=1, machine="g5.12xlarge", progress=False

@@ -1,7 +1,13 @@
 """What a plan says beside its figures."""
 
-from simloader.advice.planning import HoldsDataInMemory, PlanChangesSetting, PlannedPastStartUp, PlanNeedsShards
-from simloader.scenario.units import format_bytes
+from simloader.advice.planning import (
+    HoldsDataInMemory,
+    PlanChangesSetting,
+    PlannedPastStartUp,
+    PlanNeedsShards,
+    PlanOutgrowsEpoch,
+)
+from simloader.scenario.units import format_bytes, plural
 from simloader.views.wording.sentence import word
 
 
@@ -22,6 +28,14 @@ def _changes_setting(finding: PlanChangesSetting) -> str:
 @word.register
 def _needs_shards(finding: PlanNeedsShards) -> str:
     return f"Every worker needs a shard of its own, so split the data into {finding.shards:,} shards, or a multiple."
+
+
+@word.register
+def _outgrows_epoch(finding: PlanOutgrowsEpoch) -> str:
+    return (
+        f"The plan's {finding.workers:,} workers are for longer epochs. An epoch of "
+        f"{plural(finding.epoch_batches, 'batch')} has work for only {finding.epoch_batches:,} of them."
+    )
 
 
 @word.register
