@@ -45,7 +45,8 @@ def _node_name(given: Scenario) -> str:
 def _shortage(limit: Limit) -> str:
     carried = ", as carried over from the machine that was measured" if limit.is_carried_over else ""
     has = f" (it has {_amount(limit.resource, limit.available)}{carried})" if limit.available else ""
-    more = f"{limit.load:.1f} times as much" if limit.load >= 2 else f"{max(limit.load - 1, 0.01):.0%} more"
+    much = "many" if limit.resource in ("cores", "open_files") else "much"
+    more = f"{limit.load:.1f} times as {much}" if limit.load >= 2 else f"{max(limit.load - 1, 0.01):.0%} more"
     return f"{_RESOURCES[limit.resource]}{has}, of which it needs {more}"
 
 
@@ -92,8 +93,8 @@ def plan_verdict(plan: NodePlan, given: Scenario, summary: Summary) -> str:
     if plan.is_past_start_up:
         goal += " in steady training"
         busy = 1 - (summary.accelerator_idle_fraction or 0.0)
-        if busy < plan.target:
-            shortfall = f" With epochs as short as these, the whole run reaches only {math.floor(100 * busy)}%."
+        if round(busy, 2) < plan.target:
+            shortfall = f" With epochs as short as these, the whole run reaches only {busy:.0%}."
     if needs.cores is None:
         return f"To keep {goal} takes {workers}.{shortfall} The cores cannot be told, because no CPU time was measured."
     cores = plural(needs.cores, "vCPU" if given.machine.threads_per_core > 1 else "core")
