@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Callable
 from time import monotonic
 
 from simloader.capture import patches
@@ -10,11 +11,12 @@ from simloader.capture import patches
 _clock_s = [0.0, 0.0]  # of the collections that have ended, and since when one is under way
 
 
-def _note(phase: str, _: object) -> None:
+def _note(phase: str, _: object, clock_s: list[float] = _clock_s, now_s: Callable[[], float] = monotonic) -> None:
+    """The defaults outlive this module's globals, which Python clears before its last collections."""
     if phase == "start":
-        _clock_s[1] = monotonic()
-    elif _clock_s[1]:
-        _clock_s[:] = _clock_s[0] + monotonic() - _clock_s[1], 0.0
+        clock_s[1] = now_s()
+    elif clock_s[1]:
+        clock_s[:] = clock_s[0] + now_s() - clock_s[1], 0.0
 
 
 def start() -> None:

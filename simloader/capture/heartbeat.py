@@ -11,12 +11,12 @@ import struct
 import sys
 import threading
 import time
-import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simloader.capture.failure_facts import LIBRARIES, is_users_file
+from simloader.capture.thread_stacks import other_tops, stack_of
 from simloader.trace.rows import FailureRow
 
 # Processes ignore it by default and schedulers do not send it, so it takes nothing from the program.
@@ -63,11 +63,9 @@ def _note_threads() -> None:
     _threads_at_fork.clear()
     with suppress(Exception):
         names = {thread.ident: thread.name for thread in threading.enumerate()}
-        tops = sys._current_frames()
-        # Holding this very frame would make a cycle, which keeps the caller's iterator and its workers alive.
-        del tops[threading.get_ident()]
+        tops = other_tops()
         for ident, top in tops.items():
-            files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(top)]
+            files = [frame.f_code.co_filename for frame in stack_of(top)]
             serves = any(file.endswith(_SERVING_FILES) or is_users_file(file) for file in files)
             if serves and not any("ipykernel" in file for file in files):
                 _threads_at_fork.append(names.get(ident, "unnamed"))

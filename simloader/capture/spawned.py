@@ -6,10 +6,11 @@ moment, the process aborts, and the loop prints a traceback.
 
 import atexit
 import multiprocessing
-import sys
 import threading
 import time
-from traceback import extract_stack
+from traceback import StackSummary
+
+from simloader.capture.thread_stacks import other_tops, stack_of
 
 _LONGEST_WAIT_S = 3.0  # torch terminates a worker after five
 _GLANCE_S = 0.01
@@ -33,7 +34,6 @@ def _await_feeders() -> None:
 
 def _is_at_pipe(feeder: threading.Thread) -> bool:
     """Writing to it, or waiting for its turn to."""
-    top = sys._current_frames().get(feeder.ident or 0)
-    return top is not None and any(
-        frame.name == "send_bytes" or frame.line == "wacquire()" for frame in extract_stack(top)
-    )
+    frames = stack_of(other_tops().get(feeder.ident or 0))
+    summaries = StackSummary.extract((frame, frame.f_lineno) for frame in frames)
+    return any(frame.name == "send_bytes" or frame.line == "wacquire()" for frame in summaries)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from simloader.capture.failure_facts import is_users_file
 from simloader.capture.source_lines import building_sites, statement_at
+from simloader.capture.thread_stacks import Selves, stack_of
 from simloader.trace import rows
 from simloader.trace.rows import StackRow
 
@@ -68,14 +69,11 @@ class StackReader:
 
     def __init__(self) -> None:
         self._owners: dict[int, tuple[Any, tuple[type, str] | None]] = {}
+        self.selves = Selves()
 
     def read(self, top: FrameType | None) -> tuple[Frame, ...] | None:
         """From torch's fetch inwards, or None outside a fetch."""
-        frames: list[FrameType] = []
-        while top is not None:
-            frames.append(top)
-            top = top.f_back
-        frames.reverse()
+        frames = stack_of(top)
         start = next((at for at, frame in enumerate(frames) if frame.f_code.co_filename.endswith(_FETCH_FILE)), None)
         if start is None or any(frame.f_code.co_name == "_find_and_load" for frame in frames[start:]):
             return None  # An import is paid once, and is no part of a sample.
@@ -90,7 +88,7 @@ class StackReader:
         is_stream = code.co_flags & inspect.CO_GENERATOR and code.co_filename.endswith("iterable_dataset.py")
         if not (code.co_name in _TRANSFORM_METHODS or is_stream) or code.co_varnames[:1] != ("self",):
             return None
-        instance = frames[at].f_locals.get("self")
+        instance = self.selves.of(frames[at])
         if id(instance) not in self._owners:
             if len(self._owners) > _MOST_REMEMBERED:
                 self._owners.clear()
@@ -104,7 +102,7 @@ class StackReader:
             return None
         places = []
         for frame in reversed(callers):
-            holder = frame.f_locals.get("self")
+            holder = self.selves.of(frame)
             if holder is not None and holder is not instance and (place := _place_in(holder, instance)) is not None:
                 places.append(place)
                 instance = holder

@@ -15,6 +15,7 @@ from typing import Any
 from simloader.capture import gc_clock
 from simloader.capture.counters import SAMPLER_THREAD, own_clocks
 from simloader.capture.stage_names import Frame, StackReader, describe_stack
+from simloader.capture.thread_stacks import other_tops
 
 # Python hands the GIL over after 5 ms. Waiting so long would book Python code to the next call that lets it go.
 _SWITCH_S = 1e-4
@@ -108,11 +109,12 @@ class StageSampler:
             time.sleep(self._interval_s * jitter.uniform(0.5, 1.5))
             now, stacks = self._read_clocks(), self._stacks
             if self._is_fetching:
-                fetched_s, frames = now[0], self._reader.read(sys._current_frames().get(self._ident))
+                fetched_s, frames = now[0], self._reader.read(other_tops().get(self._ident))
                 if frames is not None:
                     total_s = stacks.setdefault(frames, [0.0, 0.0])
                     cpu_s, wait_s = self._divide(stat, *(later - earlier for earlier, later in zip(before, now)))  # noqa: B905
                     total_s[:] = total_s[0] + cpu_s, total_s[1] + wait_s
+            self._reader.selves.forget_returned()
             before, self.cpu_s = now, earlier_cpu_s + time.thread_time()
             with self._lock:
                 if not self._is_fetching and now[0] - fetched_s > _IDLE_S:
