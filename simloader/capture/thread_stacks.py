@@ -42,7 +42,9 @@ def other_tops() -> dict[int, FrameType]:
 
 
 def stack_of(top: FrameType | None) -> list[FrameType]:
-    """From the outermost frame inwards."""
+    """From the outermost frame inwards. A thread that has ended has no frame."""
+    if top is None:
+        return []
     callers = takewhile(bool, accumulate(repeat("f_back"), getattr, initial=top))
     frames: list[FrameType] = _without_collection(partial(list, callers))
     return frames[::-1]

@@ -64,6 +64,12 @@ def test_a_stack_is_read_whole_and_the_collector_stays_as_it_was(is_on):
     assert names[:4] == ["_bootstrap", "_bootstrap_inner", "run", "<lambda>"] and threading.get_ident() not in tops
 
 
+def test_a_thread_that_has_ended_has_an_empty_stack():
+    (thread := threading.Thread()).start()
+    thread.join()
+    assert stack_of(other_tops().get(thread.ident)) == []
+
+
 def test_a_second_look_at_a_frame_frees_nothing_and_its_return_frees_all():
     owner, first, second, selves = Sample(), [Sample()], [Sample()], Selves()
     samples = weakref.WeakSet(first + second)
