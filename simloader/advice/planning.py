@@ -22,7 +22,7 @@ from simloader.advice.shrinking import Shrink, shrinks
 from simloader.advice.sizing import Sizing, busy_share, sized, with_spare_storage
 from simloader.advice.uncertainty import is_blind_to_limits
 from simloader.engine.forecast import forecast
-from simloader.engine.layout import count_batches
+from simloader.engine.layout import count_batches, whole_epoch_batches
 from simloader.engine.memory import open_files_needed, peaks_of
 from simloader.errors import InputError
 from simloader.scenario.nodes import NODE_PRESETS
@@ -170,7 +170,7 @@ def _least_node(given: Scenario, sizing: Sizing, cores: int, unhindered: int) ->
         shards = workers * given.trainer.ranks
         planned = planned.edit(data={"shards": shards})
         notes.append(PlanNeedsShards(shards))
-    epoch_batches = count_batches(given.edit(trainer={"max_batches": None}), given.rank_samples)[0]
+    epoch_batches = whole_epoch_batches(given)
     if data.kind != "iterable" and epoch_batches < workers:
         notes.append(PlanOutgrowsEpoch(workers, epoch_batches))
     return _LeastNode(planned, needs, cores, workers, held_bytes, notes)

@@ -13,7 +13,7 @@ from simloader.advice.uncertainty import Extrapolation, find_extrapolations
 from simloader.advice.verdict import UpperBound
 from simloader.engine.cache import cacheable_share
 from simloader.engine.forecast import Forecast, settled_error
-from simloader.engine.layout import busy_workers, count_batches
+from simloader.engine.layout import busy_workers, whole_epoch_batches
 from simloader.engine.memory import Peaks, full_window, open_files_needed
 from simloader.scenario.schema import Scenario
 from simloader.trace.findings import Finding, Note, SavedFinding
@@ -165,14 +165,14 @@ def _idle_workers(prediction: Prediction) -> Iterator[Finding]:
     if scenario.data.kind == "iterable":
         if (shards := busy_workers(scenario)) < workers:
             yield IdleWorkers(workers, shards, epoch_shards=shards)
-    elif (batches := count_batches(scenario.edit(trainer={"max_batches": None}), scenario.rank_samples)[0]) < workers:
+    elif (batches := whole_epoch_batches(scenario)) < workers:
         yield IdleWorkers(workers, batches, epoch_batches=batches)
 
 
 def _breaks_off(prediction: Prediction) -> Iterator[Finding]:
     scenario, limit = prediction.scenario, prediction.scenario.trainer.max_batches
     if limit and scenario.has_fitted_limit and not restarts_iterator(scenario):
-        batches = count_batches(scenario.edit(trainer={"max_batches": None}), scenario.rank_samples)[0]
+        batches = whole_epoch_batches(scenario)
         if limit < batches:
             yield BreaksOff(limit, batches, scenario.data.samples)
 

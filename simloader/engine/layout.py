@@ -66,3 +66,8 @@ def lay_out(scenario: Scenario, rank_samples: int) -> Layout:
     position = (np.arange(len(worker)) - np.repeat(np.cumsum(fetches) - fetches, fetches)) * size
     samples = np.minimum(size, shares[worker] - position)
     return Layout(samples, position, worker, (samples == size) | (not loader.drop_last))
+
+
+def whole_epoch_batches(scenario: Scenario) -> int:
+    """Of a rank, if the loop did not break the epoch off."""
+    return count_batches(scenario.edit(trainer={"max_batches": None}), scenario.rank_samples)[0]
