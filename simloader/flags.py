@@ -62,6 +62,7 @@ FLAG_GROUPS = {
     "Run": (
         Flag("samples", "Samples", "number", "Samples in an epoch, all ranks together."),
         Flag("shards", "Shards", "number", "Parts in which an iterable dataset is dealt to the workers of all ranks."),
+        Flag("sharding", "Sharding", "choice", "How a stream is split: shards, even, skip, stride or none."),
         Flag("epochs", "Epochs", "count", "Epochs to run."),
         Flag("ranks", "Ranks", "count", "Data-parallel ranks, all nodes together."),
         Flag("nodes", "Nodes", "count", "Machines that the ranks are spread over."),
@@ -89,6 +90,6 @@ LOADER_NAMES = _names_in("Loader")
 # Those that change how fast batches come, and not what is in them
 SPEED_NAMES = LOADER_NAMES - {"batch_size", "shuffle", "drop_last"}
 # What a real run can be made to follow
-REAL_NAMES = _names_in("Loader", "Run") - {"shards"} | {"step_time", "cache", "gpu_price"}
+REAL_NAMES = _names_in("Loader", "Run") - {"shards", "sharding"} | {"step_time", "cache", "gpu_price"}
 # A calibration measures the costs of a sample.
 CALIBRATE_NAMES = FLAG_NAMES - _names_in("Costs") - {"machine"} | {"step_time"}

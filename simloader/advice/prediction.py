@@ -10,6 +10,7 @@ from simloader.advice.experiments import find_tie, quick_totals, relief_gains
 from simloader.advice.iterator_restarts import IteratorRestarts
 from simloader.advice.prediction_findings import WOULD_FAIL, Prediction, find_in_prediction
 from simloader.advice.self_check import BusyMachine, QueueingUnseen, poor_fit
+from simloader.advice.streams import StreamIsLimit, stream_repeats
 from simloader.advice.uncertainty import Uncertainty, is_blind_to_limits, range_of, uncertainty_of
 from simloader.advice.undecoded import unless_undecoded
 from simloader.advice.verdict import (
@@ -38,6 +39,8 @@ def limit_in_words(scenario: Scenario | None, diagnosis: Diagnosis, findings: li
         return QueueingUnseen()
     if diagnosis.tie:
         return TwoLimits(*diagnosis.tie)
+    if scenario and diagnosis.bottleneck == "workers" and scenario.holds_workers:
+        return StreamIsLimit(stream_repeats(scenario))
     if scenario and diagnosis.bottleneck == "workers" and variants.is_short_of_shards(scenario):
         return TooFewShards(busy_workers(scenario), scenario.loader.num_workers)
     if scenario and diagnosis.bottleneck == "cpu" and not scenario.loader.num_workers:

@@ -9,6 +9,7 @@ from simloader.advice.carried_over import node_findings
 from simloader.advice.iterator_restarts import iterator_restarts, restarts_iterator
 from simloader.advice.self_check import poor_fit
 from simloader.advice.silent_faults import IdleWorkers
+from simloader.advice.streams import unsharded_stream
 from simloader.advice.uncertainty import Extrapolation, find_extrapolations
 from simloader.advice.verdict import UpperBound
 from simloader.engine.cache import cacheable_share
@@ -142,6 +143,7 @@ def failures(scenario: Scenario, peaks: Peaks) -> Iterator[Finding]:
 
 def _bad_sharding(prediction: Prediction) -> Iterator[Finding]:
     data, workers = prediction.scenario.data, prediction.scenario.loader.num_workers
+    yield from unsharded_stream(prediction.scenario)
     if data.kind != "iterable" or workers < 2:
         return
     if data.sharding == "none":

@@ -15,6 +15,7 @@ from simloader.advice.worker_count import stall_free_workers
 from simloader.engine.forecast import Request, forecast, prepare
 from simloader.scenario.schema import Loader, Scenario
 from simloader.trace.findings import Finding
+from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT
 
 _ROUNDING = 1e-9
 _FEW_MORE = 1.1  # times the workers that the search chose
@@ -69,6 +70,12 @@ class TunedWithoutStep(Finding):
 @dataclass(frozen=True)
 class PersistenceWouldSave(Finding):
     epoch_share: float
+    is_shown_safe: bool
+
+
+@dataclass(frozen=True)
+class PersistenceWithheld(Finding):
+    is_rebuilt: bool  # the loader, for each epoch; or else the dataset changes
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,7 @@ def advise(
     steady = variants.without_warm_up(variants.with_safe_start(scenario))
     best = Search(steady, cap, allow_reorder).best()
     if best is None:
-        tuned = scenario.edit(loader={"num_workers": 0})
+        tuned = scenario if scenario.holds_workers else scenario.edit(loader={"num_workers": 0})
         return Advice(tuned, [], [], [NothingFits()])
     best = _past_the_stall(steady.but(loader=best), scenario.loader.num_workers, cap)
     if not best.num_workers:
@@ -166,14 +173,19 @@ def _notes(scenario: Scenario, tuned: Scenario, cap: int) -> Iterator[Finding]:
         yield OrderVaries()
     if before.num_workers > cap:
         yield PresentExceedsCap(before.num_workers, cap)
-    if is_iterable and scenario.data.sharding == "none":
+    if is_iterable and scenario.data.sharding == "none" and not scenario.holds_workers:
         yield NeedsSharding()
     if is_blind_to_limits(scenario) and after.num_workers > before.num_workers:
         yield GainNeedsSpareResources()
     if not scenario.trainer.step_s:
         yield TunedWithoutStep()
-    if scenario.trainer.epochs == 1 and after.num_workers and not after.persistent_workers:
+    is_open = scenario.trainer.epochs == 1 or not scenario.may_keep_workers
+    if is_open and after.num_workers and not after.persistent_workers:
         twice = tuned.edit(trainer={"epochs": 2})
         later_s = [quick_totals(twice.edit(loader={"persistent_workers": keep})).epoch_s[1] for keep in (False, True)]
         if later_s[1] < later_s[0] * (1 - NOTICEABLE_GAIN):
-            yield PersistenceWouldSave(1 - later_s[1] / later_s[0])
+            change = scenario.origin.epoch_change if scenario.origin else ""
+            if change in (DATASET_CHANGES, LOADER_REBUILT):
+                yield PersistenceWithheld(change == LOADER_REBUILT)
+            else:
+                yield PersistenceWouldSave(1 - later_s[1] / later_s[0], scenario.may_keep_workers)

@@ -12,6 +12,7 @@ from simloader.advice.cures import cure_for
 from simloader.advice.experiments import quick_totals
 from simloader.advice.iterator_restarts import restarts_iterator, with_kept_iterator
 from simloader.advice.search import feasible_total_s, prepare_feasible, worker_cap
+from simloader.advice.streams import SplitStream
 from simloader.engine.cache import cacheable_share
 from simloader.engine.layout import busy_workers
 from simloader.engine.memory import resident_bytes
@@ -163,6 +164,8 @@ def _changes(scenario: Scenario) -> list[_Change]:
 
     if restarts_iterator(scenario):
         offer(KeepIterator(), with_kept_iterator)
+    if scenario.holds_workers and scenario.origin:
+        offer(SplitStream(is_iterable, scenario.origin.framework), variants.with_split_stream)
     if variants.is_short_of_shards(scenario):
         offer(MoreShards(busy_workers(scenario) * scenario.trainer.ranks), variants.with_more_shards)
     if waits and scenario.has_reads:

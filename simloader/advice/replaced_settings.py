@@ -40,7 +40,7 @@ def replaced_settings(recording: Recording, shown: RecordedLoader) -> Iterator[F
     numbered = list(enumerate(recording.loaders))
     changed = {number: loader for number, loader in numbered if loader.ranks[0].row.replaced}
     training_row = training.ranks[0].row
-    if changed and not training_row.replaced and not training_row.unreplaced:
+    if training_row.is_passed_over or (changed and training_row.replaced is None):
         yield TrainingNotReplaced(next(number for number, loader in numbered if loader is training), tuple(changed))
     elif others := tuple(number for number, loader in changed.items() if loader is not shown):
         yield OthersReplaced(others)

@@ -48,7 +48,9 @@ def noise_of(scenario: Scenario) -> float:
 
 def worker_cap(scenario: Scenario, max_workers: int | None) -> int:
     """For each rank."""
-    most = scenario.most_workers
+    most = scenario.most_safe_workers
+    if scenario.holds_workers:
+        return most
     if max_workers is not None:
         return min(max_workers, most)
     cores = scenario.machine.cores
@@ -93,7 +95,7 @@ def search_bounds(tuned: Scenario, cap: int, is_users_cap: bool) -> Iterator[Fin
         beyond["prefetch_factor"] = 2 * loader.prefetch_factor
     for setting, value in beyond.items():
         freed = tuned.edit(loader={setting: value})
-        if freed.loader.num_workers > tuned.most_workers or tuned.data.sharding == "none":
+        if freed.loader.num_workers > tuned.most_safe_workers or tuned.data.sharding == "none":
             continue  # The dataset's own limits are findings already.
         try:
             predicted = quick_forecast(freed)
@@ -138,7 +140,7 @@ class Search:
         start = current.but(num_workers=min(current.num_workers, self._cap))
         self._time_s(start)
         start = start.but(prefetch_factor=2)
-        if self._scenario.trainer.epochs > 1:
+        if self._scenario.trainer.epochs > 1 and self._scenario.may_keep_workers:
             start = start.but(persistent_workers=True)
         self._climb_workers(start)
         for _ in range(3):
@@ -208,7 +210,8 @@ class Search:
     def _time_s(self, loader: Loader) -> float:
         loader = self._as_tried(loader)
         if loader not in self._times_s:
-            self._times_s[loader] = feasible_total_s(self._scenario.but(loader=loader))
+            is_barred = self._scenario.holds_workers and loader.num_workers != self._present.num_workers
+            self._times_s[loader] = math.inf if is_barred else feasible_total_s(self._scenario.but(loader=loader))
         return self._times_s[loader]
 
     def _fastest_s(self) -> float:
@@ -263,7 +266,7 @@ class Search:
     def _vary_switches(self, start: Loader) -> None:
         scenario = self._scenario
         # In a single epoch persistence would only move the shutdown out of sight.
-        if scenario.trainer.epochs > 1:
+        if scenario.trainer.epochs > 1 and scenario.may_keep_workers:
             self._time_s(start.but(persistent_workers=not start.persistent_workers))
         if knows_pinning(scenario):
             self._time_s(start.but(pin_memory=not start.pin_memory))

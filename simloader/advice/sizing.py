@@ -54,7 +54,7 @@ class Sizing:
         self.scenario, self.target, self._report = scenario, target, report
         self._busy: dict[tuple[float | None, int], float] = {}
         is_unsharded = scenario.data.kind == "iterable" and scenario.data.sharding == "none"
-        self.most_workers = min(scenario.most_workers, 1) if is_unsharded else scenario.most_workers
+        self.most_workers = min(scenario.most_safe_workers, 1 if is_unsharded else scenario.most_workers)
         alone = sized(scenario, None, min(1, self.most_workers)).edit(
             loader={"drop_last": False}, trainer={"ranks": 1, "nodes": 1, "epochs": min(scenario.trainer.epochs, 2)}
         )

@@ -92,8 +92,16 @@ def with_more_shards(scenario: Scenario) -> Scenario:
     return scenario.edit(data={"shards": min(scenario.data.samples, MAX_WORKERS * scenario.trainer.ranks)})
 
 
+def with_split_stream(scenario: Scenario) -> Scenario:
+    """As if the dataset divided its samples among the workers."""
+    split = scenario.edit(data={"sharding": "even"}) if scenario.data.sharding == "none" else scenario
+    return split.edit(origin={"split": "proven"})
+
+
 def with_more_workers(scenario: Scenario) -> Scenario:
     """Twice as many at work, which may take more shards."""
+    if scenario.holds_workers:
+        scenario = with_split_stream(scenario)
     if is_short_of_shards(scenario):
         workers = min(max(2 * busy_workers(scenario), scenario.loader.num_workers), MAX_WORKERS)
         return with_more_shards(scenario).edit(loader={"num_workers": workers})

@@ -59,6 +59,8 @@ def enough_workers(scenario: Scenario) -> int | None:
 
     The other settings stay as they are, and the present count makes no difference.
     """
+    if scenario.holds_workers:
+        return scenario.loader.num_workers
     steady = _with(variants.without_warm_up(variants.with_safe_start(scenario)), 0)
     cap = worker_cap(steady, None)
     return stall_free_workers(steady, cap) or Search(steady, cap, allow_reorder=False).best_workers()

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from simloader.advice.validation_findings import EndedByItself
-from simloader.api.programs import Command, announce, parse_command, training_loader
+from simloader.api.programs import Command, Trials, training_loader, trials_of
 from simloader.api.recorded_run import RecordedRun, fit_recording
 from simloader.api.sources import (
     check_outside_data,
@@ -23,10 +23,10 @@ from simloader.api.sources import (
 from simloader.api.supervising import supervising
 from simloader.errors import InputError
 from simloader.flags import DEFAULT_CALIBRATE_BUDGET_S, DEFAULT_HANG_AFTER_S, LOADER_NAMES
+from simloader.masking import mask_command
 from simloader.probe.calibration import measure
 from simloader.probe.jobs import StepSource
 from simloader.probe.launch_folder import Launch
-from simloader.probe.program import in_program
 from simloader.probe.session import Keep, fork_lacks_device, holding_pipeline
 from simloader.probe.supervisor import Progress, Supervisor
 from simloader.scenario.schema import Scenario
@@ -66,22 +66,20 @@ def calibrate(
     so it trains its model), `model` (in float32 unless `autocast` is given), or `step_time`.
     `progress` may be a function of (text, share done).
     Or `command` is a training program, which is started, measured at its training loader (or at the one with the
-    number `loader`), and killed.
+    number `loader`), and stopped. What it has done to files is undone.
     `keep` saves the measurements as a recording, which `force` lets replace an earlier one.
     """
-    budget_s, hang_after_s = named("budget", parse_seconds, budget, 0.1), parse_hang_after(hang_after)
-    parsed = parse_settings(settings)
-    if parsed.get("ranks", 1) % parsed.get("nodes", 1):
-        raise InputError(f"ranks = {parsed.get('ranks', 1)} is no multiple of nodes = {parsed['nodes']}. Make it one.")
-    kept = Keep(Path(keep).expanduser(), force) if keep else None
+    hang_after_s = parse_hang_after(hang_after)
+    parsed, budget_s, kept = parse_calibration(settings, budget, keep, force)
     if kept:
         check_outside_data(kept.path, data)
     named_by = {"data": data, "dataset": dataset, "prefix_bytes": prefix_bytes, "reader": reader}
     named_by |= {"step": step, "model": model, "device": device, "autocast": autocast}
     if command is not None:
         refuse_beside_program(named_by)
-        with show_progress(progress) as report, supervising(hang_after_s, report, kept) as supervisor:
-            return _calibrate_program(supervisor, parse_command(command), parse_loader_number(loader), parsed, budget_s)
+        number = parse_loader_number(loader)
+        with show_progress(progress) as report, trials_of(command, hang_after_s, report) as trials:
+            return calibrate_program(trials, number, parsed, budget_s, kept)
     if loader is not None:
         raise InputError("--loader picks one of a program's loaders. Name the program after --, or leave it out.")
     source = make_source(dataset, data, reader, prefix_bytes)
@@ -103,8 +101,17 @@ def calibrate(
         with holding_pipeline(supervisor, source, StepSource() if needs_device else step_source, _LISTING_S):
             facts = measure(supervisor, parsed, budget_s, step_here)
         is_named = isinstance(source.dataset, str | None)
-        _end(supervisor.launch, facts._replace(flags=tuple(flags) if is_named else ()), parsed)
+        _end(supervisor.launch, facts._replace(flags=tuple(mask_command(flags)) if is_named else ()), parsed)
         return fit_recording(supervisor.launch.path)
+
+
+def parse_calibration(
+    settings: dict[str, Any], budget: float | str, keep: str | os.PathLike[str] | None, force: bool
+) -> tuple[dict[str, Any], float, Keep | None]:
+    budget_s, parsed = named("budget", parse_seconds, budget, 0.1), parse_settings(settings)
+    if parsed.get("ranks", 1) % parsed.get("nodes", 1):
+        raise InputError(f"ranks = {parsed.get('ranks', 1)} is no multiple of nodes = {parsed['nodes']}. Make it one.")
+    return parsed, budget_s, Keep(Path(keep).expanduser(), force) if keep else None
 
 
 def _end(launch: Launch, facts: CalibrationRow | None, settings: dict[str, Any]) -> None:
@@ -114,13 +121,19 @@ def _end(launch: Launch, facts: CalibrationRow | None, settings: dict[str, Any])
     launch.end(0)
 
 
-def _calibrate_program(
-    supervisor: Supervisor, command: list[str], number: int | None, settings: dict[str, Any], budget_s: float
+def calibrate_program(
+    trials: Trials, number: int | None, settings: dict[str, Any], budget_s: float, kept: Keep | None
 ) -> Scenario:
-    announce(supervisor.progress, command)
-    launch, facts, flags = supervisor.launch, None, ("--", *command)
+    with supervising(trials.hang_after_s, trials.report, kept) as supervisor:
+        return _measure_program(trials, supervisor, number, settings, budget_s)
+
+
+def _measure_program(
+    trials: Trials, supervisor: Supervisor, number: int | None, settings: dict[str, Any], budget_s: float
+) -> Scenario:
+    launch, facts, flags = supervisor.launch, None, trials.flags
     replaced = {name: value for name, value in settings.items() if name in LOADER_NAMES}
-    with in_program(supervisor, command, replace=replaced, loader=number) as program:
+    with trials.launch(supervisor, replace=replaced, loader=number, budget_s=budget_s) as program:
         if {stopped.family for stopped in program.stopped.values()} == {""}:
             facts = measure(supervisor, settings, budget_s)._replace(flags=flags)
     _end(launch, facts, settings)

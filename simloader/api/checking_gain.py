@@ -1,56 +1,80 @@
 """Runs a program at its present settings and at the tuned ones, to set the measured gain beside the predicted one."""
 
+from typing import Any
+
 from simloader.advice.validation_findings import TimeLeftOut
-from simloader.api.programs import announce, batches_within, run_program
+from simloader.api.programs import ProgramRun, Trials, batches_within, run_program
 from simloader.api.run import predict
 from simloader.api.tuning import GainCheck, Tuning
+from simloader.capture.requests import CompareSamples
+from simloader.errors import SimloaderError
 from simloader.flags import SPEED_NAMES
-from simloader.probe.supervisor import Progress
 from simloader.scenario.schema import Scenario
 from simloader.trace.steady_state import steady_samples_per_s
-from simloader.trace.summary import Summary
 from simloader.views.summarizing import worded
 
 _RUN_S = 8.0
+_COMPARING_S = 3.0  # for each setting, beside the workers' start
+_INPUT_USED = "The first launch may have used up standard input. Give it as a file (< FILE), which can be read again."
 
 
-def _rates(
-    scenario: Scenario, command: list[str], loader: int | None, hang_after_s: float, report: Progress
-) -> tuple[float | None, float | None, Summary]:
-    """Steady samples a second as predicted and as measured, over as many batches; and the real run's summary."""
+def _run(trials: Trials, scenario: Scenario, loader: int | None, **plan: Any) -> ProgramRun:
     settings = scenario.loader.model_dump(include=set(SPEED_NAMES))
-    real = run_program(command, settings, loader, batches_within(scenario, _RUN_S), hang_after_s, report)
-    summary, accumulate = real.run.summary, scenario.trainer.accumulate
-    summary.findings.extend(worded(each) for each in real.findings if not isinstance(each, TimeLeftOut))
-    predicted = predict(scenario.edit(trainer={"epochs": 1, "max_batches": max(summary.batches, 1)}))
+    real = run_program(trials, settings, loader, batches_within(scenario, _RUN_S), **plan)
+    real.run.summary.findings.extend(worded(each) for each in real.findings if not isinstance(each, TimeLeftOut))
+    return real
+
+
+def _rates(scenario: Scenario, real: ProgramRun, slowdown: float) -> tuple[float | None, float | None]:
+    """Steady samples a second as predicted and as measured, over as many batches."""
+    predicted = predict(scenario.edit(trainer={"epochs": 1, "max_batches": max(real.run.summary.batches, 1)}))
+    predicted_rate, measured_rate = (
+        steady_samples_per_s(run.shown_trace, scenario.loader, scenario.trainer.accumulate)
+        for run in (predicted, real.run)
+    )
     is_as_asked = real.loader.ranks[0].loader.arguments() == scenario.loader.arguments()
-    measured = steady_samples_per_s(real.run.shown_trace, scenario.loader, accumulate) if is_as_asked else None
-    return steady_samples_per_s(predicted.shown_trace, scenario.loader, accumulate), measured, summary
+    return predicted_rate and predicted_rate / slowdown, measured_rate if is_as_asked else None
 
 
-def _ratio(rates: list[float | None]) -> float | None:
-    now, tuned = rates
+def _ratio(now: float | None, tuned: float | None) -> float | None:
     return tuned / now if now and tuned else None
 
 
-def check_gain(
-    tuning: Tuning, command: list[str], loader: int | None, hang_after_s: float, report: Progress
-) -> GainCheck:
-    scenarios = {"the present settings": tuning.given}
-    if tuning.scenario.loader != tuning.given.loader:
-        scenarios["the tuned settings"] = tuning.scenario
-    announce(report, command, len(scenarios))
-    runs = []
-    for name, scenario in scenarios.items():
-        report(f"Checking: a real run with {name}.", None)
-        runs.append(_rates(scenario, command, loader, hang_after_s, report))
-    (predicted_now, measured_now, current), (predicted_best, measured_best, best) = runs[0], runs[-1]
-    predicted, measured = [predicted_now, predicted_best], [measured_now, measured_best]
+def _run_tuned(tuning: Tuning, trials: Trials, loader: int | None) -> ProgramRun:
+    """With every change that the advice names, and no other."""
+    trials.report("Checking: a real run with the tuned settings.", None)
+    others = {str(each.feeder.number): {"num_workers": each.workers} for each in tuning.feeding.changes}
+    scenario = tuning.scenario
+    start_s = 2 * float(predict(scenario).batches["wait_s"].iloc[0])
+    comparing = CompareSamples((tuning.given.loader.num_workers, scenario.loader.num_workers), _COMPARING_S + start_s)
+    return _run(trials, scenario, loader, others=others, comparing=comparing)
+
+
+def _has_duplicates(real: ProgramRun) -> bool:
+    return any(finding.code == "duplicate-data" for finding in real.run.summary.findings)
+
+
+def check_gain(tuning: Tuning, trials: Trials, loader: int | None) -> GainCheck:
+    """A check that fails says why, and costs the user nothing of the advice."""
+    try:
+        trials.report("Checking: a real run with the present settings.", None)
+        now = _run(trials, tuning.given, loader)
+        best = _run_tuned(tuning, trials, loader) if tuning.has_change else now
+    except SimloaderError as error:
+        rates = {name: [None, None] for name in ("predicted_samples_per_s", "measured_samples_per_s")}
+        why = f"{error} {_INPUT_USED}" if trials.has_used_input else str(error)
+        return GainCheck(dict.fromkeys(GainCheck.__annotations__), **rates, error=why)
+    predicted_now, measured_now = _rates(tuning.given, now, tuning.feeding.present_slowdown)
+    predicted_best, measured_best = _rates(tuning.scenario, best, tuning.feeding.tuned_slowdown)
+    same_samples = True if best is now else best.samples and best.samples.is_same
     return GainCheck(
-        predicted_speedup=_ratio(predicted),
-        measured_speedup=_ratio(measured) if len(runs) > 1 else None,
-        predicted_samples_per_s=predicted,
-        measured_samples_per_s=measured,
-        current=current,
-        best=best,
+        predicted_speedup=_ratio(predicted_now, predicted_best),
+        measured_speedup=_ratio(measured_now, measured_best) if tuning.has_change else None,
+        predicted_samples_per_s=[predicted_now, predicted_best],
+        measured_samples_per_s=[measured_now, measured_best],
+        current=now.run.summary,
+        best=best.run.summary,
+        same_samples=False if _has_duplicates(best) and not _has_duplicates(now) else same_samples,
+        compared_samples=best.samples.samples if best.samples else 0,
+        error=None,
     )

@@ -2,7 +2,10 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,15 +14,21 @@ from simloader.advice.validation_findings import EndedByItself, TimeLeftOut
 from simloader.api.observed_run import ObservedRun
 from simloader.api.recorded_run import RecordedRun, read_loader
 from simloader.api.supervising import supervising
+from simloader.capture.requests import CompareSamples, SamplesCompared
 from simloader.errors import InputError, quote
+from simloader.masking import mask_command
 from simloader.probe.launch_folder import Launch
-from simloader.probe.program import in_program
-from simloader.probe.supervisor import Progress
+from simloader.probe.supervisor import Progress, Supervisor
+from simloader.probe.trial.program import Program, check_command, in_program
+from simloader.probe.trial.trial_folder import end_abandoned_trials
+from simloader.probe.trial.undoing import Undone
 from simloader.scenario.schema import Scenario
 from simloader.trace.findings import Finding
 from simloader.trace.recording import RecordedLoader, Recording
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.replay import replays_of
+from simloader.views.text import printable
+from simloader.views.wording.trials import files_line
 
 Command = str | Sequence[str | os.PathLike[str]]
 _LEAST_WINDOWS = 4  # of prefetched batches: the first is start-up, and a steady speed takes several
@@ -37,13 +46,59 @@ def parse_command(command: Command) -> list[str]:
     return words
 
 
-def announce(report: Progress, command: list[str], times: int = 1) -> None:
-    starts = "" if times == 1 else f", {times} times"
+class Trials:
+    """The launches of one command."""
+
+    def __init__(self, command: list[str], hang_after_s: float, report: Progress) -> None:
+        self.command, self.hang_after_s, self.report = command, hang_after_s, report
+        self.undone: list[Undone] = []
+        self._input_offset: int | None = None
+        with suppress(OSError):
+            self._input_offset = os.lseek(0, 0, os.SEEK_CUR)
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return ("--", *mask_command(self.command))
+
+    @property
+    def has_used_input(self) -> bool:
+        """Whether an earlier launch may have read a pipe on standard input to its end."""
+        with suppress(OSError):
+            return len(self.undone) > 1 and stat.S_ISFIFO(os.fstat(0).st_mode)
+        return False
+
+    def launch(self, supervisor: Supervisor, **plan: Any) -> AbstractContextManager[Program]:
+        if self._input_offset is not None:
+            os.lseek(0, self._input_offset, os.SEEK_SET)
+        return in_program(supervisor, self.command, self.undone.append, **plan)
+
+    def loader_of(self, scenario: Scenario, named: int | None) -> int | None:
+        """The one that was seen to train, if the scenario is this command's."""
+        origin = scenario.origin
+        return origin.loader_number if named is None and origin and origin.flags == self.flags else named
+
+
+@contextmanager
+def trials_of(command: Command, hang_after_s: float, report: Progress) -> Iterator[Trials]:
+    """However the block ends, one line tells what became of the user's files."""
+    trials = Trials(parse_command(command), hang_after_s, report)
+    check_command(trials.command)
+    for undone in end_abandoned_trials():
+        print(
+            printable(f"An earlier trial was killed, and has now been undone. {files_line([undone])}"), file=sys.stderr
+        )
     report(
-        f"This really runs `{shlex.join(command)}`{starts}. It trains for some steps, and may write whatever it writes "
-        "at the start of training. Then it is killed, so that it saves no final checkpoint.",
+        f"This really runs `{shlex.join(trials.flags[1:])}` for some steps. Then it is stopped, and what it has done "
+        "to your files is undone.",
         None,
     )
+    try:
+        yield trials
+    finally:
+        if any(each.unprotected or each.both_kept for each in trials.undone):
+            print(printable(files_line(trials.undone)), file=sys.stderr)  # Also where no progress is wanted.
+        elif trials.undone:
+            report(files_line(trials.undone), None)
 
 
 def training_loader(launch: Launch, number: int | None) -> tuple[Recording, RecordedLoader]:
@@ -52,7 +107,7 @@ def training_loader(launch: Launch, number: int | None) -> tuple[Recording, Reco
     if not any(rank.epochs for loader in loaders for rank in loader.ranks):
         why = "iterated no torch DataLoader"
         if not launch.saw_torch:
-            why = "never imported torch, or its Python was started with -I, -E or -S, or without PYTHONPATH"
+            why = "never imported torch"
         raise InputError(f"The program has no loader to measure: it ended without an error, and {why}.")
     return read_loader(launch.path, number)
 
@@ -70,20 +125,28 @@ class ProgramRun(NamedTuple):
     run: ObservedRun
     loader: RecordedLoader
     findings: list[Finding]
+    samples: SamplesCompared | None
 
 
 def run_program(
-    command: list[str],
+    trials: Trials,
     settings: dict[str, Any],
     loader: int | None,
     batches: int,
-    hang_after_s: float,
-    report: Progress,
+    others: dict[str, dict[str, Any]] | None = None,
+    comparing: CompareSamples | None = None,
 ) -> ProgramRun:
-    """With `settings` in its training loader, for so many batches. Its total time is that of steady training."""
-    with supervising(hang_after_s, report) as supervisor:
-        with in_program(supervisor, command, replace=settings, loader=loader, stop_at_batches=batches) as program:
-            was_stopped = bool(program.stopped)
+    """With `settings` in its training loader, for so many batches. Its total time is that of steady training.
+
+    `others` are the settings of other loaders, by their numbers. `comparing` is done once the program has been stopped.
+    """
+    plan = {"replace": settings, "replace_in_others": others, "loader": loader, "stop_at_batches": batches}
+    with supervising(trials.hang_after_s, trials.report) as supervisor:
+        with trials.launch(supervisor, **plan) as program:
+            was_stopped, samples = bool(program.stopped), None
+            if comparing and was_stopped:
+                supervisor.open({})
+                samples = supervisor.ask(comparing)
         supervisor.launch.end(0)
         recording, shown = training_loader(supervisor.launch, loader)
     run, replay = RecordedRun(recording, shown), replays_of(recording, shown)[0]
@@ -97,4 +160,4 @@ def run_program(
         )
         if 1 - share > _NOTABLE_SHARE:
             findings.append(TimeLeftOut(replay.warm_up_s, replay.elsewhere_s))
-    return ProgramRun(run, shown, findings)
+    return ProgramRun(run, shown, findings, samples)

@@ -15,6 +15,7 @@ from simloader.api.sources import named
 from simloader.errors import InputError, quote
 from simloader.fit.scenario_fit import Fit
 from simloader.hangs.hang_kinds import HangAfterFork
+from simloader.masking import mask
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_count
@@ -66,7 +67,9 @@ def read_loader(folder: Path, loader: int | str | None) -> tuple[Recording, Reco
 
 def _with_words(fitted: Fit, findings: list[Finding]) -> Scenario:
     """A scenario is a file for people to read, so it holds what was found as text."""
-    return fitted.scenario.edit(origin={"findings": saved(findings), "notes": tuple(map(word, fitted.caveats))})
+    return fitted.scenario.edit(
+        origin={"findings": saved(findings), "notes": tuple(mask(word(each)) for each in fitted.caveats)}
+    )
 
 
 def _scenario_of(recording: Recording, loader: RecordedLoader) -> Scenario:

@@ -1,7 +1,6 @@
 """Recording a program that is left as it is."""
 
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -100,7 +99,7 @@ class Recording:
         """The command's exit status, negative if a signal ended it."""
         if not command:
             raise InputError("Name the program to record: simloader record -- python train.py")
-        launch = Launch(self.path, shlex.join(command), self._force, self._append)
+        launch = Launch(self.path, command, self._force, self._append)
         config = self._config_of(launch)
         try:
             status = run_command(command, config, keeps_stdout, lambda: self._begin(launch))
@@ -118,7 +117,7 @@ class Recording:
 
         if Recorder.active is not None:
             raise InputError("This process is being recorded already. Use one recording at a time.")
-        self._launch = Launch(self._place, shlex.join(sys.argv), self._force, self._append)
+        self._launch = Launch(self._place, sys.argv, self._force, self._append)
         config = self._config_of(self._launch)
         self._recorder, self._pid = Recorder(config, own_cores()), os.getpid()
         try:

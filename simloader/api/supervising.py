@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from simloader.errors import HangError, PipelineError
 from simloader.hangs.program_kinds import HANGS
+from simloader.masking import mask
 from simloader.probe.session import Keep, new_supervisor
 from simloader.probe.supervisor import JobFailed, Progress, Supervisor
 from simloader.views.wording import word
@@ -17,4 +18,4 @@ def supervising(hang_after_s: float, progress: Progress, keep: Keep | None = Non
             yield supervisor
     except JobFailed as failure:
         error_type = HangError if isinstance(failure.finding, HANGS) else PipelineError
-        raise error_type(word(failure.finding), failure.finding.code) from None
+        raise error_type(mask(word(failure.finding)), failure.finding.code) from None

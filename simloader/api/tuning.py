@@ -4,14 +4,15 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from simloader.advice.feeders import Feeding, feeding_of
 from simloader.advice.prediction import assess_prediction
 from simloader.advice.recommendation import advise, steady_speedup, tuned_arguments
 from simloader.advice.stage_gains import stage_table
 from simloader.advice.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
 from simloader.engine.forecast import forecast
-from simloader.scenario.schema import Scenario
+from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.trace.summary import Record, Summary
-from simloader.views.advice_screens import tuning_screen
+from simloader.views.advice_screens import changed_settings, tuning_screen
 from simloader.views.cause_sections import at_most
 from simloader.views.gain_check import check_screen
 from simloader.views.stage_table import stages_screen
@@ -27,8 +28,11 @@ class GainCheck(Record):
     measured_speedup: float | None
     predicted_samples_per_s: list[float | None]
     measured_samples_per_s: list[float | None]
-    current: Summary
-    best: Summary
+    current: Summary | None
+    best: Summary | None
+    same_samples: bool | None
+    compared_samples: int | None
+    error: str | None  # for which it could not be made
 
 
 class Tuning(Record):
@@ -43,18 +47,24 @@ class Tuning(Record):
     remedies: list[WordedRemedy]
     futile: list[WordedRemedy]
     notes: list[str]
+    edits: list[dict[str, Any]]
 
-    def __init__(self, given: Scenario, tuned: Scenario, **content: Any) -> None:
+    def __init__(self, given: Scenario, tuned: Scenario, feeding: Feeding, **content: Any) -> None:
         super().__init__(**content)
         self.given = given
         self.scenario = tuned
+        self.feeding = feeding
+
+    @property
+    def has_change(self) -> bool:
+        return bool(self.edits)
 
     def screen(self) -> RenderableType:
         stages = stages_screen(stage_table(self.given), bool(at_most(self.current)))
         screen = tuning_screen(self, self.given, self.scenario, stages)
         if "check" not in self:
             return screen
-        return Group(screen, check_screen(self["check"], self.given.loader != self.scenario.loader))
+        return Group(screen, check_screen(self["check"]))
 
     def __repr__(self) -> str:
         return render_text(self.screen())
@@ -65,6 +75,23 @@ def _predicted(scenario: Scenario) -> tuple[Summary, Uncertainty]:
     return summary_of(assessment), uncertainty
 
 
+def _edits(given: Scenario, tuned: Scenario, feeding: Feeding) -> list[dict[str, Any]]:
+    built_at = given.origin.built_at if given.origin else ""
+    changes = [(name, value, built_at) for name, value in changed_settings(given, tuned).items()]
+    changes += [("num_workers", each.workers, each.feeder.built_at) for each in feeding.changes]
+    return [
+        {
+            "setting": name,
+            "value": value,
+            "flag": None,
+            "file": file or None,
+            "line": int(line) if line.isdecimal() else None,
+        }
+        for name, value, place in changes
+        for file, _, line in [place.rpartition(":")]
+    ]
+
+
 def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder: bool = False) -> Tuning:
     tuned, remedies, futile, notes = advise(given, max_workers, allow_reorder)
     current, current_uncertainty = _predicted(given)
@@ -73,19 +100,22 @@ def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder
     speedup = best.samples_per_s / current.samples_per_s if best.samples_per_s and current.samples_per_s else 1.0
     if given.data.kind == "iterable" and given.data.sharding == "none" and best.total_s and current.total_s:
         speedup = current.total_s / best.total_s
-    ends = (
-        [1.0, 1.0] if tuned == given else range_of(speedup, uncertainty_of_ratio(current_uncertainty, best_uncertainty))
-    )
+    feeding = feeding_of(given, tuned, MAX_WORKERS if max_workers is None else max_workers)
+    speedup *= (others_gain := feeding.present_slowdown / feeding.tuned_slowdown)
+    uncertainty = uncertainty_of_ratio(current_uncertainty, best_uncertainty)
+    ends = range_of(speedup, uncertainty) if tuned != given or feeding.changes else [1.0, 1.0]
     return Tuning(
         given,
         tuned,
+        feeding,
         current=current,
         best=best,
         settings=tuned_arguments(tuned, allow_reorder),
         speedup=speedup,
-        steady_speedup=steady_speedup(given, tuned) if given.trainer.first_step_time else speedup,
+        steady_speedup=steady_speedup(given, tuned) * others_gain if given.trainer.first_step_time else speedup,
         speedup_range=ends,
         remedies=list(map(worded_remedy, remedies)),
         futile=list(map(worded_remedy, futile)),
-        notes=list(map(word, notes)),
+        notes=list(map(word, [*notes[:1], *feeding.others, *notes[1:]])),
+        edits=_edits(given, tuned, feeding),
     )

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from simloader.api.calibrating import calibrate
+from simloader.api.calibrating import calibrate_program, parse_calibration
 from simloader.api.checking_gain import check_gain
-from simloader.api.programs import Command, parse_command
+from simloader.api.programs import Command, trials_of
 from simloader.api.simulating import ScenarioSource, as_scenario, with_node_found
 from simloader.api.sources import named, parse_hang_after, parse_loader_number
 from simloader.api.spare_cores import spare_cores
@@ -17,6 +17,7 @@ from simloader.probe.supervisor import Progress
 from simloader.scenario.schema import MAX_WORKERS
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_count
+from simloader.trace.rows import REPEATS
 from simloader.views.progress import show_progress
 
 _SEARCHING = "Searching for the best settings"
@@ -50,19 +51,25 @@ def tune(
             raise InputError(f"{need}: simloader tune {'--check ' if check else ''}-- python train.py")
         with watching(progress, _SEARCHING), spare_cores():
             return tune_scenario(as_scenario(scenario, loader).replace(**settings), cap, allow_reorder)
-    words, hang_after_s = parse_command(command), parse_hang_after(hang_after)
+    hang_after_s, number = parse_hang_after(hang_after), parse_loader_number(loader)
     if scenario is not None and not check:
         raise InputError("Give a scenario or a program. Both go together only with --check.")
-    if check and (unreal := sorted(parsed.keys() - LOADER_NAMES - {"epochs", "samples", "gpu_price"})):
+    if check and (unreal := sorted(parsed.keys() - LOADER_NAMES - {"epochs", "samples", "gpu_price", "sharding"})):
         raise InputError(f"{unreal[0]} cannot be changed in a real run. Leave it out, or leave out --check.")
-    with show_progress(progress) as report:
-        if scenario is None:
-            own = {name: value for name, value in settings.items() if name in LOADER_NAMES}
-            options: dict[str, Any] = {"budget": budget, "hang_after": hang_after, "keep": keep, "force": force}
-            scenario = calibrate(command=words, loader=loader, progress=report, **options, **own)
+    own = {name: value for name, value in settings.items() if name in LOADER_NAMES}
+    calibration, given = (
+        parse_calibration(own, budget, keep, force),
+        None if scenario is None else as_scenario(scenario),
+    )
+    with show_progress(progress) as report, trials_of(command, hang_after_s, report) as trials:
+        given = (given or calibrate_program(trials, number, *calibration)).replace(**settings)
         report(_SEARCHING, 1.0)
         with spare_cores():
-            tuning = tune_scenario(as_scenario(scenario).replace(**settings), cap, allow_reorder)
-        if check:
-            tuning["check"] = check_gain(tuning, words, parse_loader_number(loader), hang_after_s, report)
+            tuning = tune_scenario(given, cap, allow_reorder)
+        if not check:
+            return tuning
+        checked = check_gain(tuning, trials, trials.loader_of(given, number))
+        if checked.same_samples is False and given.origin:
+            tuning = tune_scenario(given.edit(origin={"split": REPEATS, "feeders": ()}), cap, allow_reorder)
+        tuning["check"] = checked
     return tuning

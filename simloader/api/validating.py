@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from simloader.advice.experiments import quick_totals
 from simloader.advice.undecoded import unless_undecoded
@@ -14,7 +14,7 @@ from simloader.advice.validation_findings import (
     find_in_program_run,
     find_in_real_runs,
 )
-from simloader.api.programs import Command, announce, batches_within, parse_command, run_program
+from simloader.api.programs import Command, Trials, batches_within, run_program, trials_of
 from simloader.api.recorded_run import RecordedRun
 from simloader.api.run import Run, predict
 from simloader.api.simulating import ScenarioSource, as_scenario
@@ -122,9 +122,11 @@ def validate(
     if command is not None:
         named_by = {"dataset": dataset, "data": data, "step": step, "model": model, "device": device}
         refuse_beside_program(named_by | {"autocast": autocast, "reader": reader, "prefix_bytes": prefix_bytes})
-        plan = _ProgramPlan(parse_command(command), parse_loader_number(loader), repeat_count, budget_s, hang_after_s)
-        with show_progress(progress) as report:
-            return _validate_program(wanted, parse_settings(settings), plan, report)
+        parsed, number = parse_settings(settings), parse_loader_number(loader)
+        if unreal := sorted(parsed.keys() - LOADER_NAMES - {"samples", "max_batches"}):
+            raise InputError(f"{unreal[0]} is the program's own, and cannot be changed in it. Leave it out.")
+        with show_progress(progress) as report, trials_of(command, hang_after_s, report) as trials:
+            return _validate_program(wanted, parsed, trials, trials.loader_of(wanted, number), repeat_count, budget_s)
     source = make_source(dataset, data, reader, prefix_bytes)
     step_source = make_step_source(step, model, device, autocast, settings.get("step_time"))
     if wanted.trainer.ranks > 1:
@@ -165,30 +167,18 @@ def _median_place(runs: Sequence[Run]) -> int:
     return sorted(range(len(runs)), key=lambda place: runs[place].summary["total_s"])[(len(runs) - 1) // 2]
 
 
-class _ProgramPlan(NamedTuple):
-    command: list[str]
-    loader: int | None
-    repeats: int
-    budget_s: float
-    hang_after_s: float
-
-
-def _validate_program(wanted: Scenario, given: dict[str, Any], plan: _ProgramPlan, report: Progress) -> Comparison:
+def _validate_program(
+    wanted: Scenario, given: dict[str, Any], trials: Trials, loader: int | None, repeats: int, budget_s: float
+) -> Comparison:
     """`given` are the user's own settings. The others of the loader are put in only as far as they concern speed."""
-    if unreal := sorted(given.keys() - LOADER_NAMES - {"samples", "max_batches"}):
-        raise InputError(f"{unreal[0]} is the program's own, and cannot be changed in it. Leave it out.")
     steady = wanted.edit(trainer={"epochs": 1, "first_step_time": 0.0, "validation_samples": 0})
     batches = count_batches(steady, steady.rank_samples)[0]
     if not given.keys() & {"samples", "max_batches"}:
-        batches = min(batches, batches_within(steady, plan.budget_s / (plan.repeats + 1)))
+        batches = min(batches, batches_within(steady, budget_s / (repeats + 1)))
     predicted = predict(steady.edit(trainer={"max_batches": batches}))
-    announce(report, plan.command, plan.repeats)
-    report(f"Predicted: {format_seconds(predicted.summary['total_s'])} for {plural(batches, 'batch')}.", None)
+    trials.report(f"Predicted: {format_seconds(predicted.summary['total_s'])} for {plural(batches, 'batch')}.", None)
     settings = wanted.loader.model_dump(include=set(SPEED_NAMES | given.keys()))
-    reals = [
-        run_program(plan.command, settings, plan.loader, batches, plan.hang_after_s, report)
-        for _ in range(plan.repeats)
-    ]
+    reals = [run_program(trials, settings, loader, batches) for _ in range(repeats)]
     runs = tuple(real.run for real in reals)
     if not all(run.summary.total_s for run in runs):
         raise InputError(f"The program's run cannot be timed. {runs[0].summary.verdict}")

@@ -25,6 +25,7 @@ class Adapter:
     modules: tuple[str, ...] = ()  # by their beginnings
     # Functions in which the library builds a loader anew from the user's
     rebuilders: tuple[str, ...] = ()
+    has_torch_optimizer = True
 
     def owns(self, frame: FrameType) -> bool:
         return _module_of(frame).startswith(self.modules)
@@ -70,6 +71,11 @@ class Accelerate(Adapter):
         return int(loader.state.num_processes) if type(loader).__name__ == "DataLoaderDispatcher" else 0  # type: ignore[union-attr]
 
 
+class Keras(Adapter):
+    name, modules = "keras", ("keras.",)
+    has_torch_optimizer = False
+
+
 class LitData(Adapter):
     name, modules = "litdata", ("litdata.",)
 
@@ -79,7 +85,7 @@ class LitData(Adapter):
         vars(loader).update(_prefetch_factor=loader.prefetch_factor, _latest_worker_idx=0)
 
 
-FRAMEWORKS = (Transformers(), Lightning(), Accelerate())
+FRAMEWORKS = (Transformers(), Lightning(), Accelerate(), Keras())
 ADAPTERS = (*FRAMEWORKS, LitData())
 
 
@@ -98,7 +104,7 @@ def is_rebuilding(frames: list[FrameType]) -> bool:
 
 
 def in_framework() -> bool:
-    return any(each.owns(frame) for frame in calling_frames() for each in FRAMEWORKS)
+    return any(each.owns(frame) for frame in calling_frames() for each in FRAMEWORKS if each.has_torch_optimizer)
 
 
 def updates_left() -> int | None:

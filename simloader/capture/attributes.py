@@ -70,10 +70,13 @@ def _asks_for_rank(dataset: Any) -> bool:
 
 def dataset_digest(dataset: Any) -> int | None:
     """Equal on ranks that hold the same data. None where the dataset's code looks at the rank."""
+    asks = any(hasattr(type(value), "__getitem__") and _asks_for_rank(value) for _, value in held_by(dataset))
+    return None if asks else content_digest(dataset)
+
+
+def content_digest(dataset: Any) -> int:
     digest = 0
     for _, value in held_by(dataset):
-        if hasattr(type(value), "__getitem__") and _asks_for_rank(value):
-            return None
         content = value if type(value) in _VALUES else array_ends(value)
         length = len(value) if type(value) in (list, tuple, dict) else 0
         digest = zlib.crc32(f"{type(value).__name__} {length} {sample_digest(content)}".encode(), digest)

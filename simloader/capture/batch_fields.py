@@ -24,7 +24,7 @@ def _members(value: Any) -> list[tuple[str, Any]] | None:
             repr(key[:_LONGEST_KEY]) if type(key) is str else key if type(key) is int else "*"
             for key in dict.keys(value)
         )
-        return [(f"[{key}]", part) for key, part in zip(keys, dict.values(value))][:_MOST_ITEMS]  # noqa: B905
+        return [(f"[{key}]", part) for key, part in zip(keys, dict.values(value))][:_MOST_ITEMS]
     if issubclass(kind, (list, tuple)):
         parts = list((list if issubclass(kind, list) else tuple).__iter__(value))[:_MOST_ITEMS]
         are_samples = len(parts) > _MOST_NAMED_ITEMS and len({type(part) for part in parts}) == 1

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from simloader.masking import mask
+
 _DEEPEST = 6
 _MOST_LEAVES = 20_000
 _MOST_INDICES = 1024
@@ -27,7 +29,7 @@ _SPARSE_PARTS = {
 }
 # Inside it a subclass such as MONAI's MetaTensor is a plain tensor. Its own methods may do anything, for any time.
 _as_plain_tensors = torch._C.DisableTorchFunction
-_Tensor: Any = torch._C.TensorBase
+_Tensor: Any = torch.Tensor.__base__
 
 
 def _is_array(value: Any) -> bool:
@@ -127,7 +129,7 @@ def sample_digest(sample: Any) -> int | None:
             content = _plain_array(leaf).tobytes()
         elif tensor is not None and tensor.is_cpu and tensor.data_ptr():
             whole = tensor.contiguous()
-            content = (ctypes.c_char * whole.nbytes).from_address(whole.data_ptr())
+            content = (ctypes.c_char * (whole.numel() * whole.element_size())).from_address(whole.data_ptr())
         elif tensor is not None and not tensor.numel():
             continue
         else:
@@ -158,7 +160,9 @@ def _plain_index(index: Any) -> int | str:
     if (numbers := _numbers(index)) is not None and numbers.ndim == 0:
         index = numbers.item()
     if isinstance(index, (int, str)):
-        return int(index) if isinstance(index, int) else index[:_LONGEST_INDEX_TEXT]
+        return (
+            int(index) if isinstance(index, int) else (mask(index) if "://" in index else index)[:_LONGEST_INDEX_TEXT]
+        )
     if type(index) is tuple:
         return str(tuple(map(_plain_index, index[:8])))[:_LONGEST_INDEX_TEXT]
     return f"<{type(index).__name__}>"

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from simloader.capture.vitals import read_text, shm_bytes
+from simloader.masking import mask
 from simloader.trace.rows import FailureRow
 
 LIBRARIES = (*{sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib"}, str(Path(__file__).parents[1]) + os.sep)
@@ -48,7 +49,16 @@ def open_files_limit() -> int | None:
 def _with_circumstances(kind: str, worker: int, cause: str, lines: str = "", sample: str = "") -> FailureRow:
     limit, kills = open_files_limit(), _oom_kills()
     new_kills = None if kills is None or _OOM_KILLS_AT_START is None else kills - _OOM_KILLS_AT_START
-    return FailureRow(kind, worker, cause[:2000], lines[-4000:], sample[:200], *shm_bytes(), limit, new_kills)
+    return FailureRow(
+        kind,
+        worker,
+        mask(cause[:8000])[:2000],
+        mask(lines[-4000:]),
+        mask(sample[:2000])[:200],
+        *shm_bytes(),
+        limit,
+        new_kills,
+    )
 
 
 def death_of(worker: int, exit_code: int, kind: str = "died") -> FailureRow:

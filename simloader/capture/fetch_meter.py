@@ -52,6 +52,7 @@ _FIRST_DIGESTS_S = 0.03
 _DIGEST_SHARE = 0.003
 _COMPARED_BATCHES = 2  # of a map-style dataset, on each rank
 _LARGEST_COMPARED_BYTES = 2**25
+after_fetch: Callable[[], None] | None = None  # in a trial, told of each fetch that returned
 
 
 class _Collate:
@@ -262,10 +263,12 @@ class FetchMeter:
                 self._keep(failure_of(error, self._worker)._replace(shared_files=shared))
 
     def give_up(self, fetcher: Any, fault: Exception) -> None:
-        if self._sampler is not None:
-            self._sampler.stop()
         absorb(fault, self._config.live_folder)
-        setattr(fetcher, METER, None)
+        with suppress(Exception):
+            setattr(fetcher, METER, None)
+        with suppress(Exception):
+            if self._sampler is not None:
+                self._sampler.stop()
 
 
 def metered(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -301,6 +304,8 @@ def metered(original: Callable[..., Any]) -> Callable[..., Any]:
                     meter.after(fetcher, batch)
             except Exception as fault:
                 meter.give_up(fetcher, fault)
+        if after_fetch is not None:
+            after_fetch()
         return batch
 
     return fetch

@@ -1,4 +1,4 @@
-"""The random generators that a worker draws from. Only copies of them are ever advanced."""
+"""The random generators that a worker draws from. While a program runs, only copies of them are advanced."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import ctypes
 import random
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ def _next_draws(source: Any, count: int) -> bytes:
     source = _copy_of(source)
     if type(source) is torch.Generator:
         draws = torch.empty(count, dtype=torch.int32, device="cpu").random_(generator=source)
-        return ctypes.string_at(draws.data_ptr(), draws.nbytes)
+        return ctypes.string_at(draws.data_ptr(), count * draws.element_size())
     if type(source) is random.Random:
         return bytes(source.getrandbits(32 * count).to_bytes(4 * count, "little"))
     return bytes(source.random_raw(count).tobytes())
@@ -68,6 +69,27 @@ def _candidates(dataset: Any) -> Iterator[tuple[str, Any]]:
     for holder in holders.values():
         yield from class_attributes(holder)
     yield from module_globals(dataset)
+
+
+def reseeder(dataset: Any, seed: int) -> Callable[[], None]:
+    """What puts every generator that the dataset can reach into one fixed state. For experiments alone."""
+    if "numpy" in sys.modules:
+        __import__("numpy.random")  # NumPy loads it on first use.
+    sources = {id(source): source for _, value in _candidates(dataset) if (source := _source(value)) is not None}
+    resets: list[Callable[[], Any]] = []
+    for source in sources.values():
+        if type(source) is torch.Generator:
+            resets.append(partial(source.manual_seed, seed))
+        elif type(source) is random.Random:
+            resets.append(partial(source.setstate, random.Random(seed).getstate()))
+        else:
+            resets.append(partial(setattr, source, "state", type(source)(seed).state))
+
+    def reseed() -> None:
+        for reset in resets:
+            reset()
+
+    return reseed
 
 
 class GeneratorWatch:

@@ -13,13 +13,16 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import torch
+
 from simloader.capture import optimizer_steps, patches, torchdata_nodes, worker_start
 from simloader.capture.config import PASS_MARK, RecorderConfig
 from simloader.capture.journal import absorb, hide_frame
 from simloader.capture.loader_hooks import history_of, hook_loaders
+from simloader.capture.loader_settings import users_line
 from simloader.capture.loop_meter import Epoch
-from simloader.capture.overrides import fixed_workers, replace_settings, seems_to_train
-from simloader.capture.process_log import ProcessLog
+from simloader.capture.overrides import fixed_workers, may_train_later, replace_settings
+from simloader.capture.process_log import ProcessLog, kind_of
 
 _EPOCH = "_simloader_epoch"
 _MISSING = object()
@@ -95,9 +98,12 @@ def _around_sampler(original: Method) -> Method:
             hide_frame(error)
             raise
         if epoch is not None:
-            if epoch.has_drawn:
-                epoch.log.note_sampler(time.monotonic() - began_s, began_cpu_s)
-            epoch.has_drawn = True
+            try:
+                if epoch.has_drawn:
+                    epoch.log.note_sampler(time.monotonic() - began_s, began_cpu_s)
+                epoch.has_drawn = True
+            except Exception as fault:
+                epoch.give_up(fault)
         return task
 
     return next_index
@@ -217,6 +223,8 @@ class Recorder:
         self._cores = cores
         self._log: ProcessLog | None = None
         self._hidden: Recorder | None = None
+        self._meant: set[tuple[Any, ...]] = set()  # the kinds of loader that got the settings
+        self._meant_updates = 0
         self.loop_thread: int | None = threading.get_ident()
         # Told of each epoch, where the program is to be stopped
         self.control_of: Callable[[], Any] | None = None
@@ -249,10 +257,28 @@ class Recorder:
         history, config = history_of(loader), self.config
         if not history.is_settled:
             history.is_settled, history.fixed_workers = True, fixed_workers(loader)
-            is_meant = seems_to_train() if config.loader is None else self.log.number_for(loader) == config.loader
-            if config.replace and is_meant:
-                history.replaced, history.unreplaced = replace_settings(loader, config.replace)
+            others = config.replace_in_others or {}
+            wanted = others.get(str(self.log.number_for(loader))) if others else None
+            if wanted is None and config.replace:
+                history.is_passed_over = not self._is_meant(loader)
+                wanted = None if history.is_passed_over else config.replace
+            if wanted:
+                history.replaced, history.unreplaced = replace_settings(loader, wanted)
         self.log.note_iteration(loader)
+
+    def _is_meant(self, loader: Any) -> bool:
+        """As a loader is first iterated, before an optimizer step can tell whether it trains."""
+        if self.config.loader is not None:
+            return self.log.number_for(loader) == self.config.loader
+        kind = (*kind_of(loader), users_line())
+        # Once training is under way, a new loader validates, unless it is the training loader built anew.
+        has_trained = self._meant and optimizer_steps.count > self._meant_updates
+        if kind not in self._meant and (has_trained or (not torch.is_grad_enabled() and may_train_later())):
+            return False
+        if not self._meant:
+            self._meant_updates = optimizer_steps.count
+        self._meant.add(kind)
+        return True
 
     def begin(self, iterator: Any, loader: Any) -> Epoch | None:
         earlier = iterator.__dict__.get(_EPOCH, _MISSING)

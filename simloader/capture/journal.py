@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from simloader.masking import mask
 from simloader.trace.rows import CutRow, line_of
 
 
@@ -28,7 +29,7 @@ def absorb(error: Exception, live_folder: str) -> None:
         raise error
     if live_folder:
         with suppress(OSError, ValueError):
-            Path(live_folder, "fault").write_text(f"{type(error).__name__}: {error}"[:300], errors="replace")
+            Path(live_folder, "fault").write_text(mask(f"{type(error).__name__}: {error}")[:300], errors="replace")
 
 
 def hide_frame(error: BaseException) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from simloader.capture import adapters, patches
+from simloader.capture.failure_facts import is_users_file
 from simloader.capture.journal import hide_frame
 from simloader.capture.loader_settings import users_line
 
@@ -24,6 +25,8 @@ class History:
 
     built_at: str = ""
     framework: str = ""
+    built_within: tuple[tuple[str, int], ...] = ()  # all of the user's lines that led there
+    is_passed_over: bool = False
     is_settled: bool = False  # its settings have been replaced, if they were to be
     fixed_workers: int | None = None
     replaced: dict[str, Any] | None = None
@@ -40,12 +43,15 @@ def history_of(loader: Any) -> History:
 
 def _note_building(loader: Any) -> None:
     frames, dataset = list(adapters.calling_frames()), loader.dataset
-    history = History(users_line(), adapters.framework_of(frames))
+    lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
+    history = History(
+        users_line(), adapters.framework_of(frames), tuple(each for each in lines if is_users_file(each[0]))
+    )
     if adapters.is_rebuilding(frames):
         # Accelerate may have put the user's dataset inside one of its own.
         inner = getattr(dataset, "__dict__", {}).get("dataset")
         if first := _histories.get(id(dataset)) or _histories.get(id(inner)):
-            history = History(first.built_at, first.framework or history.framework)
+            history = History(first.built_at, first.framework or history.framework, first.built_within)
     _histories[id(loader)] = _histories[id(dataset)] = history
     while len(_histories) > _MOST_REMEMBERED:
         del _histories[next(iter(_histories))]

@@ -44,7 +44,7 @@ _QUICK_RECEIVED_LINE = line_template(
 class Control(Protocol):
     """What may stop the program. It is given the meter's `Epoch`, whose module imports this one."""
 
-    def asking(self, epoch: Any, step_s: float | None, is_updated: bool) -> None: ...
+    def asking(self, epoch: Any, step_s: float | None) -> None: ...
 
     def left(self, epoch: Any) -> None: ...
 
@@ -87,6 +87,8 @@ class LoaderLog:
         self.loader: weakref.ref[Any] | None = None
         self.began_s, self.has_gradients = 0.0, True  # of its latest iter()
         self.was_iterated = False  # since its latest batch, without a new iterator
+        self.change: str | None = None  # as its latest epoch began
+        self.dataset_state, self.look_due_s = 0, 0.0
         self.loop_thread: int | None = None
         self.control: Control | None = None
         self._sampler_totals = [0, 0.0, 0.0, 0.0]  # the fields of a SamplerRow

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import signal
-from pathlib import Path
+from contextlib import suppress
 from time import monotonic, process_time, thread_time
 from typing import Any
 
 import torch
 
 from simloader.capture import optimizer_steps, prefetch_thread, shared_files
+from simloader.capture.checkpoint_writes import await_writers
 from simloader.capture.config import TIME, MeterConfig
 from simloader.capture.contents import item_samples
 from simloader.capture.counters import children_cpu_s, own_clocks
@@ -73,7 +74,6 @@ class Epoch:
         self._asked_clocks: tuple[float, float] | None = None
         self._delivered_s: float | None = None
         self._updates, self._begins_epoch, log.was_iterated = optimizer_steps.count, False, False
-        self._told_updates = self._updates
         self._consumer: prefetch_thread.Consumer | None = None
         self._quick_turns = 0  # that follow, and get no more than their moments
         self._device = log.new_device_clock(self.number)
@@ -99,7 +99,9 @@ class Epoch:
         log.wait_s += now_s - self._start_s
         launch_cpu_s = process_time() - self._start_cpu_s
         is_pinned = bool(getattr(iterator, "_pin_memory", False))
-        log.rows.append(BeginRow(self.number, self._start_s, now_s, launch_cpu_s, self._has_new_workers, is_pinned))
+        log.rows.append(
+            BeginRow(self.number, self._start_s, now_s, launch_cpu_s, self._has_new_workers, is_pinned, log.change)
+        )
         log.flush()
         if log.row.family:
             return
@@ -146,8 +148,7 @@ class Epoch:
             self._tell_control(log.control, earlier_s)
         if log.config.stop_after is not None and log.batches >= log.config.stop_after:
             self.end("stopped", self._asked_s)
-            if log.config.live_folder and Path(log.config.live_folder).is_dir():
-                Path(log.config.live_folder, "enough").touch()
+            await_writers(log.config.live_folder)
             raise Enough(0)
         self.is_waiting = True
         self._show_waiting(self._asked_s)
@@ -158,8 +159,7 @@ class Epoch:
     def _tell_control(self, control: Control, earlier_ask_s: float) -> None:
         """The loop behind a prefetch thread steps while that thread waits, so only whole turns tell its pace."""
         began_s = self._delivered_s if self._consumer is None else earlier_ask_s
-        is_updated, self._told_updates = optimizer_steps.count > self._told_updates, optimizer_steps.count
-        control.asking(self, None if began_s is None else self._asked_s - began_s, is_updated)
+        control.asking(self, None if began_s is None else self._asked_s - began_s)
 
     def deliver(self, iterator: Any, delivered: Any) -> None:
         log, batch = self.log, self._batches
@@ -332,7 +332,8 @@ class Epoch:
     def give_up(self, fault: Exception) -> None:
         absorb(fault, self.log.config.live_folder)
         self.is_over = True
-        self._show_waiting(0.0)
+        with suppress(Exception):
+            self._show_waiting(0.0)
 
 
 def _time_arrivals(pipe: Any, arrival: list[float]) -> None:

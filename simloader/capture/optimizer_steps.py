@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,28 +16,69 @@ from simloader.capture.import_hooks import after_import
 count = 0
 thread: int | None = None  # that made the latest: the training loop's
 device: torch.device | None = None  # of the first parameter that an optimizer stepped on an accelerator
+has_optimizer = False
 listener: Callable[[], None] | None = None
+on_first_optimizer: Callable[[], None] | None = None
+_latest: Callable[[], Any] = lambda: None  # noqa: E731
+_is_hook_heard = False
+_weights_version: int | None = None
+
+
+def _compiling_test() -> Callable[[], bool]:
+    """It has moved since torch 2.0."""
+    owners = (getattr(torch, name, None) for name in ("compiler", "_utils"))
+    return next((owner.is_compiling for owner in owners if hasattr(owner, "is_compiling")), bool)  # type: ignore[union-attr]
+
+
+_is_compiling: Callable[[], bool] = bool
 
 
 def _note_step(optimizer: Any, *_: Any) -> None:
-    global count, thread, device
+    global _is_hook_heard
     # A compiled optimizer step would be compiled again for each new value of the count.
-    if not torch.compiler.is_compiling():
-        count += 1
-        thread = threading.get_ident()
-        if device is None:
-            with suppress(Exception), torch._C.DisableTorchFunction():
-                found = optimizer.param_groups[0]["params"][0].device
-                device = found if found.type != "cpu" else None
-        if listener is not None:
-            listener()
+    if not _is_compiling():
+        _is_hook_heard = True
+        _count_step(optimizer)
+
+
+def _count_step(optimizer: Any) -> None:
+    global count, thread, device
+    count += 1
+    thread = threading.get_ident()
+    if device is None:
+        with suppress(Exception), torch._C.DisableTorchFunction():
+            found = optimizer.param_groups[0]["params"][0].device
+            device = found if found.type != "cpu" else None
+    if listener is not None:
+        listener()
+
+
+def count_unheard_step() -> None:
+    """A compiled step runs no hook, but it still changes the weights in place, which torch counts."""
+    global _weights_version
+    if _is_hook_heard or (optimizer := _latest()) is None:
+        return
+    with suppress(Exception), torch._C.DisableTorchFunction():
+        before, _weights_version = _weights_version, optimizer.param_groups[0]["params"][-1]._version
+        if before not in (None, _weights_version):
+            _count_step(optimizer)
+
+
+def _note_building(arguments: tuple[Any, ...], _: Any) -> None:
+    global has_optimizer, _latest, _weights_version, _is_compiling
+    with suppress(Exception):
+        has_optimizer, _latest, _weights_version = True, weakref.ref(arguments[0]), None
+        _is_compiling = _compiling_test()
+        if on_first_optimizer is not None:
+            on_first_optimizer()
 
 
 def watch() -> None:
-    global device
-    device = None
+    global device, has_optimizer, _is_compiling
+    device, has_optimizer, _is_compiling = None, False, _compiling_test()
 
     def hook(module: Any) -> None:
         patches.on_restore(module.register_optimizer_step_post_hook(_note_step).remove)
+        patches.on_restore(patches.precede(module.Optimizer, "__init__", _note_building))
 
     after_import("torch.optim.optimizer", hook)

@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import multiprocessing
-import re
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
-import torch
 from torch.utils.data import BatchSampler, IterableDataset
 
-from simloader.capture import adapters
+from simloader.capture import adapters, optimizer_steps
+from simloader.capture.failure_facts import is_users_file
 from simloader.capture.loader_settings import settings_of
 
 _WORKER_COUNTS = ("num_workers", "_num_workers", "workers", "n_workers")
 _DEEPEST = 2  # a dataset, and a reader or dataset inside it
-_TRAINS = re.compile(r"train|(?<![a-z])fit(?![a-z])")
-_EVALUATES = re.compile(r"eval|valid|predict|(?<![a-z])val(?![a-z])")
 
 
-def seems_to_train() -> bool:
-    """As a loader is first iterated, before any optimizer step can tell: by the function that iterates it."""
-    if not torch.is_grad_enabled():
-        return False
-    for frame in adapters.calling_frames():
-        name = frame.f_code.co_name.lower()
-        if _TRAINS.search(name) or _EVALUATES.search(name):
-            return bool(_TRAINS.search(name))
-    return True
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes_in(constant)
+
+
+def may_train_later() -> bool:
+    """The first loader may only be computing statistics or validating, long before an optimizer steps."""
+    codes = [frame.f_code for frame in adapters.calling_frames() if is_users_file(frame.f_code.co_filename)]
+    words = {word for each in codes for code in _codes_in(each) for word in code.co_names}
+    return optimizer_steps.has_optimizer or adapters.in_framework() or bool({"backward", "optim", "Trainer"} & words)
 
 
 def replace_settings(loader: Any, wanted: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from simloader.capture import optimizer_steps, patches
 from simloader.capture.device_clock import DeviceClock
-from simloader.capture.journal import hide_frame
+from simloader.capture.journal import absorb, hide_frame
 from simloader.trace.rows import NOT_READ, ConsumerRow
 
 
@@ -96,7 +96,10 @@ class Consumer:
 
 def _told(original: Callable[..., Any], event: Callable[[], None]) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
-        event()
+        try:
+            event()
+        except Exception as fault:
+            absorb(fault, "")
         try:
             return original(*arguments, **keywords)
         except BaseException as error:
@@ -119,7 +122,8 @@ def _hook_puts() -> None:
     def put(buffer: Any, item: Any) -> None:
         if (consumer := _producing.consumer) is not None:
             _producing.consumer = None
-            consumer.attach(buffer)
+            with suppress(Exception):  # The loop then counts as unseen.
+                consumer.attach(buffer)
         original(buffer, item)
 
     patches.replace(queue.Queue, "_put", put)

@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,12 +22,14 @@ from simloader.capture.forkserver import preloads_scripts, start_server
 from simloader.capture.pass_loop import run_pass, time_step
 from simloader.capture.pipeline import Pipeline
 from simloader.capture.requests import BadInput, Failed, Heartbeat, PassDone, PipelineFacts, StandIn, StepDone
+from simloader.capture.sample_check import compare_samples, test_split
 from simloader.capture.tasks import Tasks, every_other_small, shuffle_cpu_s
 from simloader.capture.training_step import Step, copy_rates, stand_in_step
 from simloader.errors import InputError, UnreadableDataError
 
 _HEARTBEAT_S = 0.2
 _ENOUGH_PICKLE_BYTES = 2**20
+_TESTED_SAMPLES = 4  # of a map-style dataset
 StepMaker = Callable[[int | None], Step]  # from the batch size, where the loader makes the batches
 
 
@@ -54,6 +57,10 @@ class ProbeServer:
             requests.TimeStep: self._time_step,
             requests.GiveBatch: lambda _: pickle.dumps(self._batch),
             requests.Finish: self._finish,
+            requests.TestSplit: lambda request: self._experiment(test_split, request, _TESTED_SAMPLES),
+            requests.CompareSamples: lambda request: self._experiment(
+                compare_samples, request, 4 * max(request.workers) + _TESTED_SAMPLES
+            ),
         }
         while True:
             try:
@@ -86,7 +93,7 @@ class ProbeServer:
     def _open(self, request: requests.Open) -> PipelineFacts:
         pipeline, make_step = self._open_pipeline()
         self._pipeline = pipeline
-        settings = {**pipeline.settings, **request.changes}
+        settings = self._settings = {**pipeline.settings, **request.changes}
         pipeline.check(settings)
         self._step = make_step(settings["batch_size"] if pipeline.is_batched else None) if make_step else None
         self._tasks = Tasks(pipeline, settings)
@@ -101,6 +108,7 @@ class ProbeServer:
             has_step=self._step is not None,
             is_on_device=is_on_device(pipeline.dataset),
             open_files=open_files_limit(),
+            used_files=len(list(Path("/dev/fd").glob("*"))),
         )
         if (reader := pipeline.reader) is None:
             return facts
@@ -119,6 +127,10 @@ class ProbeServer:
             vars(loader)["batch_sampler"] = every_other_small(loader.batch_sampler)
         self._batch = run_pass(loader, request, step, self._beat, self._probes)
         return PassDone(self._tasks.samples_taken)
+
+    def _experiment(self, run: Callable[..., Any], request: Any, samples: int) -> Any:
+        indices = None if self._pipeline.is_iterable else self._tasks.some_indices(samples)
+        return run(self._pipeline, self._settings, request, indices, lambda: self._beat(False))
 
     def _time_step(self, request: requests.TimeStep) -> StepDone:
         assert self._step is not None

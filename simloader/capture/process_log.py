@@ -18,6 +18,7 @@ import torch
 from simloader.capture import adapters, heartbeat, torchdata_nodes
 from simloader.capture.attributes import dataset_digest
 from simloader.capture.config import INSPECT, PASS_MARK, WATCH, PassMark, RecorderConfig
+from simloader.capture.epoch_changes import change_in_source, dataset_state
 from simloader.capture.journal import Journal, absorb
 from simloader.capture.loader_hooks import history_of
 from simloader.capture.loader_log import LoaderLog
@@ -31,7 +32,16 @@ from simloader.capture.loader_settings import (
 )
 from simloader.capture.loop_meter import Epoch
 from simloader.capture.vitals import Vitals
-from simloader.trace.rows import LOADERS_FILE, LoaderRow
+from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT, LOADERS_FILE, LoaderRow
+
+# Looking at a dataset takes milliseconds, so after the first epochs it is done only now and then.
+_EAGER_LOOKS = 3
+_LOOK_EVERY_S = 5.0
+
+
+def kind_of(loader: Any) -> tuple[str, str, int | None]:
+    """Equal for a loader and for one that is built anew in its place."""
+    return type(loader.dataset).__name__, history_of(loader).built_at, count_samples(loader)[1]
 
 
 def _torch_fields(loader: Any) -> dict[str, Any]:
@@ -49,6 +59,7 @@ def _torch_fields(loader: Any) -> dict[str, Any]:
         "fixed_workers": history.fixed_workers,
         "replaced": history.replaced,
         "unreplaced": history.unreplaced,
+        "is_passed_over": history.is_passed_over,
     }
 
 
@@ -61,6 +72,23 @@ def _nodes_fields(loader: Any) -> dict[str, Any]:
         "samples": None,
         "dataset_samples": None,
     }
+
+
+def _change_of(loader: Any, log: LoaderLog, is_known: bool) -> str | None:
+    if log.row.pass_number is not None or log.row.family:
+        return None
+    if log.epochs and not is_known:
+        return LOADER_REBUILT
+    if log.epochs >= _EAGER_LOOKS and time.monotonic() < log.look_due_s:
+        return None
+    before, log.dataset_state, log.look_due_s = (
+        log.dataset_state,
+        dataset_state(loader.dataset),
+        time.monotonic() + _LOOK_EVERY_S,
+    )
+    if not log.epochs:
+        return change_in_source(loader.dataset, history_of(loader).built_within)
+    return "" if before == log.dataset_state else DATASET_CHANGES
 
 
 class ProcessLog:
@@ -87,7 +115,9 @@ class ProcessLog:
         """`earlier` is the epoch before on the same persistent workers."""
         if earlier is not None:
             earlier.end("unknown", 0.0)
+        is_known = any(log.loader and log.loader() is loader for log in self._logs)
         log = self._log_of(loader) if earlier is None else earlier.log
+        log.change = _change_of(loader, log, is_known)
         log.loop_thread = loop_thread
         epoch = Epoch(log, earlier)
         self._epochs.add(epoch)
@@ -119,8 +149,7 @@ class ProcessLog:
 
     def number_for(self, loader: Any) -> int:
         """The number that a loader has or is about to get, whatever becomes of its settings."""
-        kind = (type(loader.dataset).__name__, history_of(loader).built_at, count_samples(loader)[1])
-        rows = (log.row for log in self._logs)
+        kind, rows = kind_of(loader), (log.row for log in self._logs)
         return next(
             (row.number for row in rows if (row.dataset, row.built_at, row.dataset_samples) == kind), len(self._logs)
         )

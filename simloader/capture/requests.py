@@ -22,10 +22,6 @@ class Stopped(NamedTuple):
     family: str
 
 
-class NoLoader(NamedTuple):
-    """A program trains, and no loader that the meter knows feeds it."""
-
-
 class Open(NamedTuple):
     """Answered by PipelineFacts."""
 
@@ -40,7 +36,8 @@ class PipelineFacts(NamedTuple):
     samples: int | None  # in an epoch on this rank, where that can be told without running one
     has_step: bool = False
     is_on_device: bool = False  # the dataset holds tensors on an accelerator, which a worker cannot read
-    open_files: int | None = None
+    open_files: int | None = None  # the limit
+    used_files: int = 0
     # Of a built-in reader
     reader: str = ""
     shard_samples: int | None = None
@@ -116,3 +113,23 @@ class BadInput(NamedTuple):
 
 class Failed(NamedTuple):
     failure: FailureRow
+
+
+class TestSplit(NamedTuple):
+    """Whether the dataset divides itself among up to so many workers. Answered by fields of a CalibrationRow."""
+
+    workers: int
+    seconds: float
+
+
+class CompareSamples(NamedTuple):
+    """At two numbers of workers. Answered by SamplesCompared."""
+
+    workers: tuple[int, int]
+    seconds: float
+
+
+class SamplesCompared(NamedTuple):
+    is_same: bool | None
+    samples: int
+    is_whole_epoch: bool

@@ -23,6 +23,12 @@ def _statements(file: str) -> list[ast.stmt]:
     return []
 
 
+def loops_around(file: str, line: int) -> list[ast.For | ast.While]:
+    """Those in whose body the line is, the innermost first."""
+    loops = (node for node in _statements(file) if isinstance(node, (ast.For, ast.While)))
+    return [loop for loop in loops if loop.body[0].lineno <= line <= (loop.end_lineno or 0)][::-1]
+
+
 def _dotted(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
         return f"{_dotted(node.value)}.{node.attr}".lstrip(".")

@@ -112,7 +112,7 @@ class StageSampler:
                 fetched_s, frames = now[0], self._reader.read(other_tops().get(self._ident))
                 if frames is not None:
                     total_s = stacks.setdefault(frames, [0.0, 0.0])
-                    cpu_s, wait_s = self._divide(stat, *(later - earlier for earlier, later in zip(before, now)))  # noqa: B905
+                    cpu_s, wait_s = self._divide(stat, *(later - earlier for earlier, later in zip(before, now)))
                     total_s[:] = total_s[0] + cpu_s, total_s[1] + wait_s
             self._reader.selves.forget_returned()
             before, self.cpu_s = now, earlier_cpu_s + time.thread_time()

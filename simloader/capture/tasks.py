@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import torch
@@ -47,6 +47,10 @@ class Tasks:
             earlier, length = request.repeats
             tasks = self._taken[earlier][:length]
         return {"batch_sampler" if self._pipeline.is_batched else "sampler": tasks}
+
+    def some_indices(self, count: int) -> list[Any]:
+        tasks = self._supply if self._pipeline.is_batched else ([task] for task in self._supply)
+        return list(islice(chain.from_iterable(tasks), count))
 
     def _real_epoch(self, samples: int, seed: int) -> dict[str, Any]:
         for name, length in (("batch_sampler", -(-samples // self._settings["batch_size"])), ("sampler", samples)):

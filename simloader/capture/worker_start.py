@@ -113,9 +113,13 @@ def _attaching_meter(create: Callable[..., Any]) -> Callable[..., Any]:
         """A worker calls this at the start of each epoch, and so does any loader that its dataset runs."""
         meter = None if _role.meter is None or _role.meter.is_fetching else _role.meter
         if meter is not None:
-            meter.show()
-            meter.is_fetching, before, epoch = True, own_clocks().read(), _role.epoch
-            _role.epoch += 1
+            try:
+                meter.show()
+                meter.is_fetching, before, epoch = True, own_clocks().read(), _role.epoch
+                _role.epoch += 1
+            except Exception as fault:
+                meter.give_up(None, fault)
+                meter = None
         try:
             fetcher = create(*arguments, **keywords)
         except BaseException as error:

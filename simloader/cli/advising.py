@@ -95,5 +95,15 @@ def tune(
     changes = changed_settings(tuning.given, tuning.scenario)
     if not command:
         print_next(validate_command(scenario, tuning.scenario, settings | changes))
-    elif changes:
-        print_next(command_line("record", *settings_flags(changes | {"loader": loader}), "--", *command))
+    elif tuning.has_change and not check:
+        given = settings_flags(
+            settings | {"loader": loader, "max_workers": max_workers, "allow_reorder": allow_reorder or None}
+        )
+        print_next(command_line("tune", "--check", *given, "--", *command))
+    elif changes and not tuning.feeding.changes:
+        number = tuning.given.origin.loader_number if tuning.given.origin else loader
+        flags_given = settings_flags(changes | {"loader": number or loader})
+        print_next(
+            command_line("record", *flags_given, "--", *command),
+            heading="To train for real, to the end, with these settings:",
+        )

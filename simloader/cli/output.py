@@ -33,11 +33,11 @@ def print_screen(screen: "RenderableType") -> None:
     make_console().print(screen)
 
 
-def print_next(*commands: str) -> None:
+def print_next(*commands: str, heading: str = "Next:") -> None:
     """Commands stay on one line each, so that they can be pasted."""
     from simloader.views.text import printable
 
-    print("\nNext:", *(f"  {printable(command)}" for command in commands), sep="\n")
+    print(f"\n{heading}", *(f"  {printable(command)}" for command in commands), sep="\n")
 
 
 def validate_command(name: object, scenario: "Scenario", settings: dict[str, Any]) -> str:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from simloader.scenario.schema import Scenario
-from simloader.scenario.typical import startup_of
+from simloader.scenario.typical import FILES_PER_WORKER, startup_of
 from simloader.trace.tables import Columns, Floats, Trace
 
 _OWN_FILES = 32
-_FILES_PER_WORKER = 4
 
 
 class Peaks(NamedTuple):
@@ -55,7 +54,7 @@ def open_files_needed(scenario: Scenario) -> int:
     # The pin thread lets each batch's descriptors go at once, as does a loop that takes batches as they come.
     waits_in_order = loader.in_order and not loader.pin_memory
     held = (loader.num_workers - 1) * loader.prefetch_factor + 2 if waits_in_order else 2
-    return round(_OWN_FILES + _FILES_PER_WORKER * loader.num_workers + max(held, 2 * loader.prefetch_factor) * tensors)
+    return round(_OWN_FILES + FILES_PER_WORKER * loader.num_workers + max(held, 2 * loader.prefetch_factor) * tensors)
 
 
 def peaks_of(scenario: Scenario, trace: Trace) -> Peaks:

@@ -9,6 +9,7 @@ from simloader.fit import thresholds
 from simloader.fit.caveats import Fitted, find_caveats, may_hide_queueing
 from simloader.fit.handover import fit_dispatch_s, fit_handover, fit_wake_s, shape_fields
 from simloader.fit.loading import Loading
+from simloader.fit.loop_facts import loop_fields
 from simloader.fit.passes import Pass, add_other_ranks, own_passes, probe_passes
 from simloader.fit.sharding import count_stream, sharding_fields
 from simloader.fit.shared_cores import with_hyper_threads
@@ -101,6 +102,7 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
         batch_fields=rank.batch_fields,
         undecoded=fit_undecoded(facts, loading, data),
         max_batches=trainer["max_batches"],
+        **loop_fields(recording, rank, facts),
     )
     # A dataset that fails with more workers has a shard for each of those that it takes.
     shards = data.shards or (facts.most_workers if data.kind == "iterable" else None) or None
@@ -176,6 +178,9 @@ def _data(rank: RecordedRank, passes: list[Pass], loading: Loading, facts: Calib
     if rank.row.is_iterable:
         sample_s = fields["sample_cpu"].mean / fields["threads"] + fields["sample_wait"].mean
         fields |= sharding_fields(passes, loading, facts.shard_samples, _repeats_itself(rank), samples, sample_s)
+        # With several workers already, their own seeds may give each other samples, as in a stream that resamples.
+        if facts.split == rows.REPEATS and rank.loader.num_workers <= 1:
+            fields["sharding"] = "none"
     looks = [look for each in rank.passes_for(rows.LOAD) or [rank] for look in each.vitals if look.worker >= 0]
     return check(Data, fields | {"worker_memory": median([look.private_bytes for look in looks] or [0])})
 

@@ -195,7 +195,7 @@ class _Reader:
         if not found:
             raise UnknownFieldError(
                 f"no timings were found. Looked for: {loggers.LOOKED_FOR}. "
-                "To measure the waits without a logger, run `simloader record -- python train.py`."
+                "To measure the waits without a logger, run `simloader tune -- python train.py`."
             )
         best = max(found, key=_merit)
         if self._table and self._table.may_hold_labels and best.logger in (loggers.TABLE, loggers.LIST):

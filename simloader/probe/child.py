@@ -17,6 +17,7 @@ import psutil
 from simloader.capture.forkserver import forget_inherited_server, preloads_scripts
 from simloader.capture.requests import Hello
 from simloader.capture.vitals import own_cores
+from simloader.probe import pagecache
 from simloader.probe.cleanup import end_processes, family_of
 from simloader.probe.jobs import Job
 
@@ -26,6 +27,7 @@ def _die_with_supervisor(lifeline: int, scratch: str) -> None:
     os.read(lifeline, 1)
     if os.name == "posix":
         end_processes(family_of(os.getpid()))
+    pagecache.restore(scratch)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 

@@ -1,11 +1,14 @@
 """Ends the probe's processes and removes the shared memory that they may have left."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from simloader.capture.vitals import read_text
 
 _GRACE_S = 1.5
 
@@ -37,7 +40,16 @@ def _is_janitor(process: psutil.Process) -> bool:
     return "multiprocessing.resource_tracker" in command or "torch_shm_manager" in command
 
 
+def _own_segments(pid: int) -> set[Path]:
+    """Those that it made and holds. Under --ipc=host, another container's process may have the same number."""
+    names = set(re.findall(r"/dev/shm/\S+$", read_text(f"/proc/{pid}/maps"), re.MULTILINE))
+    with suppress(OSError):
+        names.update(os.path.realpath(link) for link in Path(f"/proc/{pid}/fd").iterdir())
+    return {Path(name) for name in names if re.fullmatch(rf"/dev/shm/torch_{pid}_\w+", name)}
+
+
 def end_processes(family: list[psutil.Process]) -> None:
+    segments = {segment for process in family for segment in _own_segments(process.pid)}
     others = [process for process in family if process.pid != os.getpid()]
     for spares_janitors in (True, False):
         for process in others:
@@ -49,6 +61,5 @@ def end_processes(family: list[psutil.Process]) -> None:
         deadline_s = time.monotonic() + _GRACE_S
         while any(map(_is_running, others)) and time.monotonic() < deadline_s:
             time.sleep(0.005)
-    for process in family:
-        for segment in Path("/dev/shm").glob(f"torch_{process.pid}_*"):
-            segment.unlink(missing_ok=True)
+    for segment in segments:
+        segment.unlink(missing_ok=True)

@@ -1,24 +1,29 @@
 """Runs the user's command as a shell would have, with the recorder on its path."""
 
-import ctypes
 import json
 import os
 import queue
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from simloader.capture.config import BOOT_FILE, CONFIG_VARIABLE, RecorderConfig
+from simloader.capture.checkpoint_writes import ENOUGH_FILE, open_for_writing
+from simloader.capture.config import BOOT_FILE, CONFIG_VARIABLE, FAMILY_VARIABLE, RecorderConfig
+from simloader.capture.vitals import read_text
 from simloader.errors import InputError
+from simloader.probe import tracee
 from simloader.probe.cleanup import end_processes
+from simloader.probe.tracer import Tracer, ask_to_be_traced, is_privileged
 
 _RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _ECHO_S = 0.15
@@ -71,7 +76,7 @@ class _Relay:
 
 
 @contextmanager
-def _catching(numbers: Sequence[int], caught: Callable[[int], None]) -> Iterator[None]:
+def catching(numbers: Sequence[int], caught: Callable[[int], None]) -> Iterator[None]:
     before = {number: signal.signal(number, lambda number, _: caught(number)) for number in numbers}
     try:
         yield
@@ -80,23 +85,78 @@ def _catching(numbers: Sequence[int], caught: Callable[[int], None]) -> Iterator
             signal.signal(number, handler)
 
 
+def missing_variables(environment: Mapping[str, str], config: RecorderConfig) -> dict[str, str]:
+    """Those that Python needs to load the meter as it starts."""
+    paths = [path for path in environment.get("PYTHONPATH", "").split(os.pathsep) if environment.get("PYTHONPATH")]
+    boot = str(BOOT_FILE.parent)
+    missing = {} if paths[:1] == [boot] else {"PYTHONPATH": os.pathsep.join([boot, *paths])}
+    return missing | ({} if CONFIG_VARIABLE in environment else {CONFIG_VARIABLE: json.dumps(config._asdict())})
+
+
 def start_command(
-    command: Sequence[str], config: RecorderConfig, keeps_stdout: bool, is_apart: bool = False
-) -> subprocess.Popen[bytes]:
-    paths = [str(BOOT_FILE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    config: RecorderConfig,
+    tracer: Tracer,
+    keeps_stdout: bool = True,
+) -> tuple[subprocess.Popen[bytes], bool]:
+    """The program, and whether it is traced. On trial it has a session of its own, so that no Ctrl-C makes it save."""
+    own = {name: value for name, value in environment.items() if name not in (CONFIG_VARIABLE, FAMILY_VARIABLE)}
+    may_trace = tracee.IS_SUPPORTED and not is_privileged(shutil.which(command[0], path=own.get("PATH")) or "")
+    libc = tracee.libc() if sys.platform == "linux" else None
+
+    def prepare() -> None:
+        assert libc is not None
+        libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))  # SIGKILL cannot be handed on, and would have ended it.
+        if may_trace:
+            ask_to_be_traced()
+
     try:
-        return subprocess.Popen(
+        program = subprocess.Popen(
             command,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), CONFIG_VARIABLE: json.dumps(config)},
+            env=own | missing_variables(own, config),
             stdout=None if keeps_stdout else 2,
             close_fds=False,
-            start_new_session=is_apart,
-            # SIGKILL cannot be handed on, and would have ended the program.
-            preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))),
+            start_new_session=bool(config.trial_folder),
+            preexec_fn=prepare if libc else None,
         )
     except OSError as error:
         raise InputError(f"Cannot run {command[0]}: {error.strerror}. Check the command after --.") from None
+    return program, may_trace and tracer.adopt(program.pid)
+
+
+def _run_to_end(
+    command: Sequence[str], config: RecorderConfig, keeps_stdout: bool, started: Future[int], ended: Future[int]
+) -> None:
+    """In one thread, since only the one that started the program can trace it."""
+    tracer = Tracer(lambda environment: missing_variables(environment, config))
+    try:
+        program, _ = start_command(command, os.environ, config, tracer, keeps_stdout)
+    except Exception as error:
+        started.set_exception(error)
+        return
+    started.set_result(program.pid)
+    while tracer.is_tracing and (event := tracer.step(blocks=True)):
+        if event[0] == program.pid and event[1] is not None:
+            program.returncode = event[1]
+            break
+    ended.set_result(program.wait())
+
+
+def _end_unless_saving(pid: int, enough: Path) -> None:
+    """The program has caught the exit, or its loader runs in a thread. Frozen, it cannot begin a file meanwhile."""
+    logs = {name for line in enough.read_text().splitlines() for name in json.loads(line)}
+    processes = [head := psutil.Process(pid), *head.children(recursive=True)]
+    try:
+        for process in processes:
+            process.suspend()
+        files = open_for_writing(process.pid for process in processes)
+        if not any(name not in logs and not name.startswith(str(enough.parent)) for name in files):
+            end_processes(processes)
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.resume()
 
 
 def run_command(command: Sequence[str], config: RecorderConfig, keeps_stdout: bool, started: Callable[[], None]) -> int:
@@ -108,28 +168,26 @@ def run_command(command: Sequence[str], config: RecorderConfig, keeps_stdout: bo
         if is_main_thread and os.name == "posix":
             relay = _Relay(config.live_folder)
             stack.callback(relay.close)
-            stack.enter_context(_catching(relay.numbers, events.put))
+            stack.enter_context(catching(relay.numbers, events.put))
         elif is_main_thread:
             # A Windows console gives Ctrl-C to the program too, and its recording must still be closed.
-            stack.enter_context(_catching([signal.SIGINT], events.put))
-        program = start_command(command, config, keeps_stdout)
+            stack.enter_context(catching([signal.SIGINT], events.put))
+        pid, status = Future[int](), Future[int]()
+        status.add_done_callback(lambda _: events.put(None))
+        threading.Thread(target=_run_to_end, args=(command, config, keeps_stdout, pid, status), daemon=True).start()
+        pid.result()
         started()
-
-        def wait() -> None:
-            program.wait()
-            events.put(None)
-
-        threading.Thread(target=wait, daemon=True).start()
-        enough, enough_s = Path(config.live_folder, "enough"), None
-        while program.returncode is None:
-            with suppress(queue.Empty):
-                if (number := events.get(timeout=1.0)) and relay and not relay.is_for_all(number):
-                    program.send_signal(number)
+        enough, enough_s = Path(config.live_folder, ENOUGH_FILE), None
+        while not status.done():
+            with suppress(queue.Empty, ProcessLookupError):
+                number = events.get(timeout=1.0)
+                if number and relay and not relay.is_for_all(number) and not status.done():
+                    os.kill(pid.result(), number)
             if config.stop_after is not None and enough.exists():
                 enough_s = enough_s or time.monotonic()
-                # The program caught the exit, or its loader runs in a thread.
-                if time.monotonic() - enough_s > _EXIT_GRACE_S:
-                    with suppress(psutil.Error):
-                        head = psutil.Process(program.pid)
-                        end_processes([head, *head.children(recursive=True)])
-        return 0 if enough_s else program.returncode
+                if time.monotonic() - enough_s > _EXIT_GRACE_S and not status.done():
+                    with suppress(psutil.Error, ValueError):
+                        _end_unless_saving(pid.result(), enough)
+        if config.live_folder and (reason := read_text(f"{config.live_folder}/refusal")):
+            raise InputError(reason)
+        return 0 if enough_s else status.result()

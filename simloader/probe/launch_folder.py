@@ -3,13 +3,14 @@
 import json
 import math
 import os
+import shlex
 import shutil
 import socket
 import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from simloader.capture.vitals import own_cores, read_text
 from simloader.errors import InputError
 from simloader.hangs.hang_kinds import WatchedHang
 from simloader.hangs.watchdog import Watchdog
+from simloader.masking import mask, mask_command
 from simloader.probe.machine import describe_host
 from simloader.probe.machine_watch import MachineWatch
 from simloader.trace import rows
@@ -83,7 +85,12 @@ class Launch:
     """One command or `with` block. Those of several nodes share a recording, each in a folder of its own."""
 
     def __init__(
-        self, path: Path, command: str, force: bool, append: bool | None = None, live_folder: Path | None = None
+        self,
+        path: Path,
+        command: Sequence[str],
+        force: bool,
+        append: bool | None = None,
+        live_folder: Path | None = None,
     ) -> None:
         """The live folder is for the watchdog. Without one, the launch makes and removes its own."""
         name, shared = socket.gethostname(), describe_host(is_bound=False)
@@ -102,7 +109,7 @@ class Launch:
         self._journal = Journal(self.folder / rows.LAUNCH_FILE, math.inf, self.live_folder)
         self.add(
             LaunchRow(
-                command=command,
+                command=shlex.join(mask_command(command)),
                 host=name,
                 pid=os.getpid(),
                 job=_job(),
@@ -142,7 +149,7 @@ class Launch:
         self.replace_earlier()
 
         def note(hang: WatchedHang) -> None:
-            report = ReportRow(hang.code, word(hang), hang.pid, hang.loader, hang.since_s)
+            report = ReportRow(hang.code, mask(word(hang)), hang.pid, hang.loader, hang.since_s)
             self._journal.add(report)
             if not self._is_over.is_set():
                 tell(f"{report.message}\n[{report.code}] The program goes on.")

@@ -10,14 +10,14 @@ from typing import Any
 import psutil
 
 from simloader.capture.config import INSPECT, STAGES, TIME
-from simloader.capture.requests import PipelineFacts, RunPass, StandIn
+from simloader.capture.requests import PipelineFacts, RunPass, StandIn, TestSplit
 from simloader.errors import InputError
 from simloader.hangs.failure_kinds import DatasetRaised
 from simloader.probe import pagecache
 from simloader.probe.machine import resident_bytes, time_fresh_gigabyte
 from simloader.probe.supervisor import JobFailed, Supervisor
-from simloader.readers.listing import size_bytes
 from simloader.scenario.keys import MAX_WORKERS
+from simloader.scenario.typical import FILES_PER_WORKER
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace import rows
 from simloader.trace.recording import Host, RecordedRank
@@ -44,10 +44,10 @@ _TIGHT_ERROR = 0.01  # once the rounds agree this well, more would change nothin
 _MOST_BATCHES = 3000
 _OVERFILL = 4  # workers a core, in the larger crowd
 _MEMORY_SHARE = 0.5  # of what is free, and of shared memory, that a crowd may take
-_SHM_SHARE = 0.8
+_SHM_SHARE = _DESCRIPTOR_SHARE = 0.8
+_SPLIT_TEST_S = 2.0  # at least; it usually takes a tenth of that
 _NOTABLE_WAIT = 0.1  # of a sample's time, from which a second reading is tried
 _CACHED_WAIT = 0.4  # of the first reading's waiting, below which the second came from a cache
-_LARGEST_EVICTION_BYTES = 2**31  # of data that was found cached: others may be using it
 _MOST_EVICTED_FILES = 2000
 # How much longer than asked this step takes shows how long the loop waits for a core on waking.
 _NAP = StandIn(2e-4)
@@ -137,6 +137,8 @@ class Schedule:
                 self._run(workers, self._found_cache(), _STAGES, prefetch=1, purpose=rows.STAGES)
             if self._is_tight() or self._elapsed_s + _ROUND_OVERRUN * round_s + closing_s > self._budget_s:
                 break
+        if self._lone and not pipeline.reader:
+            facts |= self._test_split(first, crowds)
         self._run_last_passes(first, crowds)
         for each in self._passes:
             self._supervisor.launch.add(PassRow(each.number, each.purpose, each.cache))
@@ -243,7 +245,13 @@ class Schedule:
         room.append(max(2 * cores, _LARGEST_CROWD * self._budget_s * host.cores / worker_cpu_s))
         if sampler_s := first.measured.sampler_s:
             room.append(_LARGEST_CROWD * self._budget_s / (_TASKS_A_WORKER * sampler_s))
-        ranks, most = len(self._supervisor.pids), max(1, int(min(room)))
+        ranks = len(self._supervisor.pids)
+        if limit := self._pipeline.open_files:
+            # Every tensor of a batch that has arrived early holds a descriptor, in each of a worker's two slots.
+            tensors = max((fetch.shape[0] for fetch in first.fetches if fetch.shape), default=0)
+            free = _DESCRIPTOR_SHARE * (limit - self._pipeline.used_files)
+            room.append(ranks * int(free / (FILES_PER_WORKER + 2 * tensors)))
+        most = max(1, int(min(room)))
         # All ranks of the node run each pass together.
         return sorted({-(-min(workers, most) // ranks) for workers in (cores, _OVERFILL * cores)} - {1})
 
@@ -265,8 +273,7 @@ class Schedule:
         """Put the cache back as it was found, where that can be done, and tell the state that it is in."""
         if self._found == "warm":
             return "warm"
-        if self._can_evict:
-            pagecache.evict(self._files)
+        if self._can_evict and pagecache.evict(self._files, self._supervisor.launch.live_folder):
             return "cold"
         has_unread = not self._pipeline.is_iterable and self._samples_taken < (self._pipeline.samples or math.inf)
         return "cold" if has_unread else "warm"
@@ -294,6 +301,12 @@ class Schedule:
         settled_s = costs_s[1:] if self._round > _LEAST_ROUNDS else costs_s
         return stdev(settled_s) / math.sqrt(self._round) < _TIGHT_ERROR * fmean(costs_s)
 
+    def _test_split(self, first: _Pass, crowds: list[int]) -> dict[str, Any]:
+        self._report("Testing which samples each worker gets")
+        sample_s = _per_sample(first.fetches, "wall_s")
+        seconds = _SPLIT_TEST_S + 3 * (self._boot_s + first.fetches[0].wall_s) + 20 * sample_s
+        return dict(self._supervisor.ask(TestSplit(max(crowds, default=2), seconds)))
+
     def _run_last_passes(self, first: _Pass, crowds: list[int]) -> None:
         """Passes that refine the model. A slow pipeline does without those that matter least to it."""
         pipeline = self._pipeline
@@ -319,11 +332,11 @@ class Schedule:
             # Putting back many small files takes longer than the measurement, so only those that it needs go.
             fetches = 2 * max(crowds, default=_OVERFILL)
             files = {name for names in first.files[:fetches] for name in names}
-        if size_bytes(files) > _LARGEST_EVICTION_BYTES:
-            return
+        live_folder = self._supervisor.launch.live_folder
         for workers in (self._lone, *crowds[-1:]):
-            pagecache.evict(files)
+            if not pagecache.evict(files, live_folder):
+                break
             if not (again := self._repeat(first, workers, "cold", fetches)).came_from_disk:
                 again.cache = "warm"
                 break
-        pagecache.restore(files)
+        pagecache.restore(live_folder)

@@ -1,12 +1,12 @@
 """A recording, a child that holds the pipeline, and a supervisor over both, for as long as an experiment lasts."""
 
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from simloader.probe import pagecache
 from simloader.probe.child_process import ChildProcess
 from simloader.probe.jobs import Job, Source, StepSource, holds_objects
 from simloader.probe.launch_folder import Launch
@@ -25,7 +25,8 @@ def new_supervisor(hang_after_s: float, progress: Progress, keep: Keep | None = 
     """A recording that is to be kept stays only if the block ends its launch."""
     with scratch_folder() as scratch, ExitStack() as stack:
         path, force = keep or (scratch / "recording", False)
-        launch = Launch(path, shlex.join(sys.argv), force, live_folder=scratch)
+        launch = Launch(path, sys.argv, force, live_folder=scratch)
+        stack.callback(pagecache.restore, str(scratch))
         stack.callback(launch.abandon_unless_ended)
         supervisor = Supervisor(launch, hang_after_s, progress)
         stack.callback(supervisor.close)

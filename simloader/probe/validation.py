@@ -64,7 +64,7 @@ def run_for_real(supervisor: Supervisor, scenario: Scenario, repeats: int, batch
     for repeat in range(repeats):
         supervisor.progress(f"Real run {repeat + 1} of {repeats}", (repeat + 1) / (repeats + 1))
         if scenario.machine.cache == "cold":
-            pagecache.evict(files)
+            pagecache.evict(files, launch.live_folder)
         request = RunPass(supervisor.next_number(), settings, WATCH, epochs=trainer.epochs, **real)
         before = launch.note_machine()
         runs.append(run := supervisor.run_pass(request)[1])

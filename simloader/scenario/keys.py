@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from simloader.errors import InputError
+from simloader.masking import mask, mask_command
 from simloader.scenario.fields import (
     Bytes,
     Capacity,
@@ -37,6 +38,7 @@ START_METHODS = ("fork", "spawn", "forkserver")
 
 StartMethod = Annotated[str, one_of(*START_METHODS)]
 Amount = Annotated[float, between(0, 1e9)]
+_Masked = Annotated[str, AfterValidator(mask)]  # Earlier releases saved secrets.
 _FREE = Cost.model_construct()
 
 
@@ -247,12 +249,23 @@ class Undecoded(Table):
     rates: tuple[tuple[Annotated[str, one_of("cold", "warm")], Annotated[int, whole(0, MAX_WORKERS)], Bytes], ...] = ()
 
 
+class Feeder(Table):
+    """Another loader that feeds each step. Its costs are for one step."""
+
+    number: Annotated[int, whole(0, 10**6)] = 0
+    built_at: str = ""
+    num_workers: Annotated[int, whole(0, MAX_WORKERS)] = 0
+    cost_s: Seconds = 0.0
+    cpu_s: Seconds = 0.0
+    is_stream: bool = False
+
+
 class Origin(Table):
     """Where a fitted scenario's figures came from, and so what a prediction may lean on."""
 
-    source: str = ""
+    source: _Masked = ""
     # The flags that named the pipeline, only ever printed
-    flags: tuple[str, ...] = ()
+    flags: Annotated[tuple[str, ...], AfterValidator(lambda words: tuple(mask_command(words)))] = ()
     date: str = ""
     system: str = ""
     device: str = ""
@@ -277,6 +290,13 @@ class Origin(Table):
     workers: tuple[Annotated[int, whole(0, MAX_WORKERS)], ...] = ()  # on the node
     # On a rank: with more, the dataset raised an error
     most_workers: Annotated[int, whole(0, MAX_WORKERS)] | None = None
+    # Whether the dataset divides its samples among workers (empty if untested), and up to how many if not any
+    split: Annotated[str, one_of("", "proven", "repeats", "unproven")] = ""
+    split_workers: Annotated[int, whole(1, MAX_WORKERS)] | None = None
+    # What the program changes between epochs; empty if no program was seen
+    epoch_change: Annotated[str, one_of("", "nothing", "unseen", "dataset", "loader")] = ""
+    loader_number: Annotated[int, whole(0, 10**6)] | None = None
+    feeders: tuple[Feeder, ...] = ()
     start_methods: tuple[StartMethod, ...] = ()
     caches: tuple[Annotated[str, one_of("cold", "warm")], ...] = ()
     samples_seen: Annotated[int, whole(0, MAX_SAMPLES)] = 0
@@ -294,9 +314,9 @@ class Origin(Table):
     # Of one batch: each field's name, kind, type, pieces, own bytes and the bytes that are sent
     batch_fields: tuple[tuple[str, str, str, Amount, Bytes, Bytes], ...] = ()
     undecoded: Undecoded | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[_Masked, ...] = ()
     # Faults that were seen in the real pipeline, as (code, message)
-    findings: tuple[tuple[str, str], ...] = ()
+    findings: tuple[tuple[str, _Masked], ...] = ()
 
     @property
     def is_poor_fit(self) -> bool:
@@ -340,6 +360,30 @@ class ScenarioContent(Table):
         """On a rank, as far as the dataset allows."""
         most = None if self.origin is None else self.origin.most_workers
         return MAX_WORKERS if most is None else most and min(MAX_WORKERS, max(most, self.rank_shards or 0))
+
+    @property
+    def holds_workers(self) -> bool:
+        """Whether another number of workers might give other samples, as far as a measurement has shown."""
+        origin = self.origin
+        if origin is None or origin.cores is None or origin.split == "proven" or "--data" in origin.flags:
+            return False
+        if self.data.sharding == "none" and self.loader.num_workers > 1:
+            return False  # These workers repeat one another already.
+        return self.data.kind == "iterable" or origin.split == "repeats"
+
+    @property
+    def most_safe_workers(self) -> int:
+        """On a rank, that advice may name."""
+        if self.holds_workers:
+            return self.loader.num_workers
+        proven = self.origin and self.origin.split_workers
+        return min(self.most_workers, max(proven, self.loader.num_workers) if proven else MAX_WORKERS)
+
+    @property
+    def may_keep_workers(self) -> bool:
+        """Whether persistent workers would last, and would miss no change to the dataset."""
+        origin = self.origin
+        return origin is None or origin.epoch_change == "nothing" or not (origin.epoch_change or origin.built_at)
 
     @property
     def loader_arguments(self) -> dict[str, Any]:

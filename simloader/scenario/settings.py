@@ -67,6 +67,9 @@ def apply_settings(scenario: AnyScenario, settings: Mapping[str, Any]) -> AnySce
     if "sample_time" in changes and _waiting_is_plain_delay(scenario):
         changes["sample_wait"] = changes.pop("sample_time")
 
+    if scenario.origin and changes.get("sharding", "none") != "none":
+        scenario = scenario.edit(origin={"split": "proven", "split_workers": None})  # on the user's word
+
     tables: dict[str, Any] = {name: getattr(scenario, name) for name in TABLES}
     for key, value in changes.items():
         table = tables[TABLE_OF[key]]

@@ -15,6 +15,7 @@ HANDOVER = Handover(
     pin=Price(tensor=2e-5, byte=2e-10),
     free=Price(batch=2e-5, tensor=3e-5, byte=2e-10, pipe_byte=5e-11),
 )
+FILES_PER_WORKER = 4  # descriptors in the loop's process
 FAULT_S_PER_BYTE = 3.5e-10
 _LARGEST_REUSED_BYTES = 32 * 2**20
 STARTUP = {

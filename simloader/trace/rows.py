@@ -78,6 +78,10 @@ COMPETE = "compete"  # the training step beside workers that want its cores
 INSPECT = "inspect"
 STAGES = "stages"  # the stack is sampled, so its times are used only as shares
 CHECK = "check"  # a real run, for `validate`
+# Whether a dataset divides its samples among workers
+PROVEN, REPEATS, UNPROVEN = "proven", "repeats", "unproven"
+# What a loop changes between epochs
+NO_CHANGE, CHANGE_UNSEEN, DATASET_CHANGES, LOADER_REBUILT = "nothing", "unseen", "dataset", "loader"
 
 
 class CalibrationRow(NamedTuple):
@@ -120,6 +124,8 @@ class CalibrationRow(NamedTuple):
     most_workers_error: str = ""
     open_files: int | None = None
     foreign_cores: float = 0.0  # that other programs kept busy, in a recording that has no MachineRow
+    split: str = ""  # empty where that was not tested
+    split_workers: int | None = None  # up to which it was proven, if not for any number
 
 
 class ExitRow(NamedTuple):
@@ -163,6 +169,7 @@ class LoaderRow(NamedTuple):
     # Under several ranks: a checksum of what a map-style dataset holds. None where it may depend on the rank.
     dataset_digest: int | None = None
     is_cycled: bool = False  # it was handed to itertools.cycle
+    is_passed_over: bool = False  # settings were to be replaced, and it was not taken for the training loader
 
 
 class BeginRow(NamedTuple):
@@ -174,6 +181,8 @@ class BeginRow(NamedTuple):
     launch_cpu_s: float
     has_new_workers: bool
     is_pinned: bool | None = None  # whether pin_memory took effect, which it does not without an accelerator
+    # Since the epoch before or, for the first, in the loop's source. Empty for nothing; None if it was not looked for.
+    change: str | None = None
 
 
 class TurnRow(NamedTuple):
@@ -432,7 +441,7 @@ def _layout(kind: Any) -> tuple[str, list[tuple[str, Any]]]:
 def line_of(row: tuple[Any, ...]) -> str:
     """Numbers are spelled out here: json.dumps would take most of what recording a batch costs."""
     line, fields = _layout(type(row))
-    for (label, default), value in zip(fields, row):  # noqa: B905
+    for (label, default), value in zip(fields, row):
         if value != default:
             kind = type(value)
             text = f"{value:.{_DECIMALS}f}" if kind is float else str(value) if kind is int else encode(value)

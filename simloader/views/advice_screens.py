@@ -56,7 +56,7 @@ def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
         return "No settings can be advised, because they depend on what decoding costs. These are the present ones:"
     if not given.can_promise_gains:
         return "No setting is advised. These are the present ones:"
-    if not changed_settings(given, tuned):
+    if not tuning.edits:
         return "No other loader setting is faster."
     if any(finding.code in WOULD_FAIL for finding in tuning.current.findings):
         return "The present settings do not fit this machine. These are the best that the search found:"
@@ -129,6 +129,15 @@ def explanation_screen(
     )
 
 
+def _settings_lines(tuning: Record, tuned: Scenario) -> list[str]:
+    """One for each loader that must change."""
+    own = arguments_text(tuning.settings, tuned)
+    if not (changes := tuning.feeding.changes) or tuned.origin is None:
+        return [own]
+    others = [f"DataLoader(..., num_workers={each.workers})  # at {each.feeder.built_at}" for each in changes]
+    return [f"{own}  # at {tuned.origin.built_at}", *others]
+
+
 def tuning_screen(tuning: Record, given: Scenario, tuned: Scenario, stages: Sequence[RenderableType]) -> RenderableType:
     now, best = key_figures(tuning.current), key_figures(tuning.best)
     rows = ([label, now[label], best[label]] for label in now if label in best and label != "Batches")
@@ -139,7 +148,7 @@ def tuning_screen(tuning: Record, given: Scenario, tuned: Scenario, stages: Sequ
         plain(tuning.current.verdict, "bold"),
         "",
         plain(gain_text(tuning, given, tuned), "bold"),
-        Padding(plain(arguments_text(tuning.settings, tuned)), (0, 2), expand=False),
+        *(Padding(plain(line), (0, 2), expand=False) for line in _settings_lines(tuning, tuned)),
         *(("", grid(rows, ("Predicted", "Now", "Tuned"))) if given.can_promise_gains else ()),
         *stages,
         *sections_list({"Changes to code or hardware": remedies}),

@@ -57,7 +57,6 @@ _ADVANCED = (
     Control("startup.boot_time", "Boot delay", "time"),
     Control("startup.stop_cpu", "Stop CPU", "time"),
     Control("kind", "Dataset", "choice", choices=("map", "iterable")),
-    Control("sharding", "Sharding", "choice", "Of an iterable dataset.", ("shards", "even", "skip", "stride", "none")),
 )
 GROUPS = _FLAGS | {"Advanced": _ADVANCED}
 CONTROLS = {control.name: control for controls in GROUPS.values() for control in controls}

@@ -12,7 +12,18 @@ def _cells(rates: list[float | None], speedup: float | None) -> list[str]:
     return [*shown, "unknown" if speedup is None else format_speedup(speedup)]
 
 
-def check_screen(check: Record, has_change: bool) -> RenderableType:
+def _samples_text(check: Record) -> str:
+    if check.same_samples is None:
+        return "Whether both settings give the same samples cannot be told: the samples differ from load to load."
+    if check.same_samples:
+        return f"Both settings give the same samples, each as often ({check.compared_samples:,} were compared)."
+    return "The tuned settings gave other samples than the present ones, so that advice was withdrawn."
+
+
+def check_screen(check: Record) -> RenderableType:
+    if check.error:
+        return Group("", plain("The check failed, so the gain above is only predicted.", "bold"), plain(check.error))
+    has_change = check.best is not check.current
     predicted = ["Predicted", *_cells(check.predicted_samples_per_s, check.predicted_speedup)]
     measured = ["Measured", *_cells(check.measured_samples_per_s, check.measured_speedup)]
     columns = 4 if has_change else 2
@@ -21,6 +32,8 @@ def check_screen(check: Record, has_change: bool) -> RenderableType:
         plain("Checked against real runs, past warm-up", "bold"),
         grid([predicted[:columns], measured[:columns]], heading),
     ]
+    if has_change:
+        parts.append(plain(_samples_text(check), "" if check.same_samples else "bold"))
     if None in check.measured_samples_per_s:
         parts.append(
             plain("A real run was too short to show its steady speed, or did not have the settings asked for.")

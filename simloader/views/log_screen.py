@@ -165,7 +165,7 @@ def _untold(analysis: LogAnalysis) -> Rows:
         yield "Disk or CPU", "A log shows that the loop waited, not what the workers did meanwhile."
     if not log.other_ranks and not log.logger.covers_all_ranks and not analysis.is_starved:
         yield "Other ranks", "If there are any, their loaders may stall, which here would look like a slow step."
-    yield "To find out", "simloader record -- python train.py\nor: simloader calibrate --dataset FILE.py:NAME"
+    yield "To find out", "simloader tune -- python train.py\nor: simloader calibrate --dataset FILE.py:NAME"
 
 
 def log_figures(summary: Summary, log: Log) -> dict[str, str]:

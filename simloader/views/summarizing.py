@@ -7,6 +7,7 @@ from pathlib import PurePath
 from simloader.advice.assessment import Assessment
 from simloader.advice.cures import CheaperStage
 from simloader.advice.remedies import Remedy
+from simloader.masking import mask
 from simloader.trace.findings import Finding
 from simloader.trace.summary import Record, Summary, WordedFinding
 from simloader.views.wording import word
@@ -31,12 +32,12 @@ def _rounded(value: float | None) -> float | None:
 
 
 def worded(finding: Finding) -> WordedFinding:
-    return WordedFinding(code=finding.code, message=word(finding))
+    return WordedFinding(code=finding.code, message=mask(word(finding)))
 
 
 def saved(findings: Iterable[Finding]) -> tuple[tuple[str, str], ...]:
     """As a scenario's `origin.findings` holds them."""
-    return tuple((finding.code, word(finding)) for finding in findings)
+    return tuple((finding.code, mask(word(finding))) for finding in findings)
 
 
 def summary_of(assessment: Assessment) -> Summary:

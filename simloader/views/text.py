@@ -4,6 +4,7 @@ import re
 import shlex
 from typing import NamedTuple
 
+from simloader.masking import mask, mask_command
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_amount, format_bytes, format_rate, format_seconds, plural
 from simloader.trace.summary import Summary
@@ -20,12 +21,12 @@ def idle_label(is_step_host_timed: bool) -> str:
 
 
 def printable(text: str) -> str:
-    """A name from a file must not be able to steer the terminal."""
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    """A name from a file must not be able to steer the terminal, and no secret is shown."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), mask(text))
 
 
 def command_line(*words: object) -> str:
-    return shlex.join(["simloader", *map(str, words)])
+    return shlex.join(["simloader", *mask_command(map(str, words))])
 
 
 def describe_settings(scenario: Scenario) -> str:

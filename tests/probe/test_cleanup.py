@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-
 from simloader.probe.guardian import processes_of
 
 PIPELINES = Path(__file__).with_name("pipelines.py")

@@ -15,6 +15,7 @@ from simloader.views.wording import (  # noqa: F401
     self_checks,
     stages,
     training_logs,
+    trials,
     undecoded_data,
     verdicts,
 )

@@ -56,7 +56,7 @@ def _unpicklable_dataset(finding: kinds.UnpicklableDataset) -> str:
 def _own_fault(finding: kinds.OwnFault) -> str:
     return (
         f"simloader could not run this pipeline, and the fault is likely its own: {finding.error}\n{finding.traceback}"
-    ).rstrip() + "\n`simloader record` only watches your program, and may work where this does not."
+    ).rstrip() + "\n`simloader record` only watches a whole real run, and may work where this does not."
 
 
 @word.register

@@ -209,7 +209,7 @@ def _cold_cache(finding: real.ColdCache) -> str:
 
 @word.register
 def _ended_by_itself(finding: real.EndedByItself) -> str:
-    ended = "The program came to its own end before it could be stopped, so it has done whatever it does last."
+    ended = "The program came to its own end before it could be stopped, and its files were put back."
     return ended if finding.is_probed else f"{ended} Only its own settings were measured: give it more steps."
 
 

@@ -7,6 +7,7 @@ from simloader.advice.recommendation import (
     NothingFits,
     OrderVaries,
     PersistenceChangesRandomness,
+    PersistenceWithheld,
     PersistenceWouldSave,
     PresentExceedsCap,
     SetInTrainingArguments,
@@ -30,6 +31,7 @@ from simloader.advice.remedies import (
     SmallerShards,
 )
 from simloader.advice.search import SearchBound
+from simloader.advice.streams import SplitStream
 from simloader.scenario.units import format_bytes, format_speedup, plural
 from simloader.views.snippets import training_arguments
 from simloader.views.wording.sentence import word
@@ -37,6 +39,7 @@ from simloader.views.wording.sentence import word
 REMEDY_TITLES = {
     FasterStorage.CODE: "Faster storage",
     MoreShards.CODE: "More shards",
+    SplitStream.CODE: "Split the data among workers",
     KeepIterator.CODE: "Keep one iterator",
     MemoryToCache.CODE: "Enough memory to cache",
     SeekToShare.CODE: "Seek to each worker's share",
@@ -179,7 +182,19 @@ def _tuned_without_step(finding: TunedWithoutStep) -> str:
 
 @word.register
 def _persistence_would_save(finding: PersistenceWouldSave) -> str:
-    return f"This is for one epoch. persistent_workers=True would save {finding.epoch_share:.0%} of each later one."
+    if finding.is_shown_safe:
+        return f"This is for one epoch. persistent_workers=True would save {finding.epoch_share:.0%} of each later one."
+    return (
+        f"Starting the workers takes {finding.epoch_share:.0%} of each epoch. Persistent workers save that if the "
+        "loader is kept and the loop never changes the dataset, which simloader has not seen for itself."
+    )
+
+
+@word.register
+def _persistence_withheld(finding: PersistenceWithheld) -> str:
+    if finding.is_rebuilt:
+        return "The loader is built anew for each epoch. Its workers could persist only if the loader is kept."
+    return "The dataset changes between epochs, and workers that persist would not see that, so they are not advised."
 
 
 @word.register

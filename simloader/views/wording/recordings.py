@@ -88,8 +88,8 @@ def _not_replaced(finding: NotReplaced) -> str:
 
 @word.register
 def _training_not_replaced(finding: TrainingNotReplaced) -> str:
-    number = finding.training_number
+    number, others = finding.training_number, finding.replaced_numbers
     return (
-        f"The settings were replaced in {_loaders(finding.replaced_numbers)}, but loader {number} turned out to be "
-        f"the one that trains, and it kept its own. To try them on it, run again with --loader {number}."
+        f"The settings were replaced in {_loaders(others) if others else 'no loader'}. Loader {number} turned out to "
+        f"be the one that trains, and it kept its own. To try them on it, run again with --loader {number}."
     )

@@ -69,7 +69,7 @@ def _unexplained_time(finding: UnexplainedTime) -> str:
     return (
         f"{seen}, of which {format_seconds(clock_s - logged_s)} ({percent(1 - logged_s / clock_s)}) is unexplained. "
         f"That may be {cause}, or evaluation, checkpoints and restarts. So the loader may still be the cause: "
-        "`simloader record -- python train.py` times every batch."
+        "`simloader record -- python train.py` times every batch of a whole real run."
     )
 
 

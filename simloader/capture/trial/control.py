@@ -1,0 +1,273 @@
+"""Stops a program in mid-training, and hands its process to the probe. The program never runs again."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import weakref
+from contextlib import suppress
+from multiprocessing.connection import Client
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from simloader.capture import adapters, fetch_meter, optimizer_steps, worker_start
+from simloader.capture.hooks import Recorder
+from simloader.capture.journal import absorb
+from simloader.capture.loader_log import LoaderLog
+from simloader.capture.loader_settings import rank_and_ranks
+from simloader.capture.loop_meter import Epoch
+from simloader.capture.overrides import may_train_later
+from simloader.capture.requests import Heartbeat, Hello, Stopped
+from simloader.capture.trial import guard
+from simloader.capture.trial.unfed import UnfedWatch
+
+_HEARTBEAT_S = 0.2
+_WARM_UP_CYCLES = 3  # a cycle goes from one optimizer step to the next, or from batch to batch where there are none
+_LEAST_CYCLES = 4  # with fewer no step can be fitted, so even the end of an epoch is passed
+# The step is known after this many settled cycles and seconds, or after very many cycles, or at the latest.
+_SETTLED_CYCLES = 5
+_SETTLED_S = 2.0
+_MANY_CYCLES = 200
+_LATEST_S = 8.0
+_RANKS_LEAD = 2  # cycles, by which one rank may be ahead of another
+_DEVICE_PATIENCE_S = 3.0
+_UNFED = (
+    "The program {}, but no torch DataLoader feeds it, so there is no loader to measure. "
+    "simloader can still read its waits from a log: simloader explain train.log"
+)
+_LOADER_UNSEEN = (
+    "The program was stopped: it took batches for {:.0f} s, and none from loader {}. Loaders count from 0, in the "
+    "order of their first use. If that one comes later, raise --hang-after."
+)
+
+
+class _Progress:
+    """Of one loader."""
+
+    def __init__(self) -> None:
+        self.loader: Any = None
+        self.length: int | None = None  # batches in an epoch
+        self.last_update: int | None = None  # the count of optimizer steps at which the framework ends training
+        self.update_turns = self.cycles = 0
+        self.told_updates = optimizer_steps.count
+        self.asked_s = time.monotonic()
+        self.epoch_batches = 0  # that the latest epoch had given at its latest ask
+        self._step_s = 0.0
+        self._settled_s: list[float] = []
+        self._settled_at_s = self._warm_at_s = self._updated_s = 0.0
+        self._turns_since_update = self._longest_cycle_turns = 0
+
+    def add(self, step_s: float, is_updated: bool) -> None:
+        self.update_turns += is_updated
+        self._step_s += step_s
+        self._turns_since_update += 1
+        if is_updated:
+            self._longest_cycle_turns = max(self._longest_cycle_turns, self._turns_since_update)
+            self._turns_since_update, self._updated_s = 0, time.monotonic()
+            self.cycles *= self.update_turns > 1  # Until now they were counted in batches.
+        elif self.update_turns and not self._have_updates_ceased:
+            return
+        self.cycles += 1
+        step_s, self._step_s, settled_s = self._step_s, 0.0, self._settled_s
+        if self.cycles <= _WARM_UP_CYCLES:
+            self._warm_at_s = time.monotonic()
+        # A step that takes under half of all those before it shows that they were still warming up.
+        if self.cycles <= _WARM_UP_CYCLES or step_s < min(settled_s, default=0.0) / 2:
+            self._settled_s, self._settled_at_s = [], time.monotonic()
+        else:
+            settled_s.append(step_s)
+
+    @property
+    def _have_updates_ceased(self) -> bool:
+        """As they seem to once a CUDA graph has been captured, and is only replayed."""
+        is_overdue = self._turns_since_update > _LEAST_CYCLES * self._longest_cycle_turns
+        return is_overdue and time.monotonic() - self._updated_s > _SETTLED_S
+
+    @property
+    def is_step_known(self) -> bool:
+        now_s, settled = time.monotonic(), len(self._settled_s)
+        if settled >= _MANY_CYCLES or (settled >= _SETTLED_CYCLES and now_s - self._settled_at_s > _SETTLED_S):
+            return True
+        return self.cycles > _WARM_UP_CYCLES + 1 and now_s - self._warm_at_s > _LATEST_S
+
+
+class ProgramControl:
+    """One in each process that iterates a loader."""
+
+    def __init__(self, recorder: Recorder, files: guard.Guard, unfed: UnfedWatch) -> None:
+        self.pid = os.getpid()
+        self._recorder, self._config = recorder, recorder.config
+        self._files, self._unfed = files, unfed
+        self._connection: Any = None
+        self._progress: dict[LoaderLog, _Progress] = {}
+        self._iterators: list[weakref.ref[Any]] = []
+        self._stop_file = Path(self._config.live_folder, "stop")
+        self._stop_at_cycle: int | None = None
+        self._beat_due_s = self._patience_s = 0.0
+        self._first_step_s: float | None = None  # when the first one ended
+        self._is_stopping = False
+
+    def _send(self, message: Any) -> None:
+        try:
+            if self._connection is None:
+                self._connection = Client(self._config.probe_address)  # type: ignore[arg-type]
+                self._connection.send(Hello(self.pid))
+            self._connection.send(message)
+        except OSError:
+            guard.die()
+
+    def began(self, epoch: Epoch, loader: Any, iterator: Any) -> None:
+        self._files.begin_training()
+        progress = self._progress.setdefault(epoch.log, _Progress())
+        progress.loader = loader
+        with suppress(Exception):
+            progress.length = len(loader)
+        if not self._patience_s and may_train_later():
+            self._patience_s = max(self._config.budget_s, _LATEST_S)
+        self._iterators = [*(each for each in self._iterators if each() is not None), weakref.ref(iterator)]
+        # A loop that breaks off drops its iterator, and may be about to end training.
+        weakref.finalize(iterator, self._dropped, epoch).atexit = False
+        self._send(Heartbeat())
+
+    @property
+    def _stepped_s(self) -> float:
+        return 0.0 if self._first_step_s is None else time.monotonic() - self._first_step_s
+
+    def _trains(self, log: LoaderLog) -> bool:
+        if self._config.loader is not None:
+            return log.row.number == self._config.loader
+        if not (most := max(each.update_turns for each in self._progress.values())):
+            return self._stepped_s >= self._patience_s
+        # Of several that feed each step, the one that is waited for. Ranks must agree, so they take the first.
+        feeders = [other for other, each in self._progress.items() if each.update_turns >= max(1, most - 1)]
+        return log is max(feeders, key=lambda other: other.wait_s if log.row.ranks == 1 else 0.0)
+
+    def asking(self, epoch: Epoch, step_s: float | None) -> None:
+        log, progress, now_s = epoch.log, self._progress[epoch.log], time.monotonic()
+        self._files.settle()
+        self._unfed.fed(self._config.hang_after_s)
+        optimizer_steps.count_unheard_step()
+        if step_s is None and log.batches and not progress.epoch_batches:
+            step_s = now_s - progress.asked_s  # The program takes one batch from each iterator.
+        if step_s is not None:
+            self._first_step_s = self._first_step_s or now_s
+            progress.add(step_s, optimizer_steps.count > progress.told_updates)
+        elif (left := adapters.updates_left()) is not None:
+            progress.last_update = optimizer_steps.count + left
+        progress.told_updates, progress.asked_s, progress.epoch_batches = optimizer_steps.count, now_s, epoch.batches
+        is_warming = progress.cycles < _WARM_UP_CYCLES
+        if is_warming or now_s >= self._beat_due_s:
+            self._beat_due_s = now_s + _HEARTBEAT_S
+            self._send(Heartbeat(is_first_step=is_warming))
+        if self._trains(log) and (self._is_enough(log, progress) or self._is_near_end(epoch, progress)):
+            self._stop(epoch)
+        if self._stepped_s > self._config.hang_after_s and not self._is_named_loader_at_work:
+            guard.refuse(_LOADER_UNSEEN.format(self._stepped_s, self._config.loader), self._config.live_folder)
+
+    @property
+    def _is_named_loader_at_work(self) -> bool:
+        named = [each for log, each in self._progress.items() if self._config.loader in (None, log.row.number)]
+        return any(time.monotonic() - each.asked_s < self._config.hang_after_s for each in named)
+
+    def _is_near_end(self, epoch: Epoch, progress: _Progress) -> bool:
+        """Whether the next step may be training's last, after which a framework saves the model."""
+        if progress.last_update is not None and optimizer_steps.count >= progress.last_update - 1 > 0:
+            return True
+        return progress.cycles >= _LEAST_CYCLES and epoch.batches + 1 == progress.length
+
+    def _is_enough(self, log: LoaderLog, progress: _Progress) -> bool:
+        if self._config.stop_at_batches is not None:
+            return log.batches >= self._config.stop_at_batches
+        if log.row.ranks == 1:
+            return progress.is_step_known
+        # A rank that stopped alone would leave the others waiting for it in their next exchange.
+        if self._stop_at_cycle is None:
+            if progress.is_step_known:
+                with suppress(FileExistsError), self._stop_file.open("x") as file:
+                    file.write(str(progress.cycles + _RANKS_LEAD))
+            with suppress(OSError, ValueError):
+                self._stop_at_cycle = int(self._stop_file.read_text())
+        return self._stop_at_cycle is not None and progress.cycles >= self._stop_at_cycle
+
+    def _dropped(self, epoch: Epoch) -> None:
+        try:
+            self.left(epoch)
+        except Exception as fault:
+            absorb(fault, self._config.live_folder)
+
+    def left(self, epoch: Epoch) -> None:
+        """Whether another epoch follows cannot be known, so one that was long enough is the last."""
+        is_orderly = sys.exc_info()[0] in (None, StopIteration, GeneratorExit) and epoch.reason != "failed"
+        is_long = self._progress[epoch.log].cycles >= _LEAST_CYCLES and epoch.batches > 1
+        if os.getpid() == self.pid and not self._is_stopping and is_orderly and is_long and self._trains(epoch.log):
+            self._stop(epoch)
+
+    def _stop(self, epoch: Epoch) -> None:
+        self._is_stopping = True
+        try:
+            epoch.stop()
+            self._files.settle(is_urgent=True)
+            deadline_s = time.monotonic() + _DEVICE_PATIENCE_S
+            while any(clock.is_worth_waiting for clock in epoch.log.device_clocks) and time.monotonic() < deadline_s:
+                time.sleep(_HEARTBEAT_S / 10)
+                epoch.log.flush()
+            for log in self._progress:
+                log.flush()
+            loader = self._progress[epoch.log].loader
+            self._send(Stopped(epoch.log.row.number, epoch.log.row.family))
+            # The program's own workers would take cores and memory from the probe's.
+            for iterator in (reference() for reference in self._iterators):
+                with suppress(Exception):
+                    iterator._shutdown_workers()  # type: ignore[union-attr]
+            with torch.enable_grad():
+                self._hand_over(loader, epoch.log.row.number)
+        except Exception as fault:
+            absorb(fault, self._config.live_folder)
+        finally:
+            guard.die()
+
+    def _hand_over(self, loader: Any, number: int) -> None:
+        """Answers the probe until it hangs up."""
+        from simloader.capture.device_clock import device_kind
+        from simloader.capture.pipeline import pipeline_of
+        from simloader.capture.probe_server import ProbeServer
+
+        self._recorder.passes_only, self._recorder.loop_thread = True, threading.get_ident()
+        server = ProbeServer(self._connection, lambda: (pipeline_of(loader), None), probes=number)
+        server.facts["device"] = device_kind() or "host"
+        server.serve()
+
+
+def take_control(recorder: Recorder) -> bool:
+    """Once torch has been imported. False in a service's process, if the trial is over by then."""
+    files, controls = guard.active, dict[int, ProgramControl]()
+    assert files is not None
+    files.meet_torch()
+    if files.is_over:
+        return False
+
+    def own_control() -> ProgramControl:
+        """A rank that is forked from another process needs one of its own."""
+        if os.getpid() not in controls:
+            controls[os.getpid()] = ProgramControl(recorder, files, unfed)
+        return controls[os.getpid()]
+
+    def stop_unfed(trains: bool) -> None:
+        # Rank 0 may load for all, and a dataset may run a model of its own.
+        if rank_and_ranks()[0] == 0 and not worker_start.is_worker() and not recorder.passes_only:
+            guard.refuse(_UNFED.format("trains a model" if trains else "runs a model"), recorder.config.live_folder)
+
+    def note_model(trains: bool = False) -> None:
+        files.has_model = True
+        if trains:
+            files.begin_training()
+
+    unfed = UnfedWatch(stop_unfed, note_model)
+    unfed.watch_models()
+    recorder.control_of, fetch_meter.after_fetch = own_control, files.settle
+    optimizer_steps.listener, optimizer_steps.on_first_optimizer = lambda: unfed.worked(True), note_model
+    return True
