@@ -7,13 +7,14 @@ LOWEST_VENV ?= .venv-lowest
 # A small build of torch. Set it to torch==2.4.0, the lowest, where a CUDA build's gigabytes do not matter.
 LOWEST_TORCH ?= $(shell grep ^torch== constraints.txt)
 LOWEST_TESTS ?= tests/cli tests/scenario tests/probe/test_readers.py tests/probe/test_formats.py tests/probe/test_undecoded.py
+OLD_ENV ?= .venv-old
 TRACEML_VENV ?= .venv-traceml
 SITE := import sysconfig; print(sysconfig.get_path('purelib'))
 WHEELS ?= .gpu-wheels
 GPU_OUT ?= benchmarks/out/gpu-check
 GPU_PYTHON_VERSION ?= $(shell $(PYTHON) -c "import platform; print(platform.python_version())")
 
-.PHONY: setup demo app browser test test-slow test-vision test-lowest lint bench bench-tuning bench-stages bench-recording bench-traceml gpu-check gpu-wheels
+.PHONY: setup demo app browser old-environment test test-slow test-vision test-lowest lint bench bench-tuning bench-stages bench-recording bench-traceml gpu-check gpu-wheels
 .NOTPARALLEL:
 
 # Compiled as a wheel's install is. Under PYTHONDONTWRITEBYTECODE every process of the tests would compile it again.
@@ -39,8 +40,13 @@ browser: setup
 		|| $(BIN)/python -m playwright install chromium \
 		|| echo "No Chromium was found or could be installed: the browser tests will be SKIPPED."
 
-test: setup browser
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal -m "not slow"
+# The oldest Python and torch that a program may run under. Without micromamba, their tests are skipped.
+old-environment:
+	@test -x $(OLD_ENV)/bin/python || ! command -v micromamba >/dev/null \
+		|| micromamba create --quiet --yes --prefix "$(abspath $(OLD_ENV))" --channel conda-forge python=3.9 "pytorch=2.0.0=cpu*" "numpy<2"
+
+test: setup browser old-environment
+	SIMLOADER_OLD_PYTHON="$(abspath $(OLD_ENV))/bin/python" $(BIN)/python -m pytest --numprocesses 3 --dist worksteal -m "not slow"
 
 test-slow: setup
 	$(BIN)/python -m pytest --numprocesses 2 -m slow

@@ -104,7 +104,13 @@ def mask(text: str) -> str:
     return text
 
 
+def _mask_word(word: str) -> str:
+    """Within one word of a command, a value may have spaces."""
+    name, _, value = word.partition("=")
+    return f"{name}={MASK}" if name.startswith("-") and " " not in name and _is_secret(name, value) else mask(word)
+
+
 def mask_command(command: Iterable[str]) -> list[str]:
     words = list(command)
     _from_commands.update(_secrets_in(words))
-    return [MASK if _is_secret_argument(flag, word) else mask(word) for flag, word in zip(["", *words], words)]
+    return [MASK if _is_secret_argument(flag, word) else _mask_word(word) for flag, word in zip(["", *words], words)]

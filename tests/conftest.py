@@ -1,6 +1,7 @@
 import json
 import math
 import multiprocessing
+import os
 import shutil
 import signal
 import sys
@@ -27,6 +28,12 @@ multiprocessing.set_start_method("fork", force=True)
 progress.QUIET_S, spare_cores.WORTH_S = 3600.0, math.inf
 # A shell's background job ignores Ctrl-C, and the programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    """Trials keep their ledgers there, and undo any that they find abandoned."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @dataclass

@@ -40,14 +40,19 @@ def _ratio(now: float | None, tuned: float | None) -> float | None:
     return tuned / now if now and tuned else None
 
 
-def _run_tuned(tuning: Tuning, trials: Trials, loader: int | None) -> ProgramRun:
-    """With every change that the advice names, and no other."""
+def _run_both(tuning: Tuning, trials: Trials, loader: int | None) -> tuple[ProgramRun, ProgramRun]:
+    """The tuned run has every change that the advice names, and no other. The first to be stopped compares samples."""
+    given, tuned, comparing = tuning.given, tuning.scenario, None
+    if tuning.has_change:
+        start_s = 2 * float(predict(tuned).batches["wait_s"].iloc[0])
+        comparing = CompareSamples((given.loader.num_workers, tuned.loader.num_workers), _COMPARING_S + start_s)
+    trials.report("Checking: a real run with the present settings.", None)
+    now = _run(trials, given, loader, comparing=comparing)
+    if not tuning.has_change:
+        return now, now
     trials.report("Checking: a real run with the tuned settings.", None)
     others = {str(each.feeder.number): {"num_workers": each.workers} for each in tuning.feeding.changes}
-    scenario = tuning.scenario
-    start_s = 2 * float(predict(scenario).batches["wait_s"].iloc[0])
-    comparing = CompareSamples((tuning.given.loader.num_workers, scenario.loader.num_workers), _COMPARING_S + start_s)
-    return _run(trials, scenario, loader, others=others, comparing=comparing)
+    return now, _run(trials, tuned, loader, others=others, comparing=None if now.samples else comparing)
 
 
 def _has_duplicates(real: ProgramRun) -> bool:
@@ -57,16 +62,15 @@ def _has_duplicates(real: ProgramRun) -> bool:
 def check_gain(tuning: Tuning, trials: Trials, loader: int | None) -> GainCheck:
     """A check that fails says why, and costs the user nothing of the advice."""
     try:
-        trials.report("Checking: a real run with the present settings.", None)
-        now = _run(trials, tuning.given, loader)
-        best = _run_tuned(tuning, trials, loader) if tuning.has_change else now
+        now, best = _run_both(tuning, trials, loader)
     except SimloaderError as error:
         rates = {name: [None, None] for name in ("predicted_samples_per_s", "measured_samples_per_s")}
         why = f"{error} {_INPUT_USED}" if trials.has_used_input else str(error)
         return GainCheck(dict.fromkeys(GainCheck.__annotations__), **rates, error=why)
     predicted_now, measured_now = _rates(tuning.given, now, tuning.feeding.present_slowdown)
     predicted_best, measured_best = _rates(tuning.scenario, best, tuning.feeding.tuned_slowdown)
-    same_samples = True if best is now else best.samples and best.samples.is_same
+    samples = now.samples or best.samples
+    same_samples = True if best is now else samples and samples.is_same
     return GainCheck(
         predicted_speedup=_ratio(predicted_now, predicted_best),
         measured_speedup=_ratio(measured_now, measured_best) if tuning.has_change else None,
@@ -75,6 +79,6 @@ def check_gain(tuning: Tuning, trials: Trials, loader: int | None) -> GainCheck:
         current=now.run.summary,
         best=best.run.summary,
         same_samples=False if _has_duplicates(best) and not _has_duplicates(now) else same_samples,
-        compared_samples=best.samples.samples if best.samples else 0,
+        compared_samples=samples.samples if samples else 0,
         error=None,
     )

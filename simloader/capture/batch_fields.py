@@ -56,7 +56,11 @@ def batch_fields(batch: Any) -> tuple[BatchField, ...]:
             sent_bytes = 0 if storage.data_ptr() in storages else storage.nbytes()
             storages.add(storage.data_ptr())
             totals = found.setdefault((name, "tensor", str(tensor.dtype).removeprefix("torch.")), [0, 0, 0])
-            totals[:] = totals[0] + bool(sent_bytes), totals[1] + tensor.nbytes, totals[2] + sent_bytes
+            totals[:] = (
+                totals[0] + bool(sent_bytes),
+                totals[1] + tensor.numel() * tensor.element_size(),
+                totals[2] + sent_bytes,
+            )
         if not tensors:
             dtype, size_bytes = array or (type(leaf).__name__, batch_shape(leaf)[2])
             totals = found.setdefault((name, "array" if array else "object", dtype), [0, 0, 0])

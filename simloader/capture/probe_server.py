@@ -30,7 +30,7 @@ from simloader.errors import InputError, UnreadableDataError
 _HEARTBEAT_S = 0.2
 _ENOUGH_PICKLE_BYTES = 2**20
 _TESTED_SAMPLES = 4  # of a map-style dataset
-StepMaker = Callable[[int | None], Step]  # from the batch size, where the loader makes the batches
+StepMaker = Callable[["int | None"], Step]  # from the batch size, where the loader makes the batches
 
 
 class ProbeServer:

@@ -132,4 +132,3 @@ class CompareSamples(NamedTuple):
 class SamplesCompared(NamedTuple):
     is_same: bool | None
     samples: int
-    is_whole_epoch: bool

@@ -246,7 +246,7 @@ def _compare(experiment: _Experiment, counts: tuple[int, int], indices: list[Any
     before, after = (Counter(digest for each in side for digest in each.digests) for side in sides)
     totals = sum(before.values()), sum(after.values())
     if not all(totals) or any(each.has_failed for side in sides for each in side):
-        return SamplesCompared(None, 0, False)
+        return SamplesCompared(None, 0)
     is_whole = all(each.has_ended for side in sides for each in side)
     if is_whole:
         is_other = totals[0] != totals[1] or len(after) < len(before)
@@ -257,7 +257,7 @@ def _compare(experiment: _Experiment, counts: tuple[int, int], indices: list[Any
         is_same = (
             True if sum(len(each.singles) for each in sides[1]) > 1 and not _repeat_one_another(sides[0]) else None
         )
-    return SamplesCompared(is_same, totals[1], is_whole and indices is None)
+    return SamplesCompared(is_same, totals[1])
 
 
 def compare_samples(

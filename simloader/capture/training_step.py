@@ -62,7 +62,7 @@ def stand_in_step(stand_in: StandIn) -> Step:
 def copy_rates(batch: Any, device: int) -> dict[str, float]:
     """Bytes a second: into pinned memory, and to the device from pageable and from pinned memory."""
     pageable = [tensor for tensor in tensors_in(batch) if tensor.is_cpu]
-    size_bytes, place = sum(tensor.nbytes for tensor in pageable), f"cuda:{device}"
+    size_bytes, place = sum(tensor.numel() * tensor.element_size() for tensor in pageable), f"cuda:{device}"
 
     def rate(copy: Callable[[], object]) -> float:
         times_s = []

@@ -14,7 +14,8 @@ def _cells(rates: list[float | None], speedup: float | None) -> list[str]:
 
 def _samples_text(check: Record) -> str:
     if check.same_samples is None:
-        return "Whether both settings give the same samples cannot be told: the samples differ from load to load."
+        why = "they differ from load to load, or are all alike" if check.compared_samples else "none could be compared"
+        return f"Whether both settings give the same samples cannot be told: {why}."
     if check.same_samples:
         return f"Both settings give the same samples, each as often ({check.compared_samples:,} were compared)."
     return "The tuned settings gave other samples than the present ones, so that advice was withdrawn."

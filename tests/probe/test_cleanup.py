@@ -10,7 +10,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from simloader.probe.guardian import processes_of
+from simloader.probe.cleanup import end_processes
+from simloader.probe.trial.processes import processes_of
 
 PIPELINES = Path(__file__).with_name("pipelines.py")
 
@@ -72,3 +73,16 @@ def test_only_the_programs_own_processes_are_listed_for_ending(live_folder):
     waiting = [sys.executable, "-c", "import sys; sys.stdin.read()"]
     with subprocess.Popen(waiting, stdin=subprocess.PIPE, start_new_session=True) as program:
         assert [process.pid for process in processes_of(program.pid, live_folder)] == [program.pid]
+
+
+def test_shared_memory_is_removed_only_if_the_ended_process_held_it():
+    holding = "import os, sys; f = open(f'/dev/shm/torch_{os.getpid()}_1_0', 'x'); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", holding], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        own, other_containers = (Path(f"/dev/shm/torch_{process.pid}_{number}_0") for number in (1, 2))
+        other_containers.touch(exist_ok=False)
+        try:
+            end_processes([psutil.Process(process.pid)])
+            assert (own.exists(), other_containers.exists()) == (False, True)
+        finally:
+            other_containers.unlink(missing_ok=True)

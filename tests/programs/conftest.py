@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -28,12 +29,27 @@ def train(monkeypatch):
 
 
 @pytest.fixture
-def was_stopped_for_good():
-    """In the current folder: the program began, saved no checkpoint, and left no process."""
+def told(tmp_path, monkeypatch):
+    """All that train.py has said so far: the pids of its processes, and whether it got to its checkpoint."""
+    os.mkfifo(pipe := tmp_path / "tells")
+    monkeypatch.setenv("TRAIN_TELLS", str(pipe))
+    words = []
+    with open(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as file:
+
+        def read():
+            words.extend((file.read(2**16) or b"").decode().split())
+            return words
+
+        yield read
+
+
+@pytest.fixture
+def was_stopped_for_good(told):
+    """The program began, never got to its checkpoint, and left no process."""
 
     def check():
-        pids = [int(file.read_text()) for file in Path().glob("*.pid")]
+        pids = [int(word) for word in told() if word.isdecimal()]
         living = [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
-        return bool(pids) and not living and not Path("checkpoint").exists()
+        return bool(pids) and not living and "checkpoint" not in told()
 
     return check

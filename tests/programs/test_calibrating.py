@@ -37,17 +37,15 @@ def test_a_short_program_is_stopped_before_its_last_step(cli, train, was_stopped
     assert was_stopped_for_good()
 
 
-@pytest.mark.slow
 def test_the_user_may_name_another_loader(cli, train):
     assert cli("calibrate", *QUICK, "--loader", 0, *train("--checks-first")).status == 0
     assert simloader.load("s.json").name == "Held"
 
 
-@pytest.mark.slow
-def test_ranks_probe_together(cli, train, was_stopped_for_good):
+def test_ranks_probe_together(cli, train, told, was_stopped_for_good):
     assert cli("calibrate", *QUICK, *train(ranks=2)).json["batches"] == 50 and was_stopped_for_good()
     scenario = simloader.load("s.json")
-    assert (scenario.trainer.ranks, scenario.data.samples, len(list(Path().glob("*.pid")))) == (2, 400, 2)
+    assert (scenario.trainer.ranks, scenario.data.samples, len(told())) == (2, 400, 2)
     assert all(workers % 2 == 0 for workers in scenario.origin.workers)
 
 
@@ -60,17 +58,17 @@ def test_dispatched_batches_are_one_loader_for_all_ranks(cli, train, was_stopped
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_ending_simloader_ends_the_program_too(tmp_path, monkeypatch, train, was_stopped_for_good, number):
+def test_ending_simloader_ends_the_program_too(tmp_path, monkeypatch, train, told, was_stopped_for_good, number):
     monkeypatch.chdir(tmp_path)
     command = [sys.executable, "-m", "simloader", "calibrate", *map(str, train("--daemon"))]
     deadline_s = time.monotonic() + 120
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while sum(bool(file.read_text()) for file in Path().glob("*.pid")) < 2:
+        while len(told()) < 2:
             assert time.monotonic() < deadline_s
             time.sleep(0.05)
         process.send_signal(number)
     while not was_stopped_for_good():
-        assert time.monotonic() < deadline_s and not Path("checkpoint").exists()
+        assert time.monotonic() < deadline_s and "checkpoint" not in told()
         time.sleep(0.05)
 
 

@@ -12,14 +12,15 @@ def codes(summary):
     return [finding["code"] for finding in summary["findings"]]
 
 
-def test_tune_checks_its_gain_against_real_runs(cli, train, was_stopped_for_good):
+def test_tune_checks_its_gain_against_real_runs(cli, train, told, was_stopped_for_good):
     tuning = cli("tune", "--check", "--budget", 1, "--max-workers", 3, "--json", *train()).json
     check = tuning["check"]
-    assert tuning["settings"]["num_workers"] > 1 and was_stopped_for_good() and len(list(Path().glob("*.pid"))) == 3
+    assert tuning["settings"]["num_workers"] > 1 and was_stopped_for_good() and len(told()) == 3
     assert (check["current"]["kind"], check["best"]["kind"]) == ("measured", "measured")
     assert "settings-replaced" in codes(check["best"]) and "settings-replaced" not in codes(check["current"])
-    now, tuned = check["measured_samples_per_s"]
-    assert check["measured_speedup"] == tuned / now and check["predicted_speedup"] > 1
+    assert all(check["measured_samples_per_s"]) and check["predicted_speedup"] > 1
+    assert check["same_samples"] is True and check["compared_samples"] > 4
+    assert [edit["setting"] for edit in tuning["edits"]][:1] == ["num_workers"]
     assert "train.py:" in tuning["notes"][0]
 
 

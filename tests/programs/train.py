@@ -43,6 +43,12 @@ class Stream(IterableDataset):
             yield torch.full((4,), float(index))
 
 
+def tell(word):
+    """Through a named pipe, since a trial would take a file away again."""
+    if pipe := os.environ.get("TRAIN_TELLS"):
+        Path(pipe).write_text(f"{word}\n")
+
+
 def in_background(loader):
     batches = queue.Queue(4)
 
@@ -82,8 +88,8 @@ def main():
         model = torch.nn.parallel.DistributedDataParallel(model)
     if given.daemon:
         sleeper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
-        Path("daemon.pid").write_text(str(sleeper.pid))
-    Path(f"{os.getpid()}.pid").write_text(str(os.getpid()))
+        tell(sleeper.pid)
+    tell(os.getpid())
     optimizer, loader = torch.optim.SGD(model.parameters(), lr=0.0), make_loader(given)
     if given.dispatch:
         model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
@@ -97,10 +103,8 @@ def main():
                 if number % given.accumulate == 0:
                     time.sleep(0.005 * given.accumulate)
                     optimizer.step()
-    except BaseException:
-        Path("checkpoint").touch()
-        raise
     finally:
+        tell("checkpoint")
         Path("checkpoint").touch()
 
 

@@ -61,12 +61,15 @@ def _note_fault(config_text: str, fault: Exception) -> None:
     _leave_word(config_text, "fault", "{}: {}".format(type(fault).__name__, fault)[:300])
 
 
+def _refuse_as_too_old(config_text: str, what: str) -> None:
+    needs = "simloader needs Python 3.9 and torch 2.0, or newer ones."
+    _leave_word(config_text, "refusal", "The program runs under {}. {}".format(what, needs))
+
+
 def _install_recorder(config_text: str, cores: "list[int]") -> None:
     version = str(getattr(sys.modules.get("torch.version"), "__version__", _OLDEST_TORCH))
-    if _IS_PYTHON_TOO_OLD or int(version.split(".")[0]) < _OLDEST_TORCH:
-        needs = "simloader needs Python 3.9 and torch 2.0, or newer ones."
-        has = "The program runs under Python {}.{} and torch {}. ".format(*sys.version_info[:2], version)
-        _leave_word(config_text, "refusal", has + needs)
+    if int(version.split(".")[0]) < _OLDEST_TORCH:
+        _refuse_as_too_old(config_text, "torch " + version)
     _load("program_entry").install_for_program(config_text, cores)
 
 
@@ -79,6 +82,8 @@ class _Finder:
         self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if _IS_PYTHON_TOO_OLD and name.startswith("torch."):
+            _refuse_as_too_old(self._config_text, "Python {}.{}".format(*sys.version_info))
         if name != "torch.utils.data":
             return None
         finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))

@@ -106,8 +106,7 @@ class Guard:
 
         sys.addaudithook(audit)
         os.register_at_fork(after_in_child=self._ledger.forget_lock)
-        # A program that ends with an error may have closed a file that it had not finished.
-        atexit.register(lambda: None if hasattr(sys, "last_value") else self.settle(is_urgent=True))
+        atexit.register(self.settle, is_urgent=True)
         for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
             stand_in(owner, name, self._noting_misses(getattr(owner, name)))
         self._mark_process("")
@@ -255,9 +254,9 @@ class Guard:
 
     def _settle(self) -> None:
         thread = _thread.get_native_id()
-        paths = self.keeper.unfinished.get(thread)
-        entries = self._ledger.entries
-        if paths and (time.monotonic() >= self._settle_due_s or not all(entries[path].was_seen_open for path in paths)):
+        # An error may have closed a file that was not finished.
+        is_due = (self.keeper.has_news or time.monotonic() >= self._settle_due_s) and not hasattr(sys, "last_value")
+        if is_due and self.keeper.unfinished.get(thread):
             self._settle_due_s = time.monotonic() + _SETTLE_EVERY_S
             self.keeper.settle(thread, os.getpid())
 

@@ -74,6 +74,7 @@ class Ledger:
         self.folder, self.live_folder = folder, live_folder
         self.entries: dict[str, Entry] = {}
         self.names: set[str] = set()  # the last parts of their paths
+        self.by_inode: dict[int, set[str]] = {}
         self.folder_times_ns: dict[str, int] = {}
         self.stashes: list[str] = []  # on other file systems than `folder`
         self.hosts: set[str] = set()  # that were sent something
@@ -137,3 +138,5 @@ class Ledger:
         entry.writers.update(fields.pop("begun_by", ()))
         entry.writers.difference_update(fields.pop("ended_by", ()))
         vars(entry).update(fields)
+        if stamp := fields.get("stamp") or fields.get("first_stamp"):
+            self.by_inode.setdefault(stamp[0], set()).add(path)

@@ -28,10 +28,9 @@ class _Writer(NamedTuple):
 
 
 _WRITERS = (
-    _Writer("torch.serialization", "_open_zipfile_writer_file.__init__", 1, "name"),
-    _Writer("torch.jit._script", "RecursiveScriptModule.save", 1, "f"),
-    _Writer("torch.package.package_exporter", "PackageExporter.__init__", 1, "f"),
-    _Writer("torch.export.pt2_archive._package", "PT2ArchiveWriter.__init__", 1, "archive_path_or_buffer"),
+    _Writer("torch._C", "PyTorchFileWriter.__init__", 1, ""),
+    _Writer("torch._C", "ScriptModule.save", 1, "filename"),
+    _Writer("torch._C", "ScriptFunction.save", 1, "filename"),
     _Writer("torch.profiler.profiler", "_KinetoProfile.export_chrome_trace", 1, "path"),
     _Writer("safetensors", "serialize_file", 1, "filename"),
     _Writer("tokenizers", "Tokenizer.save", 1, "path"),

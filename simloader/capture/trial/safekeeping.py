@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from simloader.capture.trial import stash
-from simloader.capture.trial.ledger import FILE, FOLDER, TRAINING, Entry, Ledger, stamp_of, status_of
+from simloader.capture.trial.ledger import FILE, FOLDER, TRAINING, Entry, Ledger, Stamp, stamp_of, status_of
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NO_FILES = ("/proc/", "/sys/")
 _LARGEST_IDLE_COPY_BYTES = 10**9  # of a database, which is opened for writing even where it is only read
+_OPENING_S = 2.0  # that a library may take between being called and opening its file
 # What becomes of the file that is there
 _LEAVES, _CUT, _APPENDED, _EDITED, _MAYBE_EDITED, _RETOUCHED = range(6)
 
@@ -55,7 +57,9 @@ class Safekeeper:
     def __init__(self, ledger: Ledger, own_folders: list[str]) -> None:
         self.ledger = ledger
         self._ignored = (*_NO_FILES, *(os.path.join(os.path.realpath(each), "") for each in own_folders))
-        self.unfinished: dict[int, set[str]] = {}  # by thread
+        # By thread and path: its stamp just before the change, and when that was
+        self.unfinished: dict[int, dict[str, tuple[Stamp, float]]] = {}
+        self.has_news = False  # since the latest settling
         self._read_folders: set[str] = set()
 
     @contextmanager
@@ -135,29 +139,33 @@ class Safekeeper:
         """Note how the thread has left the files that it has closed. A later change is someone else's."""
         if not (paths := self.unfinished.get(thread)):
             return
-        held = files_being_written(pid)
+        held, self.has_news = files_being_written(pid), False
         with self.ledger.locked():
-            for path in list(paths):
+            for path, (before, claimed_s) in list(paths.items()):
                 status = status_of(path)
-                if status is None or (status.st_dev, status.st_ino) not in held:
-                    paths.discard(path)
+                if status is not None and (status.st_dev, status.st_ino) in held:
+                    if not self.ledger.entries[path].was_seen_open:
+                        self.ledger.add(path=path, was_seen_open=True)
+                elif stamp_of(status) != before or time.monotonic() > claimed_s + _OPENING_S:
+                    del paths[path]
                     self.ledger.add(path=path, ended_by=[thread], stamp=stamp_of(status), was_seen_open=False)
-                elif not self.ledger.entries[path].was_seen_open:
-                    self.ledger.add(path=path, was_seen_open=True)
 
     def _claim(self, path: str, change: int, writer: Writer, **fields: Any) -> None:
-        if path.startswith(self._ignored):
-            return
+        if not path.startswith(self._ignored) and self._protect(path, change, writer, fields):
+            self.unfinished.setdefault(writer.thread, {})[path] = stamp_of(status_of(path)), time.monotonic()
+            self.has_news = True
+
+    def _protect(self, path: str, change: int, writer: Writer, fields: dict[str, Any]) -> bool:
+        """False for a path that gets no entry."""
         ledger, status = self.ledger, status_of(path)
         if stash.is_in_stash(path, ledger):  # The program is emptying the folder in which that lies.
             if status is not None and change == _LEAVES:
                 stash.copy_file(path, os.path.join(ledger.folder, os.path.basename(path)))
-            return
+            return False
         if path in ledger.stashes or (status is not None and not _is_file_or_folder(status)):
-            return
+            return False
         self._note_folder_time(os.path.dirname(path))
         fields.update(path=path, begun_by=[writer.thread], owner=writer.owner, was_seen_open=False)
-        self.unfinished.setdefault(writer.thread, set()).add(path)
         entry = ledger.entries.get(path)
         if entry is None or not entry.is_trials(status):
             earlier = [*entry.earlier, entry.aside] if entry and entry.aside else []
@@ -167,6 +175,8 @@ class Safekeeper:
                 **_facts_of(status),
                 **fields,
             }
+            if status is not None and (twins := self._twins_of(status, path)) and twins[0].was:
+                facts.update(mode=twins[0].mode, mtime_ns=twins[0].mtime_ns)  # They may have changed by that name.
             ledger.add(**facts, earlier=earlier, phase=writer.phase)
             entry = ledger.entries[path]
         else:
@@ -174,12 +184,23 @@ class Safekeeper:
                 fields.update(was_renamed=False, was_read=False)
             is_new_content = change != _RETOUCHED and (change != _MAYBE_EDITED or status is None)
             ledger.add(**fields, phase=max(entry.phase, writer.phase) if is_new_content else entry.phase)
-        if status is None or stat.S_ISDIR(status.st_mode) or change == _RETOUCHED:
-            return
-        if entry.was == FILE and not (entry.aside and os.path.lexists(entry.aside)) and not entry.is_unprotected:
+        if status is None or stat.S_ISDIR(status.st_mode):
+            return True
+        if change == _RETOUCHED:
+            for twin in self._twins_of(status, path):
+                ledger.add(path=twin.path, begun_by=[writer.thread])
+        elif entry.was == FILE and not (entry.aside and os.path.lexists(entry.aside)) and not entry.is_unprotected:
             self._set_aside(entry, status, change)
-        elif change != _LEAVES and status.st_nlink > 1 and not entry.is_copy:
+        elif change not in (_LEAVES, _MAYBE_EDITED) and status.st_nlink > 1:
             stash.give_own_file(path, path, keeps_content=change != _CUT)  # It is a user's file under a new name.
+        return True
+
+    def _twins_of(self, status: os.stat_result, path: str) -> list[Entry]:
+        """The entries of the same file under its other names."""
+        if status.st_nlink < 2 or stat.S_ISDIR(status.st_mode):
+            return []
+        entries = [self.ledger.entries[name] for name in self.ledger.by_inode.get(status.st_ino, ()) if name != path]
+        return sorted(entries, key=lambda entry: not entry.was)
 
     def _set_aside(self, entry: Entry, status: os.stat_result, change: int) -> None:
         ledger, path = self.ledger, entry.path
@@ -187,11 +208,12 @@ class Safekeeper:
             return
         aside = stash.place_for(path, ledger)
         # A process that has the old file open goes on writing to that. An empty file may be a lock, and must stay.
-        if change == _LEAVES or (change in (_CUT, _APPENDED) and status.st_size):
+        has_twins = status.st_nlink > 1 and change != _MAYBE_EDITED
+        if change == _LEAVES or has_twins or (change in (_CUT, _APPENDED) and status.st_size):
             ledger.add(path=path, aside=aside, is_copy=False)
             if _move_or_link(path, aside, change):
                 if change != _LEAVES:
-                    stash.give_own_file(path, aside, keeps_content=change == _APPENDED)
+                    stash.give_own_file(path, aside, keeps_content=change != _CUT)
                 return
         ledger.add(path=path, aside=aside, is_copy=True)
         try:

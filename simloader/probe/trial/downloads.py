@@ -68,9 +68,9 @@ def downloads_of(ledger: Ledger, held: set[tuple[int, int]], working_folder: str
     for entry in (entry for entry in candidates if entry.phase < FETCH):
         own = [folder for folder in files.made_folders_around(entry.path) if folder not in of_run]
         folder = os.path.dirname(entry.path)  # noqa: PTH120
-        groups[(own[-1], "") if own else (folder, "" if folder in of_run else PurePath(entry.path).suffix)].append(
-            entry
-        )
+        groups[
+            (own[-1], "") if own else (folder, "" if folder in of_run else PurePath(entry.path).suffix or entry.path)
+        ].append(entry)
     for (folder, _), group in groups.items():
         is_sought = any(entry in wanted or entry in named for entry in group)
         size_bytes = sum(files.sizes_bytes[entry] for entry in group)

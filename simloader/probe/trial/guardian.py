@@ -45,7 +45,7 @@ def _refuse(reason: str) -> None:
 
 
 class _Guardian:
-    """It sends the program's pid and whether that is traced, or else an error; and later the exit status."""
+    """It sends whether the program is traced, or else an error; and later the exit status."""
 
     def __init__(self, line: Connection, order: Order) -> None:
         self._line = line
@@ -98,7 +98,7 @@ class _Guardian:
         with requests:
             self._program, is_traced = start_command(order.command, order.environment, order.config, self._tracer)
             self._leader = self._program.pid
-            self._send((self._leader, is_traced))
+            self._send(is_traced)
             shown_s = 0.0
             while not self._is_told_to_end:
                 has_more = all(self._step() for _ in range(_EVENTS_A_LOOK))

@@ -53,6 +53,8 @@ def _listens(process: psutil.Process) -> bool:
 
 def _is_detached(process: psutil.Process, leader: int, pids: set[int]) -> bool:
     """Its parent has ended, it has left the session, or nohup started it."""
+    if not leader:  # The guardian was killed, and that has orphaned the program too.
+        return False
     ignored = read_text(f"/proc/{process.pid}/status").partition("SigIgn:")[2].split()[:1]
     is_nohup = any(int(each, 16) >> (signal.SIGHUP - 1) & 1 for each in ignored)
     is_own_nohup = is_nohup and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN

@@ -34,7 +34,7 @@ from simloader.probe.trial.undoing import Undone
 from simloader.trace.recording_reader import read_recording
 
 _RANKS_PATIENCE_S = 8.0  # for the other ranks, once one has stopped
-_ORPHAN_PATIENCE_S = 3.0  # for a Python that the command has left in the background, once that is idle
+_ORPHAN_PATIENCE_S = 3.0  # for a process that the command has left in the background, once that is idle
 _REMARK_EVERY_S = 30.0
 _LOOK_EVERY_S = 0.5
 # Less than this between two looks is the ticking of timers and of progress bars.
@@ -74,7 +74,7 @@ class Program:
                 close_fds=False,
                 start_new_session=True,
             )
-        self._pid, self._is_traced = 0, True
+        self._is_traced = True
         self._status: int | None = None
         self._undone: Undone | None = None
         self.stopped: dict[int, Stopped] = {}
@@ -92,14 +92,14 @@ class Program:
                 match self._line.recv():
                     case InputError() as error:
                         raise error
-                    case (pid, is_traced):
-                        self._pid, self._is_traced = pid, is_traced
+                    case bool(is_traced):
+                        self._is_traced = is_traced
                     case Undone() as undone:
                         self._undone = undone
                     case status:
                         self._status = status
         except (EOFError, OSError):  # It was killed.
-            self._undone = self._trial.outcome() or self._trial.end(self._pid)
+            self._undone = self._trial.outcome() or self._trial.end(0)
         if self._undone is not None and self._status is None:
             self._status = -signal.SIGKILL
 
@@ -112,7 +112,7 @@ class Program:
             raise JobFailed(OwnFault(fault, ""))
         if self._status == 0 and (self._signs or time.monotonic() < self._active_s + _ORPHAN_PATIENCE_S):
             left = (each.pid for each in processes_of(0, self._live_folder))
-            if any(pid in self._signs if self._signs else is_guarded(pid, self._live_folder) for pid in left):
+            if any(pid in self._signs or not self._signs for pid in left):
                 return None
         return self._status
 
