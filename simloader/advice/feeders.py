@@ -58,6 +58,8 @@ def feeding_of(given: Scenario, tuned: Scenario, cap: int) -> Feeding:
     turn_s = _turn_s(tuned)
 
     def needs(feeder: Feeder) -> int:
+        if given.origin and feeder.built_at == given.origin.built_at and feeder.num_workers == given.loader.num_workers:
+            return tuned.loader.num_workers  # One line builds both.
         if feeder.is_stream or feeder.cost_s < NOTICEABLE_GAIN * turn_s or not turn_s:
             return feeder.num_workers
         return max(feeder.num_workers, min(cap, math.ceil(_HEADROOM * feeder.cost_s / turn_s)))

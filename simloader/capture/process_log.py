@@ -148,11 +148,14 @@ class ProcessLog:
         return log
 
     def number_for(self, loader: Any) -> int:
-        """The number that a loader has or is about to get, whatever becomes of its settings."""
-        kind, rows = kind_of(loader), (log.row for log in self._logs)
-        return next(
-            (row.number for row in rows if (row.dataset, row.built_at, row.dataset_samples) == kind), len(self._logs)
-        )
+        """The number that a new loader is about to get, whatever becomes of its settings."""
+        kind = (*kind_of(loader), users_line())
+        twins = [
+            log
+            for log in self._logs
+            if (log.row.dataset, log.row.built_at, log.row.dataset_samples, log.row.site) == kind
+        ]
+        return next((log.row.number for log in self._replaced(twins, loader.dataset)), len(self._logs))
 
     def note_iteration(self, loader: Any) -> None:
         for log in self._logs:

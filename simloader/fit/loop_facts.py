@@ -1,5 +1,7 @@
 """What the program's loop does with its loaders, as far as that limits which settings are safe."""
 
+from collections.abc import Iterator
+from itertools import starmap
 from statistics import fmean
 from typing import Any
 
@@ -7,6 +9,7 @@ from simloader.scenario.keys import Feeder
 from simloader.trace import rows
 from simloader.trace.overlap import worst_overlap
 from simloader.trace.recording import RecordedRank, Recording
+from simloader.trace.replay import Replay, Window, replay_of
 from simloader.trace.rows import CalibrationRow
 
 _LEAST_TURN_SHARE = 0.2  # of the steps, that another loader must feed to count as part of them
@@ -20,6 +23,11 @@ def _split(rank: RecordedRank, facts: CalibrationRow) -> str:
     # Several workers that together gave exactly the dataset's length have divided it.
     lengths = {sum(fetch.samples for fetch in epoch.fetches) for epoch in rank.epochs if rank.is_whole(epoch)}
     is_divided = rank.loader.num_workers > 1 and lengths == {rank.row.dataset_samples} and not rank.row.fixed_workers
+    # So have those of which some were left with nothing, round after round.
+    givers = {turn.worker for turn in rank.turns}
+    is_divided |= len(givers) < rank.loader.num_workers and any(
+        len(each.turns) > 2 * rank.loader.num_workers for each in rank.epochs
+    )
     return rows.PROVEN if is_divided or facts.reader else ""
 
 
@@ -32,23 +40,38 @@ def _epoch_change(rank: RecordedRank) -> str:
     return next(filter(None, changes), rows.NO_CHANGE if len(changes) > 1 else rows.CHANGE_UNSEEN)
 
 
-def _feeders(recording: Recording, rank: RecordedRank) -> tuple[Feeder, ...]:
-    found, turns = [], rank.turns
-    others = [other for loader in recording.loaders if loader.is_training for other in loader.ranks]
-    for other in others if len(turns) > 1 else ():
+def _feeding(recording: Recording, rank: RecordedRank) -> Iterator[tuple[RecordedRank, float]]:
+    """The other loaders that feed its steps, each with its batches a step."""
+    turns = rank.turns
+    spans_s = [(epoch.turns[0].asked_s, epoch.turns[-1].asked_s) for epoch in rank.epochs]
+    for other in (other for loader in recording.loaders if loader.is_training and turns for other in loader.ranks):
         if other is rank or (other.row.host, other.row.pid) != (rank.row.host, rank.row.pid) or not other.fetches:
             continue
-        spans_s = [(epoch.turns[0].asked_s, epoch.turns[-1].asked_s) for epoch in rank.epochs]
         within = [turn for turn in other.turns if any(from_s <= turn.asked_s < to_s for from_s, to_s in spans_s)]
         share = len(within) / max(1, len(turns) - len(spans_s))
         # A round of validation in mid-epoch has many batches, and no optimizer step between them.
-        is_stepped = not any(turn.updates for turn in turns) or sum(bool(turn.updates) for turn in within) > 1
-        if share >= _LEAST_TURN_SHARE and is_stepped:
-            row, fetches = other.row, [fetch for fetch in other.fetches if fetch.number] or other.fetches
-            costs = {name: share * fmean(getattr(fetch, name) for fetch in fetches) for name in ("cost_s", "cpu_s")}
-            named = {"number": row.number, "built_at": row.built_at, "num_workers": other.loader.num_workers}
-            found.append(Feeder(**named, **costs, is_stream=row.is_iterable))
-    return tuple(found)
+        stepped = sum(bool(turn.updates) for turn in within)
+        if share >= _LEAST_TURN_SHARE and stepped >= _LEAST_TURN_SHARE * sum(bool(turn.updates) for turn in turns):
+            yield other, share
+
+
+def _feeder(other: RecordedRank, share: float) -> Feeder:
+    row, fetches = other.row, [fetch for fetch in other.fetches if fetch.number] or other.fetches
+    return Feeder(
+        number=row.number,
+        built_at=row.built_at,
+        num_workers=other.loader.num_workers,
+        cost_s=share * fmean(fetch.cost_s for fetch in fetches),
+        cpu_s=share * fmean(fetch.cpu_s for fetch in fetches),
+        is_stream=row.is_iterable,
+    )
+
+
+def without_feeders(recording: Recording, replay: Replay) -> Replay:
+    """Waiting for them is no part of the step, and may well end with the advice."""
+    turns = [turn for other, _ in _feeding(recording, replay.rank) for turn in other.turns]
+    waits = [Window(turn.asked_s, turn.delivered_s, "other loader", 0.0) for turn in turns]
+    return replay_of(replay.rank, sorted([*replay.windows, *waits])) if waits else replay
 
 
 def loop_fields(recording: Recording, rank: RecordedRank, facts: CalibrationRow) -> dict[str, Any]:
@@ -58,5 +81,5 @@ def loop_fields(recording: Recording, rank: RecordedRank, facts: CalibrationRow)
         "split_workers": facts.split_workers,
         "epoch_change": _epoch_change(rank),
         "loader_number": rank.row.number if rank.row.pass_number is None else None,
-        "feeders": _feeders(recording, rank),
+        "feeders": tuple(starmap(_feeder, _feeding(recording, rank))),
     }

@@ -9,7 +9,7 @@ from simloader.fit import thresholds
 from simloader.fit.caveats import Fitted, find_caveats, may_hide_queueing
 from simloader.fit.handover import fit_dispatch_s, fit_handover, fit_wake_s, shape_fields
 from simloader.fit.loading import Loading
-from simloader.fit.loop_facts import loop_fields
+from simloader.fit.loop_facts import loop_fields, without_feeders
 from simloader.fit.passes import Pass, add_other_ranks, own_passes, probe_passes
 from simloader.fit.sharding import count_stream, sharding_fields
 from simloader.fit.shared_cores import with_hyper_threads
@@ -57,7 +57,9 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
     data = _data(rank, passes, loading, facts, samples or facts.distinct_samples)
     host = rank.host
     handover = fit_handover(passes, data, host.cores, facts.pin_rate)
-    steps, copying = _steps(rank, replays, data, handover)
+    # A plain recording's scenario must replay its run as it was.
+    stepping = [without_feeders(recording, each) for each in replays] if loader.is_calibrated else replays
+    steps, copying = _steps(rank, stepping, data, handover)
     machine = {
         "cores": host.cores,
         "memory": host.memory_bytes,

@@ -56,6 +56,8 @@ def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
         return "No settings can be advised, because they depend on what decoding costs. These are the present ones:"
     if not given.can_promise_gains:
         return "No setting is advised. These are the present ones:"
+    if not tuning.edits and given.holds_workers:
+        return "No setting is both faster and sure to give the same samples. These are the present ones:"
     if not tuning.edits:
         return "No other loader setting is faster."
     if any(finding.code in WOULD_FAIL for finding in tuning.current.findings):

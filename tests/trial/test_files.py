@@ -226,3 +226,8 @@ def test_half_of_an_unpacked_archive_goes_and_its_download_stays(trial, program)
     """
     assert trial(*program(unpacking)).status == 1
     assert sorted(map(str, Path().rglob("*"))) == ["data", "data/archive"]
+
+
+def test_the_end_of_a_log_is_shown_before_it_is_undone(trial, program):
+    outcome = trial("sh", "-c", '"$0" "$1" > train.log 2>&1', *program("1 / 0"))
+    assert outcome.status == 1 and "ZeroDivisionError" in outcome.err and not list(Path().iterdir())

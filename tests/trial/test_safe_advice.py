@@ -203,6 +203,7 @@ def test_each_loader_that_feeds_a_step_is_named(cli, program):
     """
     tuning = cli("tune", "--budget", 1, "--max-workers", 3, "--json", "--", *program(zipped)).json
     assert sorted(edit["line"] for edit in tuning["edits"] if edit["setting"] == "num_workers") == [6, 7]
+    assert "also feeds each step" in " ".join(tuning["notes"])
 
 
 def run_retrieval(optimizer):

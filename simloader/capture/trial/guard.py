@@ -104,12 +104,18 @@ class Guard:
             if event in handlers:
                 run(handlers[event], *arguments)
 
+        # Before the hook: this process is still traced, and must not hold the ledger's lock against the tracer.
+        self._mark_process("")
+        with suppress(OSError):
+            os.symlink(
+                _absolute(2), draft := os.path.join(self._config.live_folder, f"{names.ERRORS_LINK}-{os.getpid()}")
+            )
+            os.replace(draft, os.path.join(self._config.live_folder, names.ERRORS_LINK))
         sys.addaudithook(audit)
         os.register_at_fork(after_in_child=self._ledger.forget_lock)
         atexit.register(self.settle, is_urgent=True)
         for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
             stand_in(owner, name, self._noting_misses(getattr(owner, name)))
-        self._mark_process("")
 
     def meet_torch(self) -> None:
         """From now on this process is part of the training, and so is all that it starts."""

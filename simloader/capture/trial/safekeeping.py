@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from simloader.capture.failure_facts import is_users_file
 from simloader.capture.trial import stash
 from simloader.capture.trial.ledger import FILE, FOLDER, TRAINING, Entry, Ledger, Stamp, stamp_of, status_of
 
@@ -151,7 +152,9 @@ class Safekeeper:
                     self.ledger.add(path=path, ended_by=[thread], stamp=stamp_of(status), was_seen_open=False)
 
     def _claim(self, path: str, change: int, writer: Writer, **fields: Any) -> None:
-        if not path.startswith(self._ignored) and self._protect(path, change, writer, fields):
+        if path.startswith(self._ignored) or ("/__pycache__" in path and not is_users_file(path)):
+            return
+        if self._protect(path, change, writer, fields):
             self.unfinished.setdefault(writer.thread, {})[path] = stamp_of(status_of(path)), time.monotonic()
             self.has_news = True
 

@@ -17,8 +17,7 @@ _LARGE_BYTES = 2**24  # what setting up has written of this size is data, whoeve
 _SMALL_BYTES = 2**20
 # These libraries check each entry themselves, and may fill their caches in the middle of training.
 _LIBRARY_CACHES = re.compile(
-    r"/(?:torchinductor_[^/]*|\.triton|torch_extensions|huggingface|torch/hub|torch/kernels|(?:models|datasets)--[^/]+"
-    r"|(?:site|dist)-packages/.*__pycache__|lib/python[^/]*/.*__pycache__)/"
+    r"/(?:torchinductor_[^/]*|\.triton|torch_extensions|huggingface|torch/hub|torch/kernels|(?:models|datasets)--[^/]+)/"
 )
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from simloader.capture.requests import Heartbeat, Stopped
-from simloader.capture.trial.ledger import REFUSAL_FILE
+from simloader.capture.trial.ledger import ERRORS_LINK, REFUSAL_FILE
 from simloader.capture.vitals import read_text
 from simloader.errors import InputError
 from simloader.hangs.failure_causes import explain_failure
@@ -40,6 +40,7 @@ _LOOK_EVERY_S = 0.5
 # Less than this between two looks is the ticking of timers and of progress bars.
 _ACTIVE_CPU_SHARE = 0.05
 _ACTIVE_BYTES = 2**14
+_SHOWN_LOG_BYTES = 3000
 _GUARDIAN = "from simloader.probe.trial.guardian import main; main({})"
 _BLIND = (
     "The program was stopped, because simloader cannot see into it: it loaded torch in a Python that {}. "
@@ -158,12 +159,24 @@ class Program:
         supervisor.pids = sorted(self.stopped)
 
     def _check_ending(self, status: int) -> None:
+        self._show_redirected_errors()
         if status != 0:
             loaders = read_recording(self._supervisor.launch.path).loaders
             ranks = [rank for loader in loaders for rank in loader.ranks if rank.status is None]
             failure = next((each for rank in ranks for each in rank.failures if each.kind != "aborted"), None)
             raise JobFailed(explain_failure(failure) if failure else ProgramFailed(status, bool(self._signs)))
         self.stopped.clear()
+
+    def _show_redirected_errors(self) -> None:
+        """A launch script's log is about to be undone, and with it the reason why the program ended."""
+        with suppress(OSError):
+            log = Path(self._live_folder, ERRORS_LINK)
+            if log.is_file() and not os.path.samestat(log.stat(), os.fstat(2)):
+                with log.open("rb") as file:
+                    file.seek(max(0, log.stat().st_size - _SHOWN_LOG_BYTES))
+                    self._supervisor.progress(
+                        f"The end of {log.resolve()}:\n{file.read().decode(errors='replace')}", None
+                    )
 
     def _check_progress(self, is_loop_waiting: bool) -> None:
         """Start-up and the first steps may take long, as long as the program is at work on them."""

@@ -78,7 +78,7 @@ def _replaced(finding: Replaced) -> str:
 
 @word.register
 def _others_replaced(finding: OthersReplaced) -> str:
-    return f"The settings of {_loaders(finding.numbers)} were replaced for this run. --loader N replaces only one's."
+    return f"The settings of {_loaders(finding.numbers)} were replaced for this run."
 
 
 @word.register

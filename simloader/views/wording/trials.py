@@ -9,7 +9,7 @@ from simloader.probe.trial.undoing import Undone
 from simloader.views.wording.sentence import word
 
 _MOST_NAMED = 3
-_KERAS = "Keras builds this DataLoader itself. Give your dataset its own workers: PyDataset(workers={})."
+_KERAS = "Keras builds this DataLoader itself, so give the workers to your dataset: PyDataset(workers=N)."
 
 
 def _shown(path: str) -> str:
@@ -49,7 +49,7 @@ def files_line(trials: Sequence[Undone]) -> str:
 @word.register
 def _unsharded_stream(finding: UnshardedStream) -> str:
     if finding.framework == "keras":
-        return f"More DataLoader workers would each repeat all of this data. {_KERAS.format('N')}"
+        return f"More DataLoader workers would each repeat all of this data. {_KERAS}"
     if not finding.is_iterable:
         return (
             "This dataset's samples depend on what it loaded before, and not only on their index, so several workers "
@@ -70,7 +70,7 @@ def _unsharded_stream(finding: UnshardedStream) -> str:
 @word.register
 def _split_stream(finding: SplitStream) -> str:
     if finding.framework == "keras":
-        return _KERAS.format("that many")
+        return _KERAS
     if not finding.is_iterable:
         return "Make __getitem__ load the sample that its index names, and keep no position of its own."
     return (
