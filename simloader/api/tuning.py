@@ -59,6 +59,12 @@ class Tuning(Record):
     def has_change(self) -> bool:
         return bool(self.edits)
 
+    @property
+    def was_slower(self) -> bool:
+        """Whether the check measured a loss where a gain was predicted."""
+        measured = self["check"].measured_speedup if "check" in self else None
+        return measured is not None and measured < 1 <= self.speedup
+
     def screen(self) -> RenderableType:
         stages = stages_screen(stage_table(self.given), bool(at_most(self.current)))
         screen = tuning_screen(self, self.given, self.scenario, stages)

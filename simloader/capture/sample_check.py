@@ -6,6 +6,7 @@ hides that two workers load the same sample.
 
 from __future__ import annotations
 
+import io
 import multiprocessing
 import os
 import pickle
@@ -86,10 +87,17 @@ def _ignore_seeds() -> None:
         numpy.random.bit_generator.randbits = lambda _: _SEED
 
 
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, value: object) -> int | None:
+        """A tensor's own pickle holds its address."""
+        return sample_digest(value) if isinstance(value, torch.Tensor) else None
+
+
 def _digest(sample: Any) -> int:
     if (digest := sample_digest(sample)) is not None:
         return digest
-    return zlib.crc32(pickle.dumps(sample))  # A PIL image, for one.
+    _Pickler(content := io.BytesIO()).dump(sample)  # It holds a PIL image, for one.
+    return zlib.crc32(content.getvalue())
 
 
 def _tell_new_files(tell: Callable[[Any], None]) -> None:

@@ -100,7 +100,7 @@ def tune(
             settings | {"loader": loader, "max_workers": max_workers, "allow_reorder": allow_reorder or None}
         )
         print_next(command_line("tune", "--check", *given, "--", *command))
-    elif changes and not tuning.feeding.changes:
+    elif changes and not (tuning.feeding.changes or tuning.was_slower):
         number = tuning.given.origin.loader_number if tuning.given.origin else loader
         flags_given = settings_flags(changes | {"loader": number or loader})
         print_next(

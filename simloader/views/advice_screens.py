@@ -65,6 +65,8 @@ def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
     if tuning.speedup < 1 - _SHOWN_DIGIT:
         loss = f"{1 - tuning.speedup:.0%}"
         return f"The present settings are not allowed. The best of those that are load {loss} fewer samples a second:"
+    if tuning.was_slower:
+        return "Keep the present settings. These were predicted to be faster, and in a real run they were not:"
     bound = at_most(tuning.current)
     if tuning.steady_speedup - tuning.speedup >= CLEAR_GAIN:
         return (

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from simloader.probe.cleanup import end_processes
 from simloader.probe.trial.processes import processes_of
 

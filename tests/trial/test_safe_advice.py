@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import simloader
@@ -96,6 +97,7 @@ def test_seeding_by_the_number_of_workers_is_no_split():
         (Stream(whole, NOISES["global"]), None, False),
         (Stream(in_blocks, NOISES["global"]), None, False),  # three workers drop the last sample
         (range(400), list(range(12)), True),
+        ([(Image.new("L", (2, 2), at), torch.ones(at)) for at in range(12)], list(range(12)), True),
         (Cursor(), list(range(12)), False),
     ],
 )

@@ -107,10 +107,10 @@ class Guard:
         # Before the hook: this process is still traced, and must not hold the ledger's lock against the tracer.
         self._mark_process("")
         with suppress(OSError):
-            os.symlink(
-                _absolute(2), draft := os.path.join(self._config.live_folder, f"{names.ERRORS_LINK}-{os.getpid()}")
-            )
-            os.replace(draft, os.path.join(self._config.live_folder, names.ERRORS_LINK))
+            if os.path.isfile(log := _absolute(2)):
+                link = os.path.join(self._config.live_folder, names.ERRORS_LINK)
+                os.symlink(log, draft := f"{link}-{os.getpid()}")
+                os.replace(draft, link)
         sys.addaudithook(audit)
         os.register_at_fork(after_in_child=self._ledger.forget_lock)
         atexit.register(self.settle, is_urgent=True)

@@ -21,7 +21,7 @@ ALIVE_FILE = "alive"  # touched every second until the trial has been undone
 LOCK_FILE = "lock"  # the trial is over once this is gone
 REFUSAL_FILE = "refusal"
 GUARDED_FOLDER = "guarded"  # a file for each process that has the guard in it, which says whether it loaded torch
-ERRORS_LINK = "errors"  # to where the latest Python sends its standard error
+ERRORS_LINK = "errors"  # to the file, if any, that takes the latest Python's standard error
 TRACER_SOCKET = "tracer"
 
 # When a file was written

@@ -175,7 +175,7 @@ class Program:
                 with log.open("rb") as file:
                     file.seek(max(0, log.stat().st_size - _SHOWN_LOG_BYTES))
                     self._supervisor.progress(
-                        f"The end of {log.resolve()}:\n{file.read().decode(errors='replace')}", None
+                        f"The end of {log.resolve()}:\n{file.read().decode(errors='replace').expandtabs()}", None
                     )
 
     def _check_progress(self, is_loop_waiting: bool) -> None:
