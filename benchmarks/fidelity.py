@@ -11,7 +11,7 @@ from statistics import fmean
 import kit
 from speed_scenarios import LARGE, MEASURED
 
-from simloader.advice.experiments import quick_forecast
+from simloader.advice.experiments.quick_runs import quick_forecast
 from simloader.engine.forecast import forecast
 from simloader.engine.simulation import simulate_events
 

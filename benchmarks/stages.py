@@ -21,7 +21,7 @@ from kit import HERE, print_table
 
 import simloader
 from simloader.advice.cures import cure_for
-from simloader.advice.stage_gains import stage_table
+from simloader.advice.tuning.stage_gains import stage_table
 
 VISION_PYTHON = os.environ.get("SIMLOADER_VISION_PYTHON", sys.executable)
 # The pipeline and its step's time. In the second case the step limits the gain, and in the third there is none.

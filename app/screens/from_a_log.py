@@ -7,9 +7,9 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from simloader.advice.log_fitting import Overlay
-from simloader.advice.self_check import poor_fit
-from simloader.advice.verdict import MoreWorkersIfSpare
+from simloader.advice.assessing.log_fitting import Overlay
+from simloader.advice.diagnosis.verdict import MoreWorkersIfSpare
+from simloader.advice.findings.self_check import poor_fit
 from simloader.api.logged_run import LoggedRun
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS
@@ -18,7 +18,6 @@ from simloader.views.box_names import PAGE_LABELS
 from simloader.views.controls import CONTROLS
 from simloader.views.log_screen import log_figures
 from simloader.views.palette import OTHER_RUN, colour
-from simloader.views.wording import word
 from simloader.workspace.item import Item
 from simloader.workspace.sources import TrainingLog
 from simloader_ui import panels
@@ -122,7 +121,7 @@ def show_fitted(item: Item, run: LoggedRun) -> None:
         scenario = item.scenario()
         prediction = predicted(scenario)
         if misfit := poor_fit(fitted):
-            st.warning(said(word(misfit[0])), icon=":material/warning:")
+            st.warning(said(misfit[0].sentence), icon=":material/warning:")
         else:
             st.markdown(said(f"Predicted: {prediction.summary.verdict}"))
             if MoreWorkersIfSpare() not in prediction.assessment.verdict:

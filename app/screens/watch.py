@@ -4,8 +4,8 @@ from typing import Any
 
 import streamlit as st
 
-from simloader.advice.prediction_findings import WOULD_FAIL
-from simloader.advice.worker_count import more_workers
+from simloader.advice.findings.in_prediction import WOULD_FAIL
+from simloader.advice.tuning.worker_count import more_workers
 from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural

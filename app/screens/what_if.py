@@ -8,7 +8,8 @@ from typing import Any
 
 import streamlit as st
 
-from simloader.advice.sweep import (
+from simloader.advice.experiments.variants import with_safe_start
+from simloader.advice.tuning.sweep import (
     Glance,
     Impossible,
     WorkerCurve,
@@ -17,7 +18,6 @@ from simloader.advice.sweep import (
     is_slow_to_predict,
     kept_changes,
 )
-from simloader.advice.variants import with_safe_start
 from simloader.api.parallel import map_points
 from simloader.api.run import Run
 from simloader.api.sweep_table import sweep
@@ -27,7 +27,6 @@ from simloader.views.box_names import with_keys_named
 from simloader.views.controls import CONTROLS, differences, trial_values
 from simloader.views.sweeps import curve_account, sweep_csv
 from simloader.views.text import IDLE, idle_label
-from simloader.views.wording import word
 from simloader.workspace.item import without_removed
 from simloader_ui import charts, panels
 from simloader_ui.messages import literal, problems_shown, said
@@ -41,7 +40,7 @@ refinements: list[Callable[[], None]] = []
 
 
 def first_problem(points: Iterable[Glance]) -> str:
-    return next((with_keys_named(word(point.problem)) for point in points if point.problem), "")
+    return next((with_keys_named(point.problem.sentence) for point in points if point.problem), "")
 
 
 @st.cache_resource(max_entries=32, hash_funcs=BY_CONTENT, show_spinner=False)

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from simloader.advice.sweep import Glance, WorkerCurve
+from simloader.advice.tuning.sweep import Glance, WorkerCurve
 from simloader.api.planning import Plan
 from simloader.api.run import Run
 from simloader.scenario.units import format_rate, format_seconds
 from simloader.views.palette import OTHER_RUN, colour
 from simloader.views.text import IDLE
-from simloader.views.wording import word
 
 _GREY = "#858a93"
 _LINE = "#2b8fd0"  # reads on a light page and on a dark one
@@ -104,7 +103,7 @@ def heat_map(cells: dict[tuple[str, str], Glance], labels: tuple[str, str], meas
             "across": across,
             "down": down,
             "value": getattr(cell, field),
-            "problem": word(cell.problem) if cell.problem else "",
+            "problem": cell.problem.sentence if cell.problem else "",
         }
         for (across, down), cell in cells.items()
     )

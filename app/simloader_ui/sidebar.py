@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from simloader.advice.sweep import value_of
+from simloader.advice.tuning.sweep import value_of
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.scenario.stages import stage_costs

@@ -28,6 +28,27 @@ _SIGNS = {
     "augment-on-device": (r"^(ColorJitter|GaussianBlur|RandomAffine|RandomRotation|ElasticTransform)\b", None),
 }
 CURES = (*_SIGNS, "cheaper-stage")
+_CURES = {
+    "freeze-objects": "Call gc.freeze() in worker_init_fn, and take any gc.collect() out of the dataset.",
+    "move-sampling": "Let the sampler yield cheap seeds, and do its work in the dataset, where workers share it.",
+    "smaller-batch": "Send fewer bytes, such as uint8 in place of float32, in a few tensors.",
+    "tokenize-ahead": "Tokenize once before training, with dataset.map(..., batched=True), and pad in the loader.",
+    "open-once": "Open the file once in each worker, at its first sample, and keep it open.",
+    "draft-jpeg": (
+        "If these are JPEGs at least twice the size that you train on, call image.draft('RGB', size) before loading "
+        "them, or store them smaller. That changes the training data: small crops lose detail."
+    ),
+    "send-uint8": "Send uint8 images, and convert and normalize the whole batch on the accelerator.",
+    "cache-prefix": (
+        "If no random transform comes before it, compute it once and keep the result, as MONAI's CacheDataset and "
+        "PersistentDataset do."
+    ),
+    "augment-on-device": (
+        "Apply it to the batch on the accelerator, which lengthens the step. That changes the training data where "
+        "one random draw then serves a whole batch, as in torchvision."
+    ),
+    "cheaper-stage": "simloader knows no cure for it. If you drop or alter it, the training data changes.",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,10 @@ class CheaperStage(Finding):
     @property
     def code(self) -> str:
         return self.cure
+
+    @property
+    def sentence(self) -> str:
+        return _CURES[self.cure]
 
 
 def cure_for(stage: Stage) -> CheaperStage:

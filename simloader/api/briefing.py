@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from simloader.advice.capacity import LoaderSpeed, Speed, cheapest_fast, loader_speeds
-from simloader.advice.recommendation import Advice, advise, steady_speedup
+from simloader.advice.tuning.loader_speed import LoaderSpeed, Speed, cheapest_fast, loader_speeds
+from simloader.advice.tuning.recommendation import Advice, advise, steady_speedup
 from simloader.api.run import Run, predict
 from simloader.scenario.schema import Scenario
 from simloader.views.advice_screens import changed_settings

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from simloader.advice.validation_findings import EndedByItself
+from simloader.advice.findings.in_validation import EndedByItself
 from simloader.api.programs import Command, Trials, training_loader, trials_of
 from simloader.api.recorded_run import RecordedRun, fit_recording
 from simloader.api.sources import (
@@ -35,7 +35,6 @@ from simloader.scenario.units import parse_seconds
 from simloader.trace.rows import CalibrationRow
 from simloader.views.advice_screens import settings_flags
 from simloader.views.progress import show_progress
-from simloader.views.wording import word
 
 _LISTING_S = 2.0
 
@@ -134,17 +133,17 @@ def _measure_program(
     launch, facts, flags = supervisor.launch, None, trials.flags
     replaced = {name: value for name, value in settings.items() if name in LOADER_NAMES}
     with trials.launch(supervisor, replace=replaced, loader=number, budget_s=budget_s) as program:
-        if {stopped.family for stopped in program.stopped.values()} == {""}:
+        if {stopped.is_probed for stopped in program.stopped.values()} == {True}:
             facts = measure(supervisor, settings, budget_s)._replace(flags=flags)
     _end(launch, facts, settings)
     if facts is not None:
         return fit_recording(launch.path)
     recording, loader = training_loader(launch, number)
-    if family := loader.ranks[0].row.family:
+    if not (row := loader.ranks[0].row).is_probed:
         raise InputError(
-            f"The program's loader is built with {family}, whose settings simloader cannot vary. It could only "
+            f"The program's loader is built with {row.feed}, whose settings simloader cannot vary. It could only "
             f"watch the loop. {RecordedRun(recording, loader).summary.verdict}"
         )
     fitted = fit_recording(launch.path, number).replace(**settings)
-    notes = (word(EndedByItself(is_probed=False)), *(fitted.origin.notes if fitted.origin else ()))
+    notes = (EndedByItself(is_probed=False).sentence, *(fitted.origin.notes if fitted.origin else ()))
     return fitted.edit(origin={"flags": flags, "notes": notes})

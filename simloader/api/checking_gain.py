@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from simloader.advice.validation_findings import TimeLeftOut
+from simloader.advice.findings.in_validation import TimeLeftOut
 from simloader.api.programs import ProgramRun, Trials, batches_within, run_program
 from simloader.api.run import predict
 from simloader.api.tuning import GainCheck, Tuning

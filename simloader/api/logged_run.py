@@ -12,9 +12,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from simloader.advice.log_analysis import LogAnalysis
-from simloader.advice.log_assessment import assess_log
-from simloader.advice.log_fitting import Overlay, fit_log, overlay_waits
+from simloader.advice.assessing.log import assess_log
+from simloader.advice.assessing.log_analysis import LogAnalysis
+from simloader.advice.assessing.log_fitting import Overlay, fit_log, overlay_waits
 from simloader.api.observed_run import ObservedRun
 from simloader.errors import InputError
 from simloader.files import as_typed, decode_text
@@ -26,7 +26,6 @@ from simloader.scenario.settings import parse_settings
 from simloader.trace.logged import trace_of
 from simloader.views.log_screen import log_screen, log_sections
 from simloader.views.scenes import Showing
-from simloader.views.wording import word
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -95,7 +94,7 @@ def _fitted(analysis: LogAnalysis) -> Scenario | InputError:
         scenario, assumptions = fit_log(analysis)
     except InputError as error:
         return error
-    return scenario.edit(origin={"notes": tuple(map(word, assumptions))})
+    return scenario.edit(origin={"notes": tuple(each.sentence for each in assumptions)})
 
 
 def open_log(

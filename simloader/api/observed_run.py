@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from simloader.advice.assessment import Assessment
-from simloader.advice.explanation import Causes, find_causes
-from simloader.advice.stage_gains import StageTable
+from simloader.advice.assessing.explanation import Causes, find_causes
+from simloader.advice.diagnosis.assessment import Assessment
+from simloader.advice.tuning.stage_gains import StageTable
 from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.trace.tables import Trace

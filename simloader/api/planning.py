@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 
-from simloader.advice.carried_over import CarriedOver, carried_over, node_findings
-from simloader.advice.planning import NodePlan, plan_node
+from simloader.advice.findings.carried_over import CarriedOver, carried_over, node_findings
+from simloader.advice.planning.plan import NodePlan, plan_node
 from simloader.api.run import predict
 from simloader.api.simulating import ScenarioSource, changed_scenario
 from simloader.api.sources import named

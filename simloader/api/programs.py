@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from simloader.advice.experiments import quick_totals
-from simloader.advice.validation_findings import EndedByItself, TimeLeftOut
+from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.findings.in_validation import EndedByItself, TimeLeftOut
 from simloader.api.observed_run import ObservedRun
 from simloader.api.recorded_run import RecordedRun, read_loader
 from simloader.api.supervising import supervising
@@ -28,7 +28,7 @@ from simloader.trace.recording import RecordedLoader, Recording
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.replay import replays_of
 from simloader.views.text import printable
-from simloader.views.wording.trials import files_line
+from simloader.views.trial_outcome import files_line
 
 Command = str | Sequence[str | os.PathLike[str]]
 _LEAST_WINDOWS = 4  # of prefetched batches: the first is start-up, and a steady speed takes several

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from simloader.advice.recording_assessment import RecordingAnalysis, checked_fit
-from simloader.advice.recording_findings import RecorderFault, disturbances, lost_files, pipeline_faults
+from simloader.advice.assessing.recording import RecordingAnalysis, checked_fit
+from simloader.advice.findings.in_recording import RecorderFault, disturbances, lost_files, pipeline_faults
 from simloader.api.observed_run import ObservedRun
 from simloader.api.run import Run, predict
 from simloader.api.sources import named
@@ -24,7 +24,6 @@ from simloader.trace.findings import Finding
 from simloader.trace.recording import RecordedLoader, Recording, shown_loader
 from simloader.views.recording_sections import describe_subject, recording_sections
 from simloader.views.summarizing import saved
-from simloader.views.wording import word
 
 _NOTHING = (
     "No DataLoader gave a batch in {}. The program must iterate a torch DataLoader, in a Python that is not started "
@@ -57,8 +56,11 @@ def read_loader(folder: Path, loader: int | str | None) -> tuple[Recording, Reco
     loaders = recording.loaders
     if not loaders:
         if lost := lost_files(recording):
-            raise InputError(f"{folder} holds no batch. {word(lost[0])} [{lost[0].code}]")
-        said = [*(report.message for report in recording.reports), *map(word, map(RecorderFault, recording.faults))]
+            raise InputError(f"{folder} holds no batch. {lost[0].sentence} [{lost[0].code}]")
+        said = [
+            *(report.message for report in recording.reports),
+            *(RecorderFault(each).sentence for each in recording.faults),
+        ]
         raise InputError(" ".join([(_NO_LOADER if recording.saw_torch else _NOTHING).format(folder), *said]))
     if loader is not None:
         return recording, loaders[named("loader", parse_count, loader, 0, len(loaders) - 1)]
@@ -68,7 +70,7 @@ def read_loader(folder: Path, loader: int | str | None) -> tuple[Recording, Reco
 def _with_words(fitted: Fit, findings: list[Finding]) -> Scenario:
     """A scenario is a file for people to read, so it holds what was found as text."""
     return fitted.scenario.edit(
-        origin={"findings": saved(findings), "notes": tuple(mask(word(each)) for each in fitted.caveats)}
+        origin={"findings": saved(findings), "notes": tuple(mask(each.sentence) for each in fitted.caveats)}
     )
 
 

@@ -18,7 +18,6 @@ from simloader.probe.command import run_command
 from simloader.probe.launch_folder import Launch
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_bytes, parse_count
-from simloader.trace.findings import Finding
 from simloader.views.text import printable
 
 if TYPE_CHECKING:
@@ -33,17 +32,10 @@ def say(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
 
-def _word(finding: Finding) -> str:
-    # Imported late: the model is not needed to start a program.
-    from simloader.views.wording import word
-
-    return word(finding)
-
-
 def _say_fault(fault: str) -> None:
-    from simloader.advice.recording_findings import RecorderFault
+    from simloader.advice.findings.in_recording import RecorderFault
 
-    say(f"simloader: {_word(RecorderFault(fault))}")
+    say(f"simloader: {RecorderFault(fault).sentence}")
 
 
 class Recording:
@@ -93,7 +85,7 @@ class Recording:
         return config._replace(replace=self._settings, loader=self._number, samples_stages=self._stages)
 
     def _begin(self, launch: Launch) -> None:
-        launch.begin(self._hang_after_s, _word, lambda text: say(f"simloader: {text}"))
+        launch.begin(self._hang_after_s, lambda text: say(f"simloader: {text}"))
 
     def record_command(self, command: Sequence[str], keeps_stdout: bool) -> int:
         """The command's exit status, negative if a signal ended it."""
@@ -111,9 +103,9 @@ class Recording:
         return status
 
     def __enter__(self) -> Self:
-        from simloader.capture.hooks import Recorder
         from simloader.capture.journal import absorb
-        from simloader.capture.vitals import own_cores
+        from simloader.capture.recorder import Recorder
+        from simloader.capture.system.vitals import own_cores
 
         if Recorder.active is not None:
             raise InputError("This process is being recorded already. Use one recording at a time.")
@@ -128,7 +120,7 @@ class Recording:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> bool:
-        from simloader.capture.loop_meter import Enough
+        from simloader.capture.meter.loop_meter import Enough
 
         if os.getpid() != self._pid:
             return False

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from simloader.advice.assessment import Assessment
-from simloader.advice.stage_gains import StageTable
+from simloader.advice.diagnosis.assessment import Assessment
+from simloader.advice.tuning.stage_gains import StageTable
 from simloader.api.tuning import Tuning, tune_scenario
 from simloader.errors import InputError, quote
 from simloader.files import atomic_write, check_writable

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simloader.advice.assessment import Assessment
-from simloader.advice.explanation import Causes, find_causes
-from simloader.advice.prediction import assess_prediction
-from simloader.advice.stage_gains import StageTable, stage_table
-from simloader.advice.trace_assessment import assess_trace
-from simloader.advice.uncertainty import Uncertainty
+from simloader.advice.assessing.bare_trace import assess_trace
+from simloader.advice.assessing.explanation import Causes, find_causes
+from simloader.advice.assessing.prediction import assess_prediction
+from simloader.advice.diagnosis.assessment import Assessment
+from simloader.advice.experiments.uncertainty import Uncertainty
+from simloader.advice.tuning.stage_gains import StageTable, stage_table
 from simloader.api.reporting import sampled_stages, write_report
 from simloader.api.watching import watching
 from simloader.engine.forecast import FULL_EFFORT, Forecast, forecast

@@ -8,7 +8,6 @@ from simloader.hangs.program_kinds import HANGS
 from simloader.masking import mask
 from simloader.probe.session import Keep, new_supervisor
 from simloader.probe.supervisor import JobFailed, Progress, Supervisor
-from simloader.views.wording import word
 
 
 @contextmanager
@@ -18,4 +17,4 @@ def supervising(hang_after_s: float, progress: Progress, keep: Keep | None = Non
             yield supervisor
     except JobFailed as failure:
         error_type = HangError if isinstance(failure.finding, HANGS) else PipelineError
-        raise error_type(mask(word(failure.finding)), failure.finding.code) from None
+        raise error_type(mask(failure.finding.sentence), failure.finding.code) from None

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from simloader.advice.prediction import assess_prediction
-from simloader.advice.sweep import first_failure, vary
+from simloader.advice.assessing.prediction import assess_prediction
+from simloader.advice.tuning.sweep import first_failure, vary
 from simloader.engine.forecast import forecast
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.views.summarizing import summary_of
-from simloader.views.wording import word
 
 
 def point_figures(scenario: Scenario, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,4 +23,4 @@ def point_figures(scenario: Scenario, settings: Mapping[str, Any]) -> dict[str, 
     except Exception as error:  # one point must not cost a long sweep all its others
         return {"error": f"{type(error).__name__}: {error}"}
     low_s, high_s = summary.total_range_s or (None, None)
-    return {**summary, "total_low_s": low_s, "total_high_s": high_s, "error": word(failure) if failure else None}
+    return {**summary, "total_low_s": low_s, "total_high_s": high_s, "error": failure.sentence if failure else None}

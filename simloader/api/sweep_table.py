@@ -7,8 +7,8 @@ from functools import partial
 from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
-from simloader.advice.sweep import check_names
-from simloader.advice.verdict import UpperBound
+from simloader.advice.diagnosis.verdict import UpperBound
+from simloader.advice.tuning.sweep import check_names
 from simloader.api.parallel import map_points
 from simloader.api.simulating import ScenarioSource, as_scenario
 from simloader.api.sweep_point import point_figures
@@ -17,7 +17,6 @@ from simloader.errors import InputError, quote
 from simloader.scenario.fields import Table
 from simloader.scenario.schema import Scenario
 from simloader.views.progress import Report, show_progress_if_slow
-from simloader.views.wording import word
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +64,7 @@ def sweep(
     table = pd.DataFrame({name: [point[name] for point in points] for name in values} | figures)
     table.attrs["step_timed_by_host"] = base.is_step_host_timed
     if base.origin and base.origin.is_device_untimed:
-        table.attrs["notes"] = [word(UpperBound(base.origin.device))]
+        table.attrs["notes"] = [UpperBound(base.origin.device).sentence]
     return table
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from simloader.advice.feeders import Feeding, feeding_of
-from simloader.advice.prediction import assess_prediction
-from simloader.advice.recommendation import advise, steady_speedup, tuned_arguments
-from simloader.advice.stage_gains import stage_table
-from simloader.advice.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
+from simloader.advice.assessing.prediction import assess_prediction
+from simloader.advice.experiments.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
+from simloader.advice.tuning.feeders import Feeding, feeding_of
+from simloader.advice.tuning.recommendation import advise, steady_speedup, tuned_arguments
+from simloader.advice.tuning.stage_gains import stage_table
 from simloader.engine.forecast import forecast
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.trace.summary import Record, Summary
@@ -18,7 +18,6 @@ from simloader.views.gain_check import check_screen
 from simloader.views.stage_table import stages_screen
 from simloader.views.summarizing import WordedRemedy, summary_of, worded_remedy
 from simloader.views.terminal import render_text
-from simloader.views.wording import word
 
 
 class GainCheck(Record):
@@ -122,6 +121,6 @@ def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder
         speedup_range=ends,
         remedies=list(map(worded_remedy, remedies)),
         futile=list(map(worded_remedy, futile)),
-        notes=list(map(word, [*notes[:1], *feeding.others, *notes[1:]])),
+        notes=[each.sentence for each in (*notes[:1], *feeding.others, *notes[1:])],
         edits=_edits(given, tuned, feeding),
     )

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from simloader.advice.experiments import quick_totals
-from simloader.advice.undecoded import unless_undecoded
-from simloader.advice.validation_findings import (
+from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.findings.in_validation import (
     CutShort,
     OtherBatchCount,
     find_in_program_run,
     find_in_real_runs,
 )
+from simloader.advice.findings.undecoded import unless_undecoded
 from simloader.api.programs import Command, Trials, batches_within, run_program, trials_of
 from simloader.api.recorded_run import RecordedRun
 from simloader.api.run import Run, predict

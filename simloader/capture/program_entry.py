@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from simloader.capture.config import RecorderConfig
-from simloader.capture.hooks import Recorder
 from simloader.capture.journal import absorb
+from simloader.capture.recorder import Recorder
 
 
 def install_for_program(config_text: str, cores: list[int]) -> None:

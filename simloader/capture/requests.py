@@ -16,10 +16,10 @@ class Hello(NamedTuple):
 
 
 class Stopped(NamedTuple):
-    """A program has been stopped at this loader. Only a DataLoader, whose `family` is empty, can be probed."""
+    """A program has been stopped at this loader."""
 
     loader: int
-    family: str
+    is_probed: bool
 
 
 class Open(NamedTuple):

@@ -57,7 +57,7 @@ def _check_commas(given: str, words: list[str]) -> None:
 
 
 def _ranges(over: list[str], settings: dict[str, Any]) -> dict[str, Any]:
-    from simloader.advice.sweep import check_names
+    from simloader.advice.tuning.sweep import check_names
 
     if not over:
         raise InputError(f"Nothing to sweep over. Name a setting and its values: {_EXAMPLE}.")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from simloader.scenario.fields import Cost
 from simloader.scenario.schema import Origin, Scenario
+from simloader.scenario.units import format_seconds
 from simloader.trace.findings import Finding
 from simloader.trace.logged import Log, Loop, Windows
 from simloader.trace.patterns import as_batches
@@ -38,6 +39,15 @@ _EVEN_ALLOWANCE = 0.02  # of the time between batches
 class AssumedBatchCost(Finding):
     batch_s: float
     spread: float
+
+    @property
+    def sentence(self) -> str:
+        shape = f"varying by {self.spread:.0%}" if self.spread else "the same for every batch"
+        return (
+            f"Fitted to a log, not measured. Assumed: a batch takes a worker {format_seconds(self.batch_s)}, {shape}, "
+            "all of it spent waiting. If cores or storage are the limit, more workers will gain less than this "
+            "predicts, or nothing."
+        )
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,9 @@ class Fit(NamedTuple):
 
 
 def fit(recording: Recording, loader: RecordedLoader) -> Fit:
-    if family := loader.ranks[0].row.family:
+    if not (row := loader.ranks[0].row).sees_fetches:
         raise InputError(
-            f"No scenario can be fitted to a {family} loader: only the loop's waits were recorded, not the loading. "
+            f"No scenario can be fitted to a {row.feed} loader: only the loop's waits were recorded, not the loading. "
             "`simloader explain` shows those waits."
         )
     replays = replays_of(recording, loader)

@@ -6,7 +6,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from simloader.capture.vitals import read_text
+from simloader.capture.system.vitals import read_text
 from simloader.hangs import hang_kinds as kinds
 from simloader.hangs.failure_causes import explain_failure
 from simloader.hangs.hang_kinds import Frame
@@ -19,7 +19,7 @@ _POOL_DEPTH = 8  # a wait on a pool has the pool's own code within so many frame
 _WAITING_FILES = ("/threading.py", "/selectors.py")
 # Threads of multiprocessing and of simloader, which never end a dataset's wait
 _SERVICE_FUNCTIONS = ("_feed", "_serve", "_die_with_supervisor", "serve_forked")
-_SAMPLER_FILE = "capture/stage_sampler.py"
+_SAMPLER_FILE = "capture/stages/sampler.py"
 _SERVING_FILES = ("asyncio/base_events.py", "concurrent/futures/thread.py")
 _SKIPPING = re.compile(r"islice|skip", re.IGNORECASE)
 _PYTHON_WAIT = re.compile(r"^with |\.(?:acquire|wait|get|join|result)\(")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import psutil
 
-from simloader.capture.counters import SAMPLER_THREAD
-from simloader.capture.vitals import read_text
+from simloader.capture.system.counters import SAMPLER_THREAD
+from simloader.capture.system.vitals import read_text
 
 _COMPUTING_CPU_SHARE = 0.1  # polling a queue or a lock takes less
 _STARVED_SHARE = 0.5  # of the time on or queued for a core: crowded cores give a busy worker little CPU

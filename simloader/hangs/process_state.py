@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from simloader.capture import heartbeat
-from simloader.capture.failure_facts import is_users_file
-from simloader.capture.vitals import read_text
+from simloader.capture.system import heartbeat
+from simloader.capture.system.failure_facts import is_users_file
+from simloader.capture.system.vitals import read_text
 from simloader.hangs.hang_kinds import Call, Frame, ProcessSnapshot, State
 from simloader.hangs.process_counters import is_computing_between, is_ours, read_counters, thread_state
 

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from simloader.capture.heartbeat import LoopState
+from simloader.capture.system.heartbeat import LoopState
 from simloader.hangs.hang_kinds import UnevenRanks, WatchedHang
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from simloader.capture.heartbeat import LOOP_SLOT, LoopState
+from simloader.capture.system.heartbeat import LOOP_SLOT, LoopState
 from simloader.hangs.hang_causes import explain_hang
 from simloader.hangs.hang_kinds import WatchedHang
 from simloader.hangs.process_state import read_card

@@ -44,8 +44,8 @@ def measure(
 
 def _time_here(supervisor: Supervisor, source: StepSource, pipeline: PipelineFacts, seconds: float) -> dict[str, Any]:
     """The caller's own process has the model and the accelerator, which a forked one cannot use."""
-    from simloader.capture.hooks import Recorder
-    from simloader.capture.pass_loop import time_step
+    from simloader.capture.passes.pass_loop import time_step
+    from simloader.capture.recorder import Recorder
     from simloader.probe.step_source import make_step
 
     batch, request = pickle.loads(supervisor.ask(GiveBatch())), supervisor.step_request(seconds)

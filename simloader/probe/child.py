@@ -14,9 +14,9 @@ from typing import Any
 
 import psutil
 
-from simloader.capture.forkserver import forget_inherited_server, preloads_scripts
 from simloader.capture.requests import Hello
-from simloader.capture.vitals import own_cores
+from simloader.capture.system.forkserver import forget_inherited_server, preloads_scripts
+from simloader.capture.system.vitals import own_cores
 from simloader.probe import pagecache
 from simloader.probe.cleanup import end_processes, family_of
 from simloader.probe.jobs import Job
@@ -53,8 +53,8 @@ def _prepare(scratch: str, lifeline: int) -> None:
 def _serve(job: Job) -> None:
     cores = own_cores()  # Loading OpenMP may bind this process to one.
     was_imported, began_cpu_s = "torch" in sys.modules, time.thread_time()
-    from simloader.capture.hooks import Recorder
-    from simloader.capture.probe_server import ProbeServer
+    from simloader.capture.passes.probe_server import ProbeServer
+    from simloader.capture.recorder import Recorder
     from simloader.probe.pipeline_source import import_source, open_pipeline
     from simloader.probe.step_source import step_maker
 

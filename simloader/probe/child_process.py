@@ -53,7 +53,7 @@ class ChildProcess:
 
     def _fork(self, job: Job) -> IO[bytes]:
         # From now on, a fork notes the threads that it loses.
-        from simloader.capture import heartbeat  # noqa: F401
+        from simloader.capture.system import heartbeat  # noqa: F401
         from simloader.probe.child import serve_forked
 
         lifeline_out, lifeline_in = os.pipe()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from simloader.capture.vitals import read_text
+from simloader.capture.system.vitals import read_text
 
 _GRACE_S = 1.5
 

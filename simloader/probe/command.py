@@ -17,9 +17,9 @@ from pathlib import Path
 
 import psutil
 
-from simloader.capture.checkpoint_writes import ENOUGH_FILE, open_for_writing
 from simloader.capture.config import BOOT_FILE, CONFIG_VARIABLE, FAMILY_VARIABLE, RecorderConfig
-from simloader.capture.vitals import read_text
+from simloader.capture.system.checkpoint_writes import ENOUGH_FILE, open_for_writing
+from simloader.capture.system.vitals import read_text
 from simloader.errors import InputError
 from simloader.probe import tracee
 from simloader.probe.cleanup import end_processes

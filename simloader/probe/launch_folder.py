@@ -18,9 +18,9 @@ from typing import Any
 import psutil
 
 from simloader.capture.config import RecorderConfig
-from simloader.capture.counters import HAS_PROC
 from simloader.capture.journal import Journal
-from simloader.capture.vitals import own_cores, read_text
+from simloader.capture.system.counters import HAS_PROC
+from simloader.capture.system.vitals import own_cores, read_text
 from simloader.errors import InputError
 from simloader.hangs.hang_kinds import WatchedHang
 from simloader.hangs.watchdog import Watchdog
@@ -144,12 +144,12 @@ class Launch:
         for folder in self._replaced:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def begin(self, hang_after_s: float, word: Callable[[WatchedHang], str], tell: Callable[[str], None]) -> None:
+    def begin(self, hang_after_s: float, tell: Callable[[str], None]) -> None:
         """The program has started: only now does an earlier recording give way."""
         self.replace_earlier()
 
         def note(hang: WatchedHang) -> None:
-            report = ReportRow(hang.code, mask(word(hang)), hang.pid, hang.loader, hang.since_s)
+            report = ReportRow(hang.code, mask(hang.sentence), hang.pid, hang.loader, hang.since_s)
             self._journal.add(report)
             if not self._is_over.is_set():
                 tell(f"{report.message}\n[{report.code}] The program goes on.")

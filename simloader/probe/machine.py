@@ -11,8 +11,8 @@ from statistics import median
 
 import psutil
 
-from simloader.capture.failure_facts import open_files_limit
-from simloader.capture.vitals import own_cores
+from simloader.capture.system.failure_facts import open_files_limit
+from simloader.capture.system.vitals import own_cores
 from simloader.trace.recording import Host
 
 _TOUCHED_BYTES = 2**22

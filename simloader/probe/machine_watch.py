@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from simloader.capture.vitals import own_cores, read_text
+from simloader.capture.system.vitals import own_cores, read_text
 from simloader.probe.machine import control_groups, numbers_in
 from simloader.trace.rows import MachineRow
 

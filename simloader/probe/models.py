@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from simloader.capture.contents import item_samples, tensors_in
+from simloader.capture.inspection.contents import item_samples, tensors_in
 from simloader.errors import InputError, quote, suggest
 
 _CLASSES = 1000

@@ -12,10 +12,10 @@ from multiprocessing.connection import Client
 import psutil
 import torch
 
-from simloader.capture.hooks import Recorder
-from simloader.capture.probe_server import ProbeServer
+from simloader.capture.passes.probe_server import ProbeServer
+from simloader.capture.recorder import Recorder
 from simloader.capture.requests import Hello
-from simloader.capture.vitals import own_cores
+from simloader.capture.system.vitals import own_cores
 from simloader.probe.cleanup import end_processes
 from simloader.probe.jobs import Source, StepSource
 from simloader.probe.pipeline_source import open_pipeline

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
-from simloader.capture.pipeline import Pipeline, loader_within, pipeline_of
+from simloader.capture.passes.pipeline import Pipeline, loader_within, pipeline_of
 from simloader.errors import InputError, quote
 from simloader.probe.jobs import Source
 from simloader.probe.names import PRELOAD_VARIABLE, find_object, import_place, split_name

@@ -37,7 +37,7 @@ def fork_lacks_device(source: Source, step: StepSource, uses_device: bool) -> bo
     """A job with the caller's objects is forked, and cannot then use the accelerator. `uses_device`: it has to."""
     if not holds_objects(source, step):
         return False
-    from simloader.capture.contents import is_on_device
+    from simloader.capture.inspection.contents import is_on_device
     from simloader.probe.step_source import has_accelerator
 
     return has_accelerator() and (uses_device or is_on_device(source.dataset))

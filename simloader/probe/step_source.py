@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from simloader.capture.training_step import Step
+from simloader.capture.passes.training_step import Step
 from simloader.errors import InputError, quote
 from simloader.probe.jobs import StepSource
 from simloader.probe.models import Training

@@ -13,9 +13,9 @@ from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any, Protocol
 
-from simloader.capture.failure_facts import death_of
-from simloader.capture.heartbeat import PROBE_SLOT, Card
 from simloader.capture.requests import BadInput, Failed, Heartbeat, Hello, Open, PipelineFacts, RunPass, TimeStep
+from simloader.capture.system.failure_facts import death_of
+from simloader.capture.system.heartbeat import PROBE_SLOT, Card
 from simloader.errors import InputError
 from simloader.hangs.failure_causes import explain_death, explain_failure
 from simloader.hangs.failure_kinds import OwnFault

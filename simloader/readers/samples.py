@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from simloader.capture import skipped
+from simloader.capture.meter import skipped
 from simloader.readers.contents import Undecoded, find_undecoded, to_sample
 from simloader.readers.decoders import Sample
 from simloader.readers.listing import Paths

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from simloader.capture import skipped
+from simloader.capture.meter import skipped
 from simloader.readers.contents import find_undecoded, to_sample
 from simloader.readers.decoders import Sample
 from simloader.readers.listing import Paths

@@ -180,7 +180,7 @@ class _Reader:
                 epochs[fetch.epoch].fetches.append(fetch)
         iterated = with_consumers([epoch for _, epoch in sorted(epochs.items()) if epoch.turns], loop.take(ConsumerRow))
         split = split_epochs(iterated)
-        if row.family:
+        if not row.sees_fetches:
             loader = _loader_of(
                 {"batch_size": _usual_size([turn.samples for turn in turns]), "start_method": "fork"}, []
             )

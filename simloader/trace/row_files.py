@@ -52,6 +52,8 @@ class RowFile:
             if isinstance(fields, list):
                 fields = with_names(fields)
             if (tag := fields.pop("row")) in _KNOWN_TAGS:
+                if "family" in fields:  # Release 0.1.0 named so a feed that could only be timed.
+                    fields |= {"feed": name, "abilities": ()} if (name := fields.pop("family")) else {}
                 self._listed[tag].append(fields)
                 return str(tag)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):

@@ -136,6 +136,12 @@ class ExitRow(NamedTuple):
     saw_torch: bool = False  # the recorder was loaded, in a process that imported torch
 
 
+DATALOADER = "DataLoader"
+# What can be done with a feed, beyond timing the loop's waits for it
+FETCHES_SEEN = "fetches"  # its loading is recorded, so it has stages and a scenario
+PROBED = "probed"  # it can be run at other settings
+
+
 class LoaderRow(NamedTuple):
     number: int
     dataset: str
@@ -156,8 +162,8 @@ class LoaderRow(NamedTuple):
     probes: int | None = None
     built_at: str = ""  # the user's line that built it
     framework: str = ""  # that runs the loop: "transformers", "lightning" or "accelerate"
-    # Of a loader that is no DataLoader, such as "torchdata.nodes". Only its turns are seen, and no settings.
-    family: str = ""
+    feed: str = DATALOADER
+    abilities: tuple[str, ...] = (FETCHES_SEEN, PROBED)
     # False for batch_size=None. Its fetches then count the samples in each item, and the two lengths count items.
     is_batched: bool = True
     fed_ranks: int = 0  # under Accelerate's dispatch_batches, the ranks that this one loader feeds; `ranks` is 1
@@ -170,6 +176,14 @@ class LoaderRow(NamedTuple):
     dataset_digest: int | None = None
     is_cycled: bool = False  # it was handed to itertools.cycle
     is_passed_over: bool = False  # settings were to be replaced, and it was not taken for the training loader
+
+    @property
+    def sees_fetches(self) -> bool:
+        return FETCHES_SEEN in self.abilities
+
+    @property
+    def is_probed(self) -> bool:
+        return PROBED in self.abilities
 
 
 class BeginRow(NamedTuple):

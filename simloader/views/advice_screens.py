@@ -7,8 +7,8 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
-from simloader.advice.iterator_restarts import IteratorRestarts
-from simloader.advice.prediction_findings import WOULD_FAIL
+from simloader.advice.findings.in_prediction import WOULD_FAIL
+from simloader.advice.findings.iterator_restarts import IteratorRestarts
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_speedup, plural
 from simloader.trace.summary import Record, Summary, WordedFinding

@@ -2,8 +2,9 @@
 
 from rich.console import Group, RenderableType
 
-from simloader.advice.capacity import Speed
-from simloader.advice.recommendation import Advice
+from simloader.advice.findings.undecoded import reading_speeds
+from simloader.advice.tuning.loader_speed import Speed
+from simloader.advice.tuning.recommendation import Advice
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import Summary
@@ -13,7 +14,6 @@ from simloader.views.snippets import arguments_text
 from simloader.views.stage_table import batch_rows
 from simloader.views.summarizing import worded_remedy
 from simloader.views.terminal import findings_list, grid, plain, title
-from simloader.views.wording.undecoded_data import reading_speeds
 
 
 def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:

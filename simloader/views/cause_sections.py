@@ -1,13 +1,12 @@
 """Why a run waits, as titled rows of text."""
 
-from simloader.advice.bottleneck import NOTICEABLE_GAIN, Diagnosis
-from simloader.advice.explanation import Causes
-from simloader.advice.variants import is_short_of_shards
-from simloader.advice.verdict import UpperBound
+from simloader.advice.assessing.explanation import Causes
+from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN, Diagnosis
+from simloader.advice.diagnosis.verdict import UpperBound
+from simloader.advice.experiments.variants import is_short_of_shards
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, format_speedup
 from simloader.trace.summary import Summary
-from simloader.views.wording import word
 
 Rows = list[tuple[str, str]]
 
@@ -63,9 +62,9 @@ def cause_sections(causes: Causes, scenario: Scenario | None) -> dict[str, Rows]
             if cause_s >= _LEAST_SHOWN_SHARE * wait_s
         ]
     if causes.periodic_stall:
-        sections["The periodic stall"] = rows = [("Why", word(causes.periodic_stall))]
+        sections["The periodic stall"] = rows = [("Why", causes.periodic_stall.sentence)]
         if causes.rule_of_thumb:
-            rows.append(("Rule of thumb", word(causes.rule_of_thumb)))
+            rows.append(("Rule of thumb", causes.rule_of_thumb.sentence))
     if scenario and causes.diagnosis and causes.diagnosis.gains:
         sections["Predicted time saved by each change"] = _relief_rows(causes.diagnosis, scenario)
     return sections

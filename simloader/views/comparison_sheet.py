@@ -4,23 +4,23 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from simloader.advice.bottleneck import NOTICEABLE_WAIT
 from simloader.advice.comparison.cost_changes import CostChange
 from simloader.advice.comparison.outcome import (
     CannotCompare,
     EpochStartChanged,
     Outcome,
     Speedup,
+    change_text,
     is_beyond,
+    setting_text,
     speed_range,
 )
 from simloader.advice.comparison.side import LOADING_CPU, LOADING_WAIT, STEP, Side
+from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import WordedFinding
 from simloader.views.summarizing import worded
 from simloader.views.text import IDLE, UNKNOWN_FIGURE, idle_label
-from simloader.views.wording import word
-from simloader.views.wording.comparisons import change_text, setting_text
 
 _MOST_TOLD = 3  # changes of each kind in the verdict
 _MOST_SETTINGS = 12
@@ -121,9 +121,9 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
 def verdict_of(outcome: Outcome) -> list[str]:
     if outcome.speedup:
         verdict = [_speed_sentence(outcome, outcome.speedup), " ".join(_what_changed(outcome))]
-        verdict += [word(each) for each in outcome.findings if isinstance(each, EpochStartChanged)]
+        verdict += [each.sentence for each in outcome.findings if isinstance(each, EpochStartChanged)]
     else:
-        reasons = (word(each) for each in outcome.findings if isinstance(each, CannotCompare))
+        reasons = (each.sentence for each in outcome.findings if isinstance(each, CannotCompare))
         verdict = ["It cannot be told which run is faster.", " ".join(reasons)]
     if outcome.tolerance is not None:
         verdict.append(_gate_sentence(outcome, outcome.tolerance))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from simloader.advice.sweep import value_of
+from simloader.advice.tuning.sweep import value_of
 from simloader.flags import FLAG_GROUPS, Kind
 from simloader.scenario.nodes import NODE_PRESETS
 from simloader.scenario.schema import START_METHODS, Scenario

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from simloader.advice.carried_over import node_findings
-from simloader.advice.prediction_findings import Extrapolated
-from simloader.advice.uncertainty import find_extrapolations
+from simloader.advice.experiments.uncertainty import find_extrapolations
+from simloader.advice.findings.carried_over import node_findings
+from simloader.advice.findings.in_prediction import Extrapolated
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.units import format_amount, format_seconds, plural
 from simloader.trace.summary import Summary
 from simloader.views.cause_sections import at_most
-from simloader.views.wording import word
 
 
 def _pipeline(origin: Origin) -> str:
@@ -47,8 +46,8 @@ def assumed_facts(summary: Summary, scenario: Scenario | None, gpu_price: float 
         elif summary.kind == "simulated" and scenario.trainer.step_s and not scenario.has_measured_step:
             yield f"The training step takes {format_seconds(scenario.trainer.step_s)}."
         yield from scenario.origin.notes if scenario.origin else ()
-        yield from map(word, node_findings(scenario))
+        yield from (each.sentence for each in node_findings(scenario))
         if beyond := find_extrapolations(scenario):
-            yield word(Extrapolated(tuple(beyond)))
+            yield Extrapolated(tuple(beyond)).sentence
     if gpu_price is not None:
         yield f"Each rank has one accelerator, which costs {format_amount(gpu_price)} an hour, busy or idle."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from simloader.advice.stage_gains import StageTable
+from simloader.advice.tuning.stage_gains import StageTable
 from simloader.scenario.units import format_seconds
 from simloader.views.page import render_html
 from simloader.views.palette import colour

@@ -6,10 +6,11 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from simloader.advice.log_analysis import LogAnalysis
-from simloader.advice.log_fitting import starved_loop
-from simloader.advice.self_check import poor_fit
-from simloader.advice.worker_count import enough_workers
+from simloader.advice.assessing.log_analysis import LogAnalysis
+from simloader.advice.assessing.log_fitting import starved_loop
+from simloader.advice.diagnosis.verdict import percent
+from simloader.advice.findings.self_check import poor_fit
+from simloader.advice.tuning.worker_count import enough_workers
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, format_speedup, plural
 from simloader.trace.logged import Log, Loop, Meaning, Windows
@@ -19,7 +20,6 @@ from simloader.views.advice_screens import sections_list
 from simloader.views.strip import STALL_STYLE, Strip
 from simloader.views.terminal import findings_list, grid, plain
 from simloader.views.text import UNKNOWN_FIGURE, key_figures
-from simloader.views.wording.verdicts import percent
 
 Rows = Iterator[tuple[str, str]]
 

@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from simloader.advice.planning import NodePlan
+from simloader.advice.planning.plan import NodePlan
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.views.figures import FAINT, INK, MUTED, RunFigure, style

@@ -4,7 +4,7 @@ import math
 
 from rich.console import Group, RenderableType
 
-from simloader.advice.planning import Limit, NodePlan
+from simloader.advice.planning.plan import Limit, NodePlan
 from simloader.scenario.nodes import NODE_PRESETS
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, plural

@@ -26,7 +26,7 @@ def _ranks(loader: RecordedLoader) -> str:
 
 def describe_subject(loader: RecordedLoader) -> str:
     rank = loader.ranks[0]
-    workers = rank.row.family or plural(rank.loader.num_workers, "worker")
+    workers = plural(rank.loader.num_workers, "worker") if rank.row.sees_fetches else rank.row.feed
     return f"{rank.row.dataset}, {workers}, batch {rank.loader.batch_size:,}{_ranks(loader)}"
 
 
@@ -38,7 +38,7 @@ def describe_loader(loader: RecordedLoader) -> str:
     validation = "validation (no optimizer steps)" if loader.most_updates else "validation (no gradients)"
     parts = [
         "training" if loader.is_training else validation,
-        rank.row.family or plural(rank.loader.num_workers, "worker") + start_method,
+        plural(rank.loader.num_workers, "worker") + start_method if rank.row.sees_fetches else rank.row.feed,
         f"batch {rank.loader.batch_size:,}{_ranks(loader)}",
         plural(loader.batches, "batch"),
     ]

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from simloader.advice.assessment import Figures
-from simloader.advice.prediction_findings import WOULD_FAIL
-from simloader.advice.savings import Saving, saving_of
+from simloader.advice.diagnosis.assessment import Figures
+from simloader.advice.diagnosis.verdict import STANDS_STILL
+from simloader.advice.findings.in_prediction import WOULD_FAIL
+from simloader.advice.tuning.savings import Saving, saving_of
 from simloader.scenario.units import format_amount, format_seconds, format_speedup
 from simloader.trace.summary import Record, Summary
 from simloader.views.advice_screens import CLEAR_GAIN, changed_settings, remedy_title
 from simloader.views.cause_sections import at_most
 from simloader.views.evidence import assumed_facts, measured_facts
 from simloader.views.page import render_html
-from simloader.views.text import STANDS_STILL
 
 _LEAST_SHOWN_HOURS = 0.05
 

@@ -3,18 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from simloader.scenario.arguments import keywords, training_arguments
 from simloader.scenario.schema import Scenario
 from simloader.views.text import command_line, printable
-
-
-def keywords(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in settings.items())
-
-
-def training_arguments(settings: Mapping[str, Any]) -> str:
-    """DataLoader's arguments as the Hugging Face Trainer takes them."""
-    taken = {f"dataloader_{name}": value for name, value in settings.items() if name != "multiprocessing_context"}
-    return f"TrainingArguments(..., {keywords(taken)})"
 
 
 def _is_for_trainer(scenario: Scenario) -> bool:

@@ -5,12 +5,11 @@ from pathlib import PurePath
 
 from rich.console import RenderableType
 
-from simloader.advice.stage_gains import StageGain, StageTable
+from simloader.advice.tuning.stage_gains import StageGain, StageTable
 from simloader.scenario.schema import Stage
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace.summary import Record
 from simloader.views.terminal import grid, plain
-from simloader.views.wording import word
 
 _LEAST_SHOWN_SHARE = 0.02
 _MOST_SHOWN = 10
@@ -65,7 +64,7 @@ def stage_rows(table: StageTable) -> list[tuple[str, str, str, str]]:
 
 
 def stage_remarks(table: StageTable) -> list[str]:
-    remarks = [word(table.next_limit)] if table.next_limit else []
+    remarks = [table.next_limit.sentence] if table.next_limit else []
     stages = [gain.cost.stage for gain in table.gains]
     uneven = max(stages, key=lambda stage: stage.spread_share or 0.0, default=None)
     if uneven and (share := uneven.spread_share or 0.0) > _MOSTLY:

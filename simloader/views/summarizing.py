@@ -4,14 +4,12 @@ import math
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from simloader.advice.assessment import Assessment
 from simloader.advice.cures import CheaperStage
-from simloader.advice.remedies import Remedy
+from simloader.advice.diagnosis.assessment import Assessment
+from simloader.advice.tuning.remedies import REMEDY_TITLES, Remedy
 from simloader.masking import mask
 from simloader.trace.findings import Finding
 from simloader.trace.summary import Record, Summary, WordedFinding
-from simloader.views.wording import word
-from simloader.views.wording.recommendations import REMEDY_TITLES
 
 
 class WordedRemedy(Record):
@@ -32,12 +30,12 @@ def _rounded(value: float | None) -> float | None:
 
 
 def worded(finding: Finding) -> WordedFinding:
-    return WordedFinding(code=finding.code, message=mask(word(finding)))
+    return WordedFinding(code=finding.code, message=mask(finding.sentence))
 
 
 def saved(findings: Iterable[Finding]) -> tuple[tuple[str, str], ...]:
     """As a scenario's `origin.findings` holds them."""
-    return tuple((finding.code, mask(word(finding))) for finding in findings)
+    return tuple((finding.code, mask(finding.sentence)) for finding in findings)
 
 
 def summary_of(assessment: Assessment) -> Summary:
@@ -63,7 +61,7 @@ def summary_of(assessment: Assessment) -> Summary:
         bottleneck=assessment.diagnosis.bottleneck,
         peak_memory_bytes=figures.peak_memory_bytes,
         peak_shm_bytes=figures.peak_shm_bytes,
-        verdict=" ".join(map(word, assessment.verdict)),
+        verdict=" ".join(each.sentence for each in assessment.verdict),
         findings=list(map(worded, assessment.findings)),
     )
 
@@ -82,7 +80,7 @@ def worded_remedy(remedy: Remedy) -> WordedRemedy:
         title=" and ".join([_title(first), *(_title(other)[0].lower() + _title(other)[1:] for other in others)]),
         speedup=remedy.speedup,
         num_workers=remedy.num_workers,
-        how="Both together, simulated as one change." if others else word(first),
+        how="Both together, simulated as one change." if others else first.sentence,
         later_epochs_only=remedy.later_epochs_only,
         is_bound=any(isinstance(change, CheaperStage) for change in remedy.changes),
     )

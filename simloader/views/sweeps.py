@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 
-from simloader.advice.sweep import WorkerCurve
-from simloader.advice.variants import with_safe_start
+from simloader.advice.experiments.variants import with_safe_start
+from simloader.advice.tuning.sweep import WorkerCurve
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_rate, format_seconds, plural
 from simloader.views.terminal import grid, plain

@@ -7,7 +7,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from simloader.advice.self_check import PoorFit
+from simloader.advice.findings.self_check import PoorFit
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.trace.summary import Summary, WordedFinding

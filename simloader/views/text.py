@@ -4,6 +4,7 @@ import re
 import shlex
 from typing import NamedTuple
 
+from simloader.advice.diagnosis.verdict import STANDS_STILL
 from simloader.masking import mask, mask_command
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_amount, format_bytes, format_rate, format_seconds, plural
@@ -12,7 +13,6 @@ from simloader.trace.summary import Summary
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 UNKNOWN_FIGURE = "not known"
 IDLE = "Accelerator idle"
-STANDS_STILL = "Training stands still"
 
 
 def idle_label(is_step_host_timed: bool) -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from simloader.advice.sweep import kept_changes, value_of, vary
+from simloader.advice.tuning.sweep import kept_changes, value_of, vary
 from simloader.api.run import Run
 from simloader.api.simulating import with_node_found
 from simloader.api.validating import Comparison

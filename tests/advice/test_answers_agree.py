@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simloader
+from simloader.advice.diagnosis.verdict import percent
 from simloader.scenario.schema import Origin, Scenario
-from simloader.views.wording.verdicts import percent
 
 TIMES_S = st.sampled_from([0, 0.0005, 0.004, 0.02])
 PIPELINES = st.fixed_dictionaries(

@@ -6,7 +6,7 @@ import pytest
 
 import simloader
 from simloader import explain, simulate
-from simloader.advice.bottleneck import Evidence, diagnose, evidence_of_waits
+from simloader.advice.diagnosis.bottleneck import Evidence, diagnose, evidence_of_waits
 
 NO_GAINS = dict.fromkeys(("stragglers", "workers", "startup", "transfer", "cpu", "storage"), 0.0)
 

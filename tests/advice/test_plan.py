@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import simloader
-from simloader.advice.least import least_count
+from simloader.advice.planning.least_amount import least_count
 from simloader.scenario.keys import Origin
 
 LONG = {"samples": 20_000, "batch_size": 10, "step_time": "100ms"}

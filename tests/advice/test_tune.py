@@ -6,8 +6,8 @@ from torch.utils.data import DataLoader
 
 import simloader
 from simloader import Scenario, explain, simulate, tune
-from simloader.advice import search
-from simloader.advice.experiments import quick_totals
+from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.tuning import search
 from simloader.scenario.schema import Origin
 
 WAITING = Scenario().replace(samples=2000, sample_time=1, step_time=0.05, cores=2, tensor_bytes="1MB", batch_tensors=10)

@@ -12,7 +12,9 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import simloader
-from simloader.capture import contents, device_clock, optimizer_steps
+from simloader.capture.inspection import contents
+from simloader.capture.loaders import optimizer_steps
+from simloader.capture.meter import device_clock
 
 ROWS = TensorDataset(torch.zeros(64, 8))
 

@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 
 from simloader import InputError, Scenario, explain, simulate
-from simloader.advice.experiments import quick_forecast
-from simloader.advice.variants import scale_startup
+from simloader.advice.experiments.quick_runs import quick_forecast
+from simloader.advice.experiments.variants import scale_startup
 from simloader.engine.forecast import forecast
 from simloader.engine.simulation import simulate_events
 

@@ -7,7 +7,7 @@ from pytest import approx
 
 import simloader
 from simloader import Scenario
-from simloader.advice.experiments import quick_forecast
+from simloader.advice.experiments.quick_runs import quick_forecast
 from simloader.engine.forecast import forecast
 from simloader.engine.memory import peaks_of
 from simloader.engine.recent import Recent

@@ -165,7 +165,7 @@ def test_bad_input(cli, arguments, message):
 
 
 def test_an_option_that_torch_lacks_is_refused(monkeypatch):
-    from simloader.capture import pipeline
+    from simloader.capture.passes import pipeline
 
     monkeypatch.setattr(pipeline, "DataLoader", lambda dataset, batch_size: None)
     settings = simloader.Scenario().loader.model_dump()

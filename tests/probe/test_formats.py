@@ -21,7 +21,7 @@ from PIL import Image
 from pyarrow import parquet
 from torch.utils.data import DataLoader
 
-from simloader.capture import skipped
+from simloader.capture.meter import skipped
 from simloader.errors import UnreadableDataError
 from simloader.flags import READERS
 from simloader.readers import contents, text_lines

@@ -32,13 +32,13 @@ def test_nothing_is_kept_among_the_data(tmp_path):
 def test_a_hang_in_our_own_code_is_a_hang(monkeypatch):
     import time
 
-    monkeypatch.setattr("simloader.capture.fetch_meter.batch_shape", lambda _: time.sleep(600))
+    monkeypatch.setattr("simloader.capture.meter.fetch_meter.batch_shape", lambda _: time.sleep(600))
     with pytest.raises(simloader.HangError):
         simloader.calibrate(range(100), hang_after=1, progress=False)
 
 
 def test_a_fault_of_our_own_is_not_called_the_users(monkeypatch):
-    monkeypatch.setattr("simloader.capture.fetch_meter.batch_shape", None)
+    monkeypatch.setattr("simloader.capture.meter.fetch_meter.batch_shape", None)
     with pytest.raises(simloader.PipelineError, match="likely its own") as raised:
         simloader.calibrate(range(100), progress=False)
     assert "Your code" not in str(raised.value)

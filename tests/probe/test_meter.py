@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from simloader.capture.contents import batch_shape, plain_indices, sample_digest
-from simloader.capture.sample_timer import SampleTimer
+from simloader.capture.inspection.contents import batch_shape, plain_indices, sample_digest
+from simloader.capture.meter.sample_timer import SampleTimer
 
 
 @pytest.mark.parametrize(("sample_s", "timed"), [(1.0, 3), (1e-6, 0)])

@@ -11,7 +11,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from simloader import InputError
-from simloader.capture import skipped
+from simloader.capture.meter import skipped
 from simloader.errors import UnreadableDataError
 from simloader.readers.choice import open_reader
 from simloader.readers.decoders import collate, decode_image

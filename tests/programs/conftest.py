@@ -34,7 +34,7 @@ def told(tmp_path, monkeypatch):
     os.mkfifo(pipe := tmp_path / "tells")
     monkeypatch.setenv("TRAIN_TELLS", str(pipe))
     words = []
-    with open(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as file:
+    with os.fdopen(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as file:
 
         def read():
             words.extend((file.read(2**16) or b"").decode().split())

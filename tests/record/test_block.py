@@ -19,8 +19,8 @@ import simloader
 from simloader import capture
 from simloader.api.recorded_run import open_recording
 from simloader.api.recording import record
-from simloader.capture import loop_meter
-from simloader.capture.contents import plain_indices
+from simloader.capture.inspection.contents import plain_indices
+from simloader.capture.meter import loop_meter
 from simloader.trace import rows
 from simloader.trace.row_files import RowFile
 

@@ -10,7 +10,7 @@ import pytest
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from simloader.api.recording import record
-from simloader.capture import loop_meter
+from simloader.capture.meter import loop_meter
 
 
 class Calling(Dataset):

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from simloader.capture.heartbeat import Card
+from simloader.capture.system.heartbeat import Card
 from simloader.hangs import failure_kinds, hang_kinds
 from simloader.hangs.failure_causes import explain_failure
 from simloader.hangs.hang_causes import cause_of_hang
@@ -12,14 +12,13 @@ from simloader.hangs.hang_kinds import Frame
 from simloader.hangs.process_counters import ProcessCounters, is_computing_between
 from simloader.hangs.process_state import ProcessState
 from simloader.trace.rows import FailureRow
-from simloader.views.wording import word
 
 LOCKING = [Frame("data.py", 7, "__getitem__", "with self.guard:")]
 IN_POOL = [Frame("/lib/threading.py", 1, "wait", ""), Frame("/lib/concurrent/futures/_base.py", 1, "result", "")]
 IN_LOOP = [Frame("/lib/selectors.py", 1, "select", ""), Frame("/lib/asyncio/base_events.py", 1, "run_forever", "")]
 IN_TASK = [Frame("/lib/threading.py", 1, "wait", ""), Frame("/lib/concurrent/futures/thread.py", 1, "run", "")]
 IDLE_POOL = [Frame("/lib/concurrent/futures/thread.py", 1, "_worker", "")]
-SAMPLING = [Frame("/lib/simloader/capture/stage_sampler.py", 1, "_sample", "")]
+SAMPLING = [Frame("/lib/simloader/capture/stages/sampler.py", 1, "_sample", "")]
 
 
 def worker(number, state, lost_threads=(), held_locks=(), **seen):
@@ -71,7 +70,7 @@ def worker(number, state, lost_threads=(), held_locks=(), **seen):
 def test_the_cause_follows_from_the_evidence(processes, cause, words):
     hang = hang_kinds.Hang(60, cause_of_hang(processes), tuple(process.snapshot() for process in processes))
     assert pickle.loads(pickle.dumps(hang)).cause == cause
-    assert words in word(hang)
+    assert words in hang.sentence
 
 
 @pytest.mark.parametrize(
@@ -109,7 +108,7 @@ def test_a_worker_that_queues_for_a_core_is_computing(cpu_s, queued_s, running_b
 def test_a_recorded_hang_names_its_rank():
     hang = hang_kinds.Hang(30, hang_kinds.WorkersNotStarted(1, 4), ())
     watched = hang_kinds.WatchedHang(hang, pid=1, loader=0, rank=3, since_s=0)
-    assert watched.code == "hang" and word(watched).startswith("Rank 3: No batch came for 30 s. 1 worker of 4 ")
+    assert watched.code == "hang" and watched.sentence.startswith("Rank 3: No batch came for 30 s. 1 worker of 4 ")
 
 
 @pytest.mark.parametrize(
@@ -125,7 +124,7 @@ def test_a_recorded_hang_names_its_rank():
 )
 def test_a_death_is_told_by_its_exit_code(exit_code, oom_kills, death, words):
     assert explain_failure(FailureRow("died", 2, str(exit_code), "", "", None, None, None, oom_kills)) == death
-    assert words in word(death)
+    assert words in death.sentence
 
 
 @pytest.mark.parametrize(
@@ -142,4 +141,4 @@ def test_a_native_pool_that_was_lost_in_the_fork(source, lost, own, parents, wor
     frames = [Frame("/lib/site-packages/polars/frame.py", 1, "collect", source)]
     stuck = worker(0, "blocked", call="lock", frames=frames, native_threads=own, parents_threads=parents)
     stuck.card = stuck.card._replace(lost_native_threads=lost)
-    assert words in word(cause_of_hang([stuck]))
+    assert words in cause_of_hang([stuck]).sentence

@@ -21,7 +21,6 @@ import simloader
 from simloader.api.recording import record
 from simloader.hangs.failure_causes import explain_failure
 from simloader.trace.rows import FailureRow
-from simloader.views.wording import word
 
 FAULTY = Path(__file__).with_name("faulty.py")
 KIT = Path(__file__).parents[2] / "calibrate"
@@ -103,7 +102,7 @@ def test_calibrate_explains_a_failure(name, code, words):
 
 @pytest.mark.parametrize(("free_bytes", "is_blamed"), [(2**20, True), (2**34, False)])
 def test_shared_memory_is_blamed_only_when_it_is_short(free_bytes, is_blamed):
-    message = word(explain_failure(FailureRow("died", 0, "-7", "", "", free_bytes, 2**35, 1024, 0)))
+    message = explain_failure(FailureRow("died", 0, "-7", "", "", free_bytes, 2**35, 1024, 0)).sentence
     assert ("--shm-size" in message) == is_blamed
 
 

@@ -11,13 +11,12 @@ import pytest
 from torch.utils.data import DataLoader
 
 import simloader
-from simloader.advice.silent_faults import Growth, LoopMemoryGrowth
+from simloader.advice.findings.silent_faults import Growth, LoopMemoryGrowth
 from simloader.trace.patterns import rise_of_waits
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.tables import Trace, batch_table
 from simloader.views.strip import wait_strips
 from simloader.views.terminal import render_text
-from simloader.views.wording import word
 
 Yielding = runpy.run_path(str(Path(__file__).with_name("faulty.py")))["Yielding"]
 
@@ -93,7 +92,7 @@ def test_itertools_cycle_is_recognized(tmp_path, name):
             batches = forever(DataLoader(range(8)))
         next(batches)
     is_cycled = read_recording(tmp_path / "rec").loaders[0].ranks[0].row.is_cycled
-    message = word(LoopMemoryGrowth(Growth(1e9, 1e7), 4e9, 400, True, False, is_cycled))
+    message = LoopMemoryGrowth(Growth(1e9, 1e7), 4e9, 400, True, False, is_cycled).sentence
     assert ("yield from loader" in message, ".clone()" in message) == (name != "generator", name == "generator")
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, TensorDataset
 
 import simloader
-from simloader.capture.heartbeat import LoopState
+from simloader.capture.system.heartbeat import LoopState
 from simloader.hangs.uneven_ranks import RankWatch
 
 Yielding = runpy.run_path(str(Path(__file__).with_name("faulty.py")))["Yielding"]

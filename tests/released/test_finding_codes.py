@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import simloader
-from simloader.capture.heartbeat import Card
+from simloader.capture.system.heartbeat import Card
 from simloader.hangs.hang_causes import cause_of_hang
 from simloader.hangs.hang_kinds import Frame, Hang
 from simloader.hangs.process_state import ProcessState

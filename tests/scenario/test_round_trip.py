@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simloader import InputError, Scenario
-from simloader.advice import variants
+from simloader.advice.experiments import variants
 from simloader.engine.simulation import simulate_events
 from simloader.scenario import stages
 from simloader.scenario.documents import parse_scenario

@@ -12,9 +12,9 @@ import torch
 from torch.utils.data import DataLoader
 
 import simloader
-from simloader.capture import counters
-from simloader.capture.batch_fields import batch_fields
-from simloader.capture.stage_names import StackReader
+from simloader.capture.inspection.batch_fields import batch_fields
+from simloader.capture.stages.names import StackReader
+from simloader.capture.system import counters
 
 PIPELINES = Path(__file__).with_name("pipelines.py")
 

@@ -8,12 +8,12 @@ import weakref
 
 import pytest
 
-from simloader.capture.thread_stacks import Selves, other_tops, stack_of
+from simloader.capture.system.thread_stacks import Selves, other_tops, stack_of
 
 RACING = """
 import gc, threading, time
-from simloader.capture import gc_clock
-from simloader.capture.stage_sampler import StageSampler
+from simloader.capture.system import gc_clock
+from simloader.capture.stages.sampler import StageSampler
 
 def descend(depth):
     return descend(depth - 1) if depth else 0

@@ -15,8 +15,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import simloader
-from simloader.capture import requests, sample_check
-from simloader.capture.pipeline import pipeline_of
+from simloader.capture import requests
+from simloader.capture.passes import sample_check
+from simloader.capture.passes.pipeline import pipeline_of
 
 
 class Stream(IterableDataset):
@@ -55,7 +56,7 @@ def in_blocks(info):
 
 
 NOISES = {
-    "global": lambda info: lambda: float(torch.rand(())) + np.random.rand(),
+    "global": lambda info: lambda: float(torch.rand(())) + np.random.rand(),  # noqa: NPY002
     "entropy": lambda info: np.random.default_rng().random,
     "by worker": lambda info: random.Random(info.id).random,
 }

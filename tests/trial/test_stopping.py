@@ -79,9 +79,9 @@ def test_a_python_that_keeps_the_meter_out_is_stopped_with_the_reason(trial, pro
 
 
 def test_a_meter_that_cannot_be_imported_ends_the_trial(trial, program):
-    breaking = "import sys; sys.modules['simloader.capture.hooks'] = None; import torch; print('went on')"
+    breaking = "import sys; sys.modules['simloader.capture.recorder'] = None; import torch; print('went on')"
     outcome = trial(*program(breaking))
-    assert outcome.status == 1 and "simloader.capture.hooks" in outcome.err and "went on" not in outcome.err
+    assert outcome.status == 1 and "simloader.capture.recorder" in outcome.err and "went on" not in outcome.err
 
 
 def test_sbatch_is_refused_with_the_form_that_works(trial):
@@ -185,7 +185,7 @@ def test_an_older_torch_is_refused_at_once(cli, tmp_path, command_name):
 def test_a_fault_of_the_meter_never_raises_in_the_program(tmp_path, monkeypatch):
     import torch
 
-    from simloader.capture.loader_log import LoaderLog
+    from simloader.capture.meter.loader_log import LoaderLog
 
     monkeypatch.setattr(LoaderLog, "note_sampler", lambda *_: 1 / 0)
     with simloader.record(tmp_path / "rec"):

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import simloader
-from simloader.advice.sweep import glance, kept_changes, vary, worker_curve
-from simloader.advice.wait_breakdown import WorkersFinishTogether
-from simloader.advice.worker_count import enough_workers, more_workers
+from simloader.advice.diagnosis.wait_breakdown import WorkersFinishTogether
+from simloader.advice.tuning.sweep import glance, kept_changes, vary, worker_curve
+from simloader.advice.tuning.worker_count import enough_workers, more_workers
 from simloader.api.logged_run import open_log
 from simloader.api.parallel import map_points
 from simloader.scenario.documents import EXAMPLES

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import simloader
-from simloader.advice.sweep import glance, value_of, vary, worker_curve
+from simloader.advice.tuning.sweep import glance, value_of, vary, worker_curve
 from simloader.scenario.documents import EXAMPLES
 from simloader.views.controls import CONTROLS, spelled_value, trial_values
 from simloader.views.example_stories import STORIES

@@ -1,35 +1,18 @@
 import io
-import pkgutil
-from importlib import import_module
 
 import simloader
-from simloader.advice.log_assessment import WaitsChange
-from simloader.advice.prediction_findings import Extrapolated
-from simloader.advice.recording_findings import InOtherLoader
-from simloader.advice.silent_faults import CopyOnWrite, Growth, IdleWorkers
-from simloader.advice.uncertainty import Extrapolation, Unmeasured
+from simloader.advice.assessing.log import WaitsChange
+from simloader.advice.experiments.uncertainty import Extrapolation, Unmeasured
+from simloader.advice.findings.in_prediction import Extrapolated
+from simloader.advice.findings.in_recording import InOtherLoader
+from simloader.advice.findings.silent_faults import CopyOnWrite, Growth, IdleWorkers
 from simloader.scenario.schema import Origin
-from simloader.trace.findings import Finding
 from simloader.views.advice_screens import tuning_caveats
 from simloader.views.summarizing import worded
-from simloader.views.wording import word
-
-
-def kinds_of(base):
-    return {kind for child in base.__subclasses__() for kind in (child, *kinds_of(child))}
-
-
-def test_every_kind_of_finding_has_a_wording():
-    for package in ("advice", "fit", "hangs"):
-        for module in pkgutil.iter_modules(import_module(f"simloader.{package}").__path__):
-            import_module(f"simloader.{package}.{module.name}")
-    leaves = {kind for kind in kinds_of(Finding) if not kind.__subclasses__()}
-    assert CopyOnWrite in leaves
-    assert [kind for kind in leaves if word.dispatch(kind) is word.dispatch(Finding)] == []
 
 
 def test_every_extrapolation_has_a_sentence_of_its_own():
-    assert len({word(Extrapolated((Extrapolation(each, 2),))) for each in Unmeasured}) == len(Unmeasured)
+    assert len({Extrapolated((Extrapolation(each, 2),)).sentence for each in Unmeasured}) == len(Unmeasured)
 
 
 def test_another_loaders_finding_keeps_its_code_and_names_the_loader():
@@ -42,7 +25,7 @@ def test_another_loaders_finding_keeps_its_code_and_names_the_loader():
 
 def test_copying_that_ends_before_memory_does_says_so():
     def copying(uncopied_bytes):
-        return word(CopyOnWrite(Growth(1e8, 1e6), 4e9, 1000, 4, True, uncopied_bytes))
+        return CopyOnWrite(Growth(1e8, 1e6), 4e9, 1000, 4, True, uncopied_bytes).sentence
 
     assert "at most 1 GB is left to copy" in copying(1e9) and "left to copy" not in copying(5e9)
 

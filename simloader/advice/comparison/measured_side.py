@@ -6,12 +6,12 @@ from statistics import fmean
 
 import numpy as np
 
-from simloader.advice.assessment import Assessment
+from simloader.advice.assessing.recording import RecordingAnalysis
 from simloader.advice.comparison import side
 from simloader.advice.comparison.side import SampleCost, Side, Steady
-from simloader.advice.recording_assessment import RecordingAnalysis
-from simloader.advice.undecoded import NotDecoded
-from simloader.advice.verdict import Failed, Hung, RanksStuck
+from simloader.advice.diagnosis.assessment import Assessment
+from simloader.advice.diagnosis.verdict import Failed, Hung, RanksStuck
+from simloader.advice.findings.undecoded import NotDecoded
 from simloader.fit.stages import stages_by_key
 from simloader.scenario.stages import NOT_PLACED, SAMPLER
 from simloader.trace.findings import Finding

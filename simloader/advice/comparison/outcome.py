@@ -1,18 +1,20 @@
 """Two sides against each other: the speedup with its range, what changed, and what to be wary of."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from simloader.advice.bottleneck import NOTICEABLE_GAIN
 from simloader.advice.comparison import cost_changes as costs
 from simloader.advice.comparison import setup_changes as setups
 from simloader.advice.comparison.cost_changes import CostChange
 from simloader.advice.comparison.setup_changes import Change
 from simloader.advice.comparison.side import LOADING_CPU, LOADING_WAIT, STEP, Z_90, Side, Steady
-from simloader.advice.self_check import BusyMachine
-from simloader.advice.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
+from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
+from simloader.advice.experiments.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
+from simloader.advice.findings.self_check import BusyMachine
+from simloader.scenario.units import format_bytes, format_seconds
 from simloader.trace.findings import Finding
 
 # Standard errors of a speed between equal real runs, beyond what the blocks within one run show. They are allowances:
@@ -27,6 +29,7 @@ _EPOCH_START_S = 0.5
 # Findings of either run that bear on a comparison, and those that say nothing about the pipeline
 _WARNING_CODES = ("busy-machine", "partial-recording", "extrapolated", "carried-over", "step-scaled", "upper-bound")
 _NOTE_CODES = ("measurement", "loader-speed", "extended", "cached", "max-batches", "settings-replaced", "poor-fit")
+_SIZES = ("memory", "shm", "bytes")
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,24 @@ class CannotCompare(Finding):
     sides: tuple[str, ...]
     obstacle: Finding
 
+    @property
+    def sentence(self) -> str:
+        if len(self.sides) > 1:
+            return f"Neither run has a speed that can be compared, for the same reason. {self.obstacle.sentence}"
+        return f"The {self.sides[0].upper()} run has no speed that can be compared. {self.obstacle.sentence}"
+
 
 @dataclass(frozen=True)
 class OtherMachine(Finding):
     CODE = "other-machine"
     changes: tuple[Change, ...]
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"The machines differ ({', '.join(map(change_text, self.changes))}), so a change in speed may be theirs. "
+            "To judge a change to the code, run both on one machine."
+        )
 
 
 @dataclass(frozen=True)
@@ -48,11 +64,26 @@ class MachineSpeed(Finding):
     cpu_factor: float
     is_allowed_for: bool  # in the range. Where settings changed too, they may have crowded the cores.
 
+    @property
+    def sentence(self) -> str:
+        moved = f"{abs(self.cpu_factor - 1):.0%} {'more' if self.cpu_factor > 1 else 'less'}"
+        said = f"All stages take about {moved} CPU time alike, so no one of them is blamed for that."
+        if not self.is_allowed_for:
+            return f"{said} It comes from the machine's speed, or from how crowded the settings make its cores."
+        return f"{said} It points to the machine's speed, and the range allows for it. Record both again to be sure."
+
 
 @dataclass(frozen=True)
 class SharedCores(Finding):
     CODE = BusyMachine.CODE
     sides: tuple[str, ...]
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"Other programs or machines took some of the cores during {_runs(self.sides)}. The range allows for what "
+            "that cost, and may hide a real change. Record again on a quiet machine."
+        )
 
 
 @dataclass(frozen=True)
@@ -60,21 +91,47 @@ class OtherCache(Finding):
     CODE = "other-cache"
     cold_side: str
 
+    @property
+    def sentence(self) -> str:
+        return (
+            f"The {self.cold_side.upper()} run read its data from the disk, and the other found it in the page cache. "
+            "Run the program once before recording either."
+        )
+
 
 @dataclass(frozen=True)
 class MeasuredAgainstSimulated(Finding):
     simulated_side: str
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"The {self.simulated_side.upper()} run is simulated and the other measured, so a difference may be the "
+            "model's error. The range includes that."
+        )
 
 
 @dataclass(frozen=True)
 class StagesUnseen(Finding):
     sides: tuple[str, ...]
 
+    @property
+    def sentence(self) -> str:
+        return f"To see which stage of loading changed, record {_runs(self.sides)} with --stages."
+
 
 @dataclass(frozen=True)
 class EpochStartChanged(Finding):
     before_s: float
     after_s: float
+
+    @property
+    def sentence(self) -> str:
+        before, after = format_seconds(self.before_s), format_seconds(self.after_s)
+        return (
+            f"Starting an epoch takes {after} instead of {before}. "
+            "The steady speed leaves that out, and short epochs feel it."
+        )
 
 
 @dataclass(frozen=True)
@@ -88,6 +145,30 @@ class OfRuns(Finding):
     @property
     def code(self) -> str:
         return self.finding.code
+
+    @property
+    def sentence(self) -> str:
+        return f"{'Only in' if self.is_alone else 'In'} {_runs(self.sides)}: {self.finding.sentence}"
+
+
+def setting_text(name: str, value: object) -> str:
+    if value is None:
+        return "not set"
+    if isinstance(value, bool | str):
+        return str(value)
+    if name.endswith(_SIZES) and isinstance(value, int | float):
+        return format_bytes(value)
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def change_text(change: Change) -> str:
+    before, after = (setting_text(change.name, value) for value in (change.before, change.after))
+    name = re.sub(r"^(data|trainer|machine)\.", "", change.name)  # as the flag is named
+    return f"{name} from {before} to {after}"
+
+
+def _runs(sides: tuple[str, ...]) -> str:
+    return "both runs" if len(sides) > 1 else f"the {sides[0].upper()} run"
 
 
 class Speedup(NamedTuple):

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simloader.advice.assessment import Assessment
-from simloader.advice.bottleneck import NOTICEABLE_WAIT
-from simloader.advice.uncertainty import Uncertainty
+from simloader.advice.diagnosis.assessment import Assessment
+from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT
+from simloader.advice.experiments.uncertainty import Uncertainty
 from simloader.scenario.schema import Loader, Scenario
+from simloader.scenario.units import plural
 from simloader.trace.findings import Finding
 from simloader.trace.steady_state import Rounds, steady_rounds
 from simloader.trace.tables import Floats, Trace
@@ -31,15 +32,31 @@ class TooShort(Finding):
     steady_batches: int
     needed_batches: int  # in one epoch
 
+    @property
+    def sentence(self) -> str:
+        count = f"only {plural(self.steady_batches, 'batch')}" if self.steady_batches else "no batch"
+        return (
+            f"It has {count} past the warm-up and the start of each epoch. Record "
+            f"an epoch of {self.needed_batches} batches at the least, and better of a few hundred."
+        )
+
 
 @dataclass(frozen=True)
 class TakesNoTime(Finding):
-    pass
+    @property
+    def sentence(self) -> str:
+        return "Its batches take no time. Give it a step or a cost for a sample."
 
 
 @dataclass(frozen=True)
 class DidNotFinish(Finding):
     status: int | None  # the program's, if the loader itself neither failed nor hung
+
+    @property
+    def sentence(self) -> str:
+        if self.status is None:
+            return "Its loader failed or hung. `simloader explain` says why."
+        return f"Its program failed, with exit status {self.status}. Record a run that succeeds."
 
 
 class Estimate(NamedTuple):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from simloader.advice.assessment import Assessment
 from simloader.advice.comparison import side
 from simloader.advice.comparison.side import SampleCost, Side, Steady
-from simloader.advice.prediction_findings import WOULD_FAIL
-from simloader.advice.self_check import poor_fit
-from simloader.advice.uncertainty import Uncertainty
-from simloader.advice.undecoded import NotDecoded
+from simloader.advice.diagnosis.assessment import Assessment
+from simloader.advice.experiments.uncertainty import Uncertainty
+from simloader.advice.findings.in_prediction import WOULD_FAIL
+from simloader.advice.findings.self_check import poor_fit
+from simloader.advice.findings.undecoded import NotDecoded
 from simloader.engine.forecast import Forecast, forecast, is_random
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import COLD_READS, HANDOVER_PRICES, SAMPLER, StageCost, all_costs

@@ -33,7 +33,7 @@ def _load(module: str) -> "Any":
 def revive(inner: "Any", config: "tuple[Any, ...]") -> "Any":
     """The `worker_init_fn` of a worker that was not forked: the user's own, if ours cannot be loaded."""
     try:
-        return _load("worker_start").WorkerStart(inner, config)
+        return _load("meter.worker_start").WorkerStart(inner, config)
     except Exception:
         return inner
 

@@ -14,13 +14,14 @@ from typing import Any
 
 import torch
 
-from simloader.capture import adapters, fetch_meter, optimizer_steps, worker_start
-from simloader.capture.hooks import Recorder
 from simloader.capture.journal import absorb
-from simloader.capture.loader_log import LoaderLog
-from simloader.capture.loader_settings import rank_and_ranks
-from simloader.capture.loop_meter import Epoch
-from simloader.capture.overrides import may_train_later
+from simloader.capture.loaders import adapters, optimizer_steps
+from simloader.capture.loaders.overrides import may_train_later
+from simloader.capture.loaders.settings import rank_and_ranks
+from simloader.capture.meter import fetch_meter, worker_start
+from simloader.capture.meter.loader_log import LoaderLog
+from simloader.capture.meter.loop_meter import Epoch
+from simloader.capture.recorder import Recorder
 from simloader.capture.requests import Heartbeat, Hello, Stopped
 from simloader.capture.trial import guard
 from simloader.capture.trial.unfed import UnfedWatch
@@ -218,7 +219,7 @@ class ProgramControl:
             for log in self._progress:
                 log.flush()
             loader = self._progress[epoch.log].loader
-            self._send(Stopped(epoch.log.row.number, epoch.log.row.family))
+            self._send(Stopped(epoch.log.row.number, epoch.log.row.is_probed))
             # The program's own workers would take cores and memory from the probe's.
             for iterator in (reference() for reference in self._iterators):
                 with suppress(Exception):
@@ -232,9 +233,9 @@ class ProgramControl:
 
     def _hand_over(self, loader: Any, number: int) -> None:
         """Answers the probe until it hangs up."""
-        from simloader.capture.device_clock import device_kind
-        from simloader.capture.pipeline import pipeline_of
-        from simloader.capture.probe_server import ProbeServer
+        from simloader.capture.meter.device_clock import device_kind
+        from simloader.capture.passes.pipeline import pipeline_of
+        from simloader.capture.passes.probe_server import ProbeServer
 
         self._recorder.passes_only, self._recorder.loop_thread = True, threading.get_ident()
         server = ProbeServer(self._connection, lambda: (pipeline_of(loader), None), probes=number)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from simloader.capture.failure_facts import is_users_file
+from simloader.capture.system.failure_facts import is_users_file
 from simloader.capture.trial import stash
 from simloader.capture.trial.ledger import FILE, FOLDER, TRAINING, Entry, Ledger, Stamp, stamp_of, status_of
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import psutil
 
 from simloader.capture.config import CONFIG_VARIABLE, FAMILY_VARIABLE
+from simloader.capture.system.vitals import read_text
 from simloader.capture.trial.ledger import GUARDED_FOLDER
-from simloader.capture.vitals import read_text
 from simloader.probe.cleanup import family_of
 
 _MOST_SWEEPS = 5  # a process may fork between being listed and being stopped

@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 
 from simloader.capture.requests import Heartbeat, Stopped
+from simloader.capture.system.vitals import read_text
 from simloader.capture.trial.ledger import ERRORS_LINK, REFUSAL_FILE
-from simloader.capture.vitals import read_text
 from simloader.errors import InputError
 from simloader.hangs.failure_causes import explain_failure
 from simloader.hangs.failure_kinds import OwnFault

@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 
 import psutil
 
+from simloader.capture.system.vitals import read_text
 from simloader.capture.trial.ledger import ALIVE_FILE, GUARDED_FOLDER, LEDGER_FILE, LOCK_FILE, Ledger
 from simloader.capture.trial.safekeeping import files_being_written
-from simloader.capture.vitals import read_text
 from simloader.probe.cleanup import end_processes
 from simloader.probe.trial.processes import freeze
 from simloader.probe.trial.undoing import Circumstances, Inodes, Undone, remove_folder, undo

@@ -1,0 +1,1 @@
+"""From a prediction, a recording or a log to its assessment."""

@@ -1,0 +1,160 @@
+"""Whether a log tells enough for a scenario, and what has to be assumed for one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simloader.advice.assessing.log_analysis import LogAnalysis
+from simloader.engine.simulation import simulate_events
+from simloader.errors import InputError
+from simloader.fit.from_log import Starved, fit_logged, replayed_s
+from simloader.scenario.schema import Loader, Scenario
+from simloader.scenario.units import MAX_SECONDS, format_seconds, plural
+from simloader.trace.findings import Finding
+from simloader.trace.logged import Log, Meaning
+from simloader.trace.tables import Floats
+
+_MEASURE = "Measure the pipeline instead: simloader calibrate --dataset FILE.py:NAME"
+_WHOLLY_FELT = 0.95  # of the waiting left the accelerator idle, so the host hardly runs ahead
+_MOST_SINGLE_WAITS = 200
+_MOST_WINDOWS = 300
+_MOST_OVERLAID_BATCHES = 5000
+_SETTLING_ROUNDS = 10  # of the workers, simulated ahead of an excerpt
+
+
+@dataclass(frozen=True)
+class AssumedWorkers(Finding):
+    workers: int
+
+    @property
+    def sentence(self) -> str:
+        return f"Assumed: {plural(self.workers, 'worker')}, because stalls recur at that period."
+
+
+@dataclass(frozen=True)
+class AssumedSetting(Finding):
+    name: str
+    value: int
+
+    @property
+    def sentence(self) -> str:
+        flag = f"--{self.name.replace('_', '-')}"
+        return f"Assumed: {self.name} = {self.value}. If you know it, give {flag} with the log."
+
+
+@dataclass(frozen=True)
+class FittedToPart(Finding):
+    is_later: bool
+
+    @property
+    def sentence(self) -> str:
+        part = "later" if self.is_later else "earlier"
+        return f"The waits change within the run, and the scenario is fitted to the {part} part."
+
+
+@dataclass(frozen=True)
+class StepReplaced(Finding):
+    logged_step_s: float
+
+    @property
+    def sentence(self) -> str:
+        return f"The given step time replaces the log's own, which is {format_seconds(self.logged_step_s)}."
+
+
+@dataclass(frozen=True)
+class StepFromLog(Finding):
+    @property
+    def sentence(self) -> str:
+        return "The step is the logged time less the wait. An accelerator's real step may be longer."
+
+
+class Overlay(NamedTuple):
+    """Mean waits over the batches `first` to `last` of the first epoch, which count from 0."""
+
+    first: Floats
+    last: Floats
+    logged_s: Floats
+    simulated_s: Floats | None
+
+    @property
+    def has_single_batches(self) -> bool:
+        return bool((self.first == self.last).all())
+
+
+def overlay_waits(log: Log, scenario: Scenario | None) -> Overlay | None:
+    """Where the log has a window's mean, the simulated waits are averaged over the same window."""
+    if not log.has_totals or log.logger.meaning is Meaning.TOTAL:
+        return None
+    head = log.loop.head.printed
+    windows = head[head.epoch == head.epoch[0]][: _MOST_SINGLE_WAITS if log.has_each_batch else _MOST_WINDOWS]
+    first, end = windows.end - windows.seen, windows.end
+    logged_s = np.maximum(windows.wait_s / windows.batches, 0.0)
+    if scenario is None:
+        return Overlay(first.astype(float), (end - 1).astype(float), logged_s, None)
+    # An excerpt from late in the epoch is set beside the same place in an earlier round of the workers.
+    cycle = max(scenario.loader.num_workers, 1)
+    skipped = max(0, int(first[0]) // cycle - _SETTLING_ROUNDS) * cycle
+    batches = min(int(end[-1]) - skipped, _MOST_OVERLAID_BATCHES)
+    trial = scenario.edit(data={"samples": batches * scenario.loader.batch_size}, trainer={"epochs": 1})
+    sums_s = np.append(0.0, np.cumsum(simulate_events(trial).batches["wait_s"]))
+    ends_s, starts_s = (
+        np.interp(places - skipped, np.arange(len(sums_s)), sums_s, right=np.nan) for places in (end, first)
+    )
+    return Overlay(first.astype(float), (end - 1).astype(float), logged_s, (ends_s - starts_s) / windows.seen)
+
+
+def starved_loop(analysis: LogAnalysis) -> Starved:
+    """Raises InputError, naming what is missing."""
+    log, settled, step_s = analysis.timed_log, analysis.settled, analysis.step_s
+    if not log.has_totals:
+        raise InputError(f"No scenario can be fitted: this log does not tell how long the loop waited. {_MEASURE}")
+    if log.logger.meaning is Meaning.TOTAL:
+        raise InputError(f"No scenario can be fitted: totals mix start-up, validation and training. {_MEASURE}")
+    if not analysis.is_starved:
+        reason = (
+            "the loop hardly waited, so the log hides what a batch costs" if len(settled) else "it ends in start-up"
+        )
+        raise InputError(f"No scenario can be fitted: {reason}. {_MEASURE}")
+    needed = {"--num-workers": analysis.workers.number, "--step-time": step_s}
+    missing = [flag for flag, value in needed.items() if value is None]
+    if step_s is None or analysis.workers.number is None:
+        raise InputError(f"The log tells too little for a scenario. Give the logged run's {' and '.join(missing)}.")
+    change = analysis.change
+    if change and change.before.mean_wait_s > change.after.mean_wait_s and not analysis.matters(settled):
+        settled = change.before
+    return Starved(log, settled, step_s, analysis.workers.number, analysis.felt_share < _WHOLLY_FELT)
+
+
+def _observed_s(analysis: LogAnalysis) -> float:
+    """The time of the logged batches, without the logger's own sleep. Where the timestamps disagree, they win."""
+    windows, mismatch = analysis.loop.windows, analysis.clock_mismatch
+    sleep_s = analysis.log.logger.sleep_s
+    slept_s = sleep_s * int((windows.is_start & (windows.time_s - windows.wait_s >= sleep_s)).sum())
+    return max(0.0, (windows.total_s or 0.0) - slept_s + (mismatch.clock_s - mismatch.logged_s if mismatch else 0.0))
+
+
+def fit_log(analysis: LogAnalysis) -> tuple[Scenario, list[Finding]]:
+    """The scenario, and what had to be assumed for it."""
+    starved, given, stated = starved_loop(analysis), analysis.settings, analysis.log.stated
+    assumptions: list[Finding] = []
+    settings = {}
+    if analysis.workers.source == "period":
+        assumptions.append(AssumedWorkers(starved.workers))
+    for name in ("batch_size", "prefetch_factor"):
+        values = [given[name]] if name in given else stated.get(name, ())
+        settings[name] = values[0] if len(values) == 1 else getattr(Loader(), name)
+        if len(values) != 1:
+            assumptions.append(AssumedSetting(name, settings[name]))
+    if analysis.change:
+        assumptions.append(FittedToPart(is_later=starved.settled is analysis.change.after))
+    if "step_time" in given and not analysis.is_step_given:
+        assumptions.append(StepReplaced(starved.step_s))
+    elif not analysis.log.has_each_batch:
+        assumptions.append(StepFromLog())
+    scenario, cost = fit_logged(starved, settings, simulate_events)
+    times = {"observed_s": _observed_s(analysis), "replayed_s": replayed_s(scenario, analysis.loop, simulate_events)}
+    scenario = scenario.edit(origin={name: min(time_s, MAX_SECONDS) for name, time_s in times.items()})
+    # The log is one rank's, and its step already includes meeting the others.
+    changes = {name: value for name, value in given.items() if name not in ("ranks", "nodes")}
+    return scenario.replace(**changes), [cost, *assumptions]

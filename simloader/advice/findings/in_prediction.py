@@ -1,0 +1,360 @@
+"""What the user should know about a predicted run: the kinds of finding, and the table of their detectors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from simloader.advice.diagnosis.verdict import UpperBound
+from simloader.advice.experiments.uncertainty import Extrapolation, Unmeasured, find_extrapolations
+from simloader.advice.findings.batch_faults import slow_sampler
+from simloader.advice.findings.carried_over import node_findings
+from simloader.advice.findings.iterator_restarts import iterator_restarts, restarts_iterator
+from simloader.advice.findings.self_check import poor_fit
+from simloader.advice.findings.silent_faults import IdleWorkers
+from simloader.advice.findings.streams import unsharded_stream
+from simloader.engine.cache import cacheable_share
+from simloader.engine.forecast import Forecast, settled_error
+from simloader.engine.layout import busy_workers, whole_epoch_batches
+from simloader.engine.memory import Peaks, full_window, open_files_needed
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import format_bytes, format_seconds, plural
+from simloader.trace.findings import Finding, Note, SavedFinding
+
+_THREADED = 1.5  # mean threads a worker, from where a library's pool is at work
+_OVERSUBSCRIBED = 1.5  # threads a core
+_UNMEASURED = {
+    Unmeasured.SPARE_RESOURCES: "More workers help only if the cores and the storage are not already full.",
+    Unmeasured.CORES: "The pipeline was measured on a different number of cores ({:g}).",
+    Unmeasured.WORKERS: "The pipeline was measured with num_workers up to {}, and more may meet a new limit.",
+    Unmeasured.BATCH_SIZE: "The pipeline was measured at batch size {}.",
+    Unmeasured.STEP: "The step was not timed at this batch size.",
+    Unmeasured.START_METHOD: "No worker was started by {}, so its cost is estimated.",
+    Unmeasured.PINNING: "What pinning costs and saves was not measured, which takes a calibration on CUDA.",
+    Unmeasured.ALL_REDUCE: "All-reduce time is not included (--reduce-time).",
+    Unmeasured.COLD_READS: "Only cached reads were measured, so reads from the disk will be slower than predicted.",
+    Unmeasured.STORAGE_PRESET: "The {} preset is only a rough figure, and yours may differ.",
+}
+
+
+@dataclass(frozen=True)
+class ShmTooSmall(Finding):
+    CODE = "shm-too-small"
+    needed_bytes: float  # with every prefetch slot full
+    available_bytes: float
+    peak_bytes: float = 0.0  # in the simulated run, which may never fill them
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"This run would fail: its batches need up to {format_bytes(self.needed_bytes)} of shared memory and there "
+            f"is {format_bytes(self.available_bytes)}.{_above_peak(self)} Enlarge /dev/shm (in Docker, "
+            "--shm-size), or lower num_workers x prefetch_factor."
+        )
+
+
+@dataclass(frozen=True)
+class MemoryTooSmall(Finding):
+    CODE = "memory-too-small"
+    needed_bytes: float
+    available_bytes: float
+    peak_bytes: float = 0.0
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"This run would fail: it needs up to {format_bytes(self.needed_bytes)} of memory a node and there is "
+            f"{format_bytes(self.available_bytes)}.{_above_peak(self)} Lower num_workers or prefetch_factor."
+        )
+
+
+@dataclass(frozen=True)
+class ForkWouldHang(Finding):
+    CODE = "hang-after-fork"
+
+    @property
+    def sentence(self) -> str:
+        return (
+            "This run would hang: the dataset's threads or locks do not survive a fork. Start the workers with "
+            "multiprocessing_context='spawn', or make those threads and locks in each worker."
+        )
+
+
+@dataclass(frozen=True)
+class TooManyOpenFiles(Finding):
+    CODE = "too-many-open-files"
+    needed: int
+    limit: int
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"This run may fail: every tensor in flight holds a file descriptor, up to {self.needed:,} here, and the "
+            f"limit is {self.limit:,}. Raise `ulimit -n`, or pack the batch into fewer tensors."
+        )
+
+
+@dataclass(frozen=True)
+class Unsharded(Finding):
+    CODE = "duplicate-data"
+    workers: int
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"Each of the {self.workers} workers yields the whole dataset, so every sample comes {self.workers} "
+            "times. Split it by torch.utils.data.get_worker_info()."
+        )
+
+
+@dataclass(frozen=True)
+class SkipsToShare(Finding):
+    CODE = "slow-start"
+    slowest_s: float
+
+    @property
+    def sentence(self) -> str:
+        return (
+            "Each worker reads and discards all samples before its share; the last needs "
+            f"{format_seconds(self.slowest_s)} for its first batch, which looks like a hang. Seek to the share."
+        )
+
+
+@dataclass(frozen=True)
+class TooManyThreads(Finding):
+    CODE = "thread-oversubscription"
+    worker_threads: float
+    node_threads: float
+    cores: float
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"Each worker runs about {self.worker_threads:.0f} threads, {self.node_threads:.0f} in all on "
+            f"{plural(self.cores, 'core')}. Limit the libraries' threads first: OMP_NUM_THREADS=1, "
+            "cv2.setNumThreads(0)."
+        )
+
+
+@dataclass(frozen=True)
+class StepScaled(Finding):
+    CODE = "step-scaled"
+    from_batch_size: int
+    to_batch_size: int
+    step_s: float
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"The step was scaled in proportion from batch size {self.from_batch_size} to {self.to_batch_size}, to "
+            f"{format_seconds(self.step_s)}. Give the step time (--step-time) if you know it."
+        )
+
+
+@dataclass(frozen=True)
+class MoreWorkersThanWorked(Finding):
+    CODE = "dataset-error"
+    most_workers: int
+
+    @property
+    def sentence(self) -> str:
+        most = self.most_workers
+        if not most:
+            return "The dataset uses the accelerator, which a forked worker cannot. Keep num_workers=0."
+        return (
+            f"The dataset raised an error when it was measured with more than {plural(most, 'worker')}. Use at most "
+            f"{most}."
+        )
+
+
+@dataclass(frozen=True)
+class BreaksOff(Finding):
+    CODE = "max-batches"
+    batches: int
+    epoch_batches: int
+    samples: int
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"Each epoch ends after {self.batches:,} of its {self.epoch_batches:,} batches, as it did in the "
+            f"recording. To predict whole epochs, give their length (--samples {self.samples})."
+        )
+
+
+@dataclass(frozen=True)
+class Extrapolated(Finding):
+    CODE = "extrapolated"
+    reasons: tuple[Extrapolation, ...]
+
+    @property
+    def sentence(self) -> str:
+        reasons = " ".join(_UNMEASURED[unmeasured].format(value) for unmeasured, value in self.reasons)
+        return f"This prediction goes beyond what was measured, so its range is wider. {reasons}"
+
+
+@dataclass(frozen=True)
+class AllCached(Finding):
+    CODE = "cached"
+
+    @property
+    def sentence(self) -> str:
+        return "All reads come from the page cache, so the storage does not matter. Try a cold cache (--cache cold)."
+
+
+@dataclass(frozen=True)
+class Extended(Finding):
+    CODE = "extended"
+    unsettled_error: float | None  # relative: two standard errors, where the run had not settled
+
+    @property
+    def sentence(self) -> str:
+        how = "until its speed was steady, and the rest was extrapolated"
+        if self.unsettled_error is not None:
+            how = f"in part. Its speed was not yet steady, so the total may be {self.unsettled_error:.1%} off"
+        return f"This long run was simulated {how}. --every-event simulates all of it."
+
+
+def _above_peak(finding: ShmTooSmall | MemoryTooSmall) -> str:
+    peak = format_bytes(finding.peak_bytes)
+    if not finding.peak_bytes or peak == format_bytes(finding.needed_bytes):
+        return ""
+    return f" That is with every prefetch slot full, as after any pause in training. Without one, the peak is {peak}."
+
+
+WOULD_FAIL = (
+    ForkWouldHang.CODE,
+    MoreWorkersThanWorked.CODE,
+    ShmTooSmall.CODE,
+    MemoryTooSmall.CODE,
+    TooManyOpenFiles.CODE,
+)
+
+
+class Prediction(NamedTuple):
+    scenario: Scenario
+    forecast: Forecast
+    peaks: Peaks
+
+
+def failures(scenario: Scenario, peaks: Peaks) -> Iterator[Finding]:
+    """The reasons for which the real run would not finish."""
+    machine, (memory_bytes, shm_bytes) = scenario.machine, full_window(scenario)
+    loader = scenario.loader
+    if scenario.data.hangs_after_fork and loader.num_workers and loader.start_method == "fork":
+        yield ForkWouldHang()
+    if loader.num_workers > scenario.most_workers:
+        yield MoreWorkersThanWorked(scenario.most_workers)
+    if machine.shm and (needed_bytes := max(peaks.shm_bytes or 0, shm_bytes)) > machine.shm:
+        yield ShmTooSmall(needed_bytes, machine.shm, peaks.shm_bytes or 0)
+    if machine.memory and (needed_bytes := max(peaks.memory_bytes or 0, memory_bytes)) > machine.memory:
+        yield MemoryTooSmall(needed_bytes, machine.memory, peaks.memory_bytes or 0)
+    if machine.open_files and (needed := open_files_needed(scenario)) > machine.open_files:
+        yield TooManyOpenFiles(needed, machine.open_files)
+
+
+def _bad_sharding(prediction: Prediction) -> Iterator[Finding]:
+    data, workers = prediction.scenario.data, prediction.scenario.loader.num_workers
+    yield from unsharded_stream(prediction.scenario)
+    if data.kind != "iterable" or workers < 2:
+        return
+    if data.sharding == "none":
+        yield Unsharded(workers)
+    elif data.sharding == "skip":
+        batches = prediction.forecast.trace.rank(0)
+        yield SkipsToShare(float((batches["ready_s"] - batches["started_s"]).max()))
+
+
+def _too_many_threads(prediction: Prediction) -> Iterator[Finding]:
+    scenario = prediction.scenario
+    threads, workers, cores = scenario.data.threads, scenario.loader.num_workers, scenario.machine.cores
+    node_threads = threads * workers * scenario.trainer.ranks_per_node
+    if cores and threads >= _THREADED and workers > 1 and node_threads > _OVERSUBSCRIBED * cores:
+        yield TooManyThreads(threads, node_threads, cores)
+
+
+def _idle_workers(prediction: Prediction) -> Iterator[Finding]:
+    scenario = prediction.scenario
+    workers = scenario.loader.num_workers
+    if scenario.data.kind == "iterable":
+        if (shards := busy_workers(scenario)) < workers:
+            yield IdleWorkers(workers, shards, epoch_shards=shards)
+    elif (batches := whole_epoch_batches(scenario)) < workers:
+        yield IdleWorkers(workers, batches, epoch_batches=batches)
+
+
+def _breaks_off(prediction: Prediction) -> Iterator[Finding]:
+    scenario, limit = prediction.scenario, prediction.scenario.trainer.max_batches
+    if limit and scenario.has_fitted_limit and not restarts_iterator(scenario):
+        batches = whole_epoch_batches(scenario)
+        if limit < batches:
+            yield BreaksOff(limit, batches, scenario.data.samples)
+
+
+def _restarts(prediction: Prediction) -> Iterator[Finding]:
+    return iterator_restarts(prediction.scenario)
+
+
+def _upper_bound(prediction: Prediction) -> Iterator[Finding]:
+    if (origin := prediction.scenario.origin) and origin.is_device_untimed:
+        yield UpperBound(origin.device)
+
+
+def _sampler(prediction: Prediction) -> Iterator[Finding]:
+    data, size, totals = prediction.scenario.data, prediction.scenario.loader.batch_size, prediction.forecast.totals
+    yield from slow_sampler((data.sampler_cpu + data.sampler_time) * size, size, totals.total_s / totals.batches.sum())
+
+
+def _step_scaled(prediction: Prediction) -> Iterator[Finding]:
+    trainer = prediction.scenario.trainer
+    if trainer.scaled_from_batch_size:
+        yield StepScaled(trainer.scaled_from_batch_size, prediction.scenario.loader.batch_size, trainer.step_s)
+
+
+def _other_node(prediction: Prediction) -> Iterator[Finding]:
+    return node_findings(prediction.scenario)
+
+
+def _extrapolated(prediction: Prediction) -> Iterator[Finding]:
+    if reasons := find_extrapolations(prediction.scenario):
+        yield Extrapolated(tuple(reasons))
+
+
+def _all_cached(prediction: Prediction) -> Iterator[Finding]:
+    machine = prediction.scenario.machine
+    is_warm = machine.storage.name and machine.storage.cached and machine.cache == "warm"
+    if is_warm and cacheable_share(prediction.scenario) >= 1:
+        yield AllCached()
+
+
+def _extended(prediction: Prediction) -> Iterator[Finding]:
+    error = prediction.forecast.standard_error
+    if prediction.forecast.is_extended:
+        yield Extended(2 * error if error > settled_error(prediction.scenario) else None)
+
+
+# Weightiest first
+_DETECTORS = (
+    _restarts,
+    _upper_bound,
+    _sampler,
+    _bad_sharding,
+    _too_many_threads,
+    _idle_workers,
+    _breaks_off,
+    _step_scaled,
+    _other_node,
+    _extrapolated,
+    _all_cached,
+    _extended,
+)
+
+
+def find_in_prediction(prediction: Prediction) -> list[Finding]:
+    """A fault that was seen in the real pipeline stands in for the same one in the model."""
+    origin = prediction.scenario.origin
+    seen = [SavedFinding(code, message) for code, message in origin.findings] if origin else []
+    notes = [Note(text) for text in origin.notes] if origin else []
+    seen_codes = {finding.code for finding in seen}
+    detected = [finding for detect in _DETECTORS for finding in detect(prediction) if finding.code not in seen_codes]
+    fatal = failures(prediction.scenario, prediction.peaks)
+    return [*poor_fit(prediction.scenario), *fatal, *seen, *detected, *notes]

@@ -1,0 +1,1 @@
+"""What a node needs to keep its accelerators busy."""

@@ -1,0 +1,1 @@
+"""The best loader settings, and what else would help."""

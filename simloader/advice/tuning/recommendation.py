@@ -1,0 +1,245 @@
+"""The best settings, what they gain, and what else would help."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
+from simloader.advice.experiments import variants
+from simloader.advice.experiments.quick_runs import quick_forecast, quick_totals
+from simloader.advice.experiments.uncertainty import is_blind_to_limits, luck_error
+from simloader.advice.tuning.remedies import Remedy, rank_remedies
+from simloader.advice.tuning.search import Search, feasible_total_s, search_bounds, worker_cap
+from simloader.advice.tuning.worker_count import stall_free_workers
+from simloader.engine.forecast import Request, forecast, prepare
+from simloader.scenario.arguments import training_arguments
+from simloader.scenario.schema import Loader, Scenario
+from simloader.trace.findings import Finding
+from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT
+
+_ROUNDING = 1e-9
+_FEW_MORE = 1.1  # times the workers that the search chose
+
+
+@dataclass(frozen=True)
+class NothingFits(Finding):
+    @property
+    def sentence(self) -> str:
+        return "No setting fits this machine's limits, not even num_workers=0. See the findings."
+
+
+@dataclass(frozen=True)
+class WorkersChangeRandomness(Finding):
+    regroups_samples: bool
+
+    @property
+    def sentence(self) -> str:
+        also = ", and which samples share a batch" if self.regroups_samples else ""
+        return f"Another number of workers changes the random numbers that augmentations get{also}."
+
+
+@dataclass(frozen=True)
+class PersistenceChangesRandomness(Finding):
+    @property
+    def sentence(self) -> str:
+        return "Persistent workers are seeded once, not each epoch, so augmentations get other random numbers."
+
+
+@dataclass(frozen=True)
+class OrderVaries(Finding):
+    @property
+    def sentence(self) -> str:
+        return "With in_order=False the order of batches depends on timing, so runs do not repeat exactly."
+
+
+@dataclass(frozen=True)
+class PresentExceedsCap(Finding):
+    workers: int
+    cap: int
+
+    @property
+    def sentence(self) -> str:
+        return f"The present num_workers={self.workers} is above the limit of {self.cap}."
+
+
+@dataclass(frozen=True)
+class SpawnsWorkers(Finding):
+    is_start_priced: bool
+
+    @property
+    def sentence(self) -> str:
+        unpriced = "" if self.is_start_priced else " Their start, which often takes seconds, is not included."
+        return f"Forked workers hang with this dataset, so start them with multiprocessing_context='spawn'.{unpriced}"
+
+
+@dataclass(frozen=True)
+class NeedsSharding(Finding):
+    @property
+    def sentence(self) -> str:
+        return "Until the dataset splits itself among workers, more than one would only repeat its samples."
+
+
+@dataclass(frozen=True)
+class GainNeedsSpareResources(Finding):
+    @property
+    def sentence(self) -> str:
+        return "This gain holds only if the cores and the storage are not already full. `simloader calibrate` can tell."
+
+
+@dataclass(frozen=True)
+class TunedWithoutStep(Finding):
+    @property
+    def sentence(self) -> str:
+        return "No training step is known, so this is the fastest loader. With one (--step-time), fewer workers may do."
+
+
+@dataclass(frozen=True)
+class PersistenceWouldSave(Finding):
+    epoch_share: float
+    is_shown_safe: bool
+
+    @property
+    def sentence(self) -> str:
+        if self.is_shown_safe:
+            return (
+                f"This is for one epoch. persistent_workers=True would save {self.epoch_share:.0%} of each later one."
+            )
+        return (
+            f"Starting the workers takes {self.epoch_share:.0%} of each epoch. Persistent workers save that if the "
+            "loader is kept and the loop never changes the dataset, which simloader has not seen for itself."
+        )
+
+
+@dataclass(frozen=True)
+class PersistenceWithheld(Finding):
+    is_rebuilt: bool  # the loader, for each epoch; or else the dataset changes
+
+    @property
+    def sentence(self) -> str:
+        if self.is_rebuilt:
+            return "The loader is built anew for each epoch. Its workers could persist only if the loader is kept."
+        return (
+            "The dataset changes between epochs, and workers that persist would not see that, so they are not advised."
+        )
+
+
+@dataclass(frozen=True)
+class SetInTrainingArguments(Finding):
+    settings: dict[str, Any]
+
+    @property
+    def sentence(self) -> str:
+        return f"The Trainer builds this loader, so give the settings as {training_arguments(self.settings)}."
+
+
+@dataclass(frozen=True)
+class SetWhereBuilt(Finding):
+    built_at: str
+
+    @property
+    def sentence(self) -> str:
+        return f"Change the settings where the loader is built, at {self.built_at}."
+
+
+class Advice(NamedTuple):
+    tuned: Scenario
+    remedies: list[Remedy]
+    futile: list[Remedy]
+    notes: list[Finding]
+
+
+def advise(
+    scenario: Scenario, max_workers: int | None = None, allow_reorder: bool = False, brief: bool = False
+) -> Advice:
+    if not scenario.can_promise_gains:
+        return Advice(scenario, [], [], [])
+    cap = worker_cap(scenario, max_workers)
+    steady = variants.without_warm_up(variants.with_safe_start(scenario))
+    best = Search(steady, cap, allow_reorder).best()
+    if best is None:
+        tuned = scenario if scenario.holds_workers else scenario.edit(loader={"num_workers": 0})
+        return Advice(tuned, [], [], [NothingFits()])
+    best = _past_the_stall(steady.but(loader=best), scenario.loader.num_workers, cap)
+    if not best.num_workers:
+        best = best.but(start_method=scenario.loader.start_method)
+    if scenario.loader.num_workers <= cap and _is_slower(scenario.but(loader=best), scenario):
+        best = scenario.loader
+    tuned, steady = scenario.but(loader=best), variants.with_safe_start(steady.but(loader=best))
+    tried = rank_remedies(steady, max_workers, with_pairs=not brief)
+    # The difference of two runs, at two standard errors
+    noise = max(NOTICEABLE_GAIN, 2 * math.sqrt(2) * luck_error(steady, quick_forecast(steady))) if tried else 0.0
+    remedies = [remedy for remedy in tried if remedy.speedup > 1 + noise]
+    futile = [remedy for remedy in tried if remedy not in remedies and not remedy.is_guess]
+    notes = [*_notes(scenario, tuned, cap), *search_bounds(steady, cap, cap == max_workers)]
+    return Advice(tuned, remedies, futile, notes)
+
+
+def _past_the_stall(tuned: Scenario, present_workers: int, cap: int) -> Loader:
+    """The search takes the last percent for noise, which may leave a short stall that a worker more would end."""
+    workers = tuned.loader.num_workers
+    most = min(cap if workers > present_workers else present_workers, cap, math.ceil(workers * _FEW_MORE))
+    enough = stall_free_workers(tuned, most) if most > workers else None
+    return tuned.loader.but(num_workers=max(workers, enough or 0))
+
+
+def _is_slower(tuned: Scenario, given: Scenario) -> bool:
+    """By the full predictions, which the user is shown. A present setting that would fail is no alternative."""
+    if tuned == given or math.isinf(feasible_total_s(given)):
+        return False
+    prepare([Request(tuned), Request(given)])
+    after, before = forecast(tuned).totals, forecast(given).totals
+    return bool(after.total_s * before.samples.sum() > before.total_s * after.samples.sum() * (1 + _ROUNDING))
+
+
+def tuned_arguments(tuned: Scenario, allow_reorder: bool = False) -> dict[str, Any]:
+    arguments = tuned.loader_arguments
+    return {"in_order": True, **arguments} if allow_reorder else arguments
+
+
+def steady_speedup(given: Scenario, tuned: Scenario) -> float:
+    """Of samples a second, past the warm-up. Samples that an unsharded dataset repeats do not count."""
+    before, after = (quick_totals(variants.without_warm_up(each)) for each in (given, tuned))
+    if not before.total_s or not after.total_s:
+        return 1.0
+    repeats = given.data.kind == "iterable" and given.data.sharding == "none"
+    return before.total_s / after.total_s * (1.0 if repeats else float(after.samples.sum() / before.samples.sum()))
+
+
+def _where_to_set(tuned: Scenario) -> Iterator[Finding]:
+    if tuned.origin and tuned.origin.framework == "transformers":
+        yield SetInTrainingArguments(tuned.loader.arguments())
+    elif tuned.origin and tuned.origin.built_at:
+        yield SetWhereBuilt(tuned.origin.built_at)
+
+
+def _notes(scenario: Scenario, tuned: Scenario, cap: int) -> Iterator[Finding]:
+    before, after, is_iterable = scenario.loader, tuned.loader, scenario.data.kind == "iterable"
+    if before.arguments() != after.arguments():
+        yield from _where_to_set(tuned)
+    if before.start_method != after.start_method:
+        yield SpawnsWorkers(is_start_priced=bool(scenario.machine.startup))
+    if before.num_workers != after.num_workers:
+        yield WorkersChangeRandomness(regroups_samples=is_iterable)
+    if before.arguments()["persistent_workers"] != after.arguments()["persistent_workers"]:
+        yield PersistenceChangesRandomness()
+    if before.in_order and not after.in_order:
+        yield OrderVaries()
+    if before.num_workers > cap:
+        yield PresentExceedsCap(before.num_workers, cap)
+    if is_iterable and scenario.data.sharding == "none" and not scenario.holds_workers:
+        yield NeedsSharding()
+    if is_blind_to_limits(scenario) and after.num_workers > before.num_workers:
+        yield GainNeedsSpareResources()
+    if not scenario.trainer.step_s:
+        yield TunedWithoutStep()
+    is_open = scenario.trainer.epochs == 1 or not scenario.may_keep_workers
+    if is_open and after.num_workers and not after.persistent_workers:
+        twice = tuned.edit(trainer={"epochs": 2})
+        later_s = [quick_totals(twice.edit(loader={"persistent_workers": keep})).epoch_s[1] for keep in (False, True)]
+        if later_s[1] < later_s[0] * (1 - NOTICEABLE_GAIN):
+            change = scenario.origin.epoch_change if scenario.origin else ""
+            if change in (DATASET_CHANGES, LOADER_REBUILT):
+                yield PersistenceWithheld(change == LOADER_REBUILT)
+            else:
+                yield PersistenceWouldSave(1 - later_s[1] / later_s[0], scenario.may_keep_workers)

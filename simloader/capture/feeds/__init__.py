@@ -1,0 +1,1 @@
+"""One file for each kind of thing from which a loop gets its batches."""

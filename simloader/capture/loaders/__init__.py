@@ -1,0 +1,1 @@
+"""What the program does with its DataLoaders: their settings, their origin, and whether they train."""

@@ -1,0 +1,1 @@
+"""Where in the dataset a sample's time goes."""
