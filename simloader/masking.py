@@ -10,8 +10,8 @@ from functools import lru_cache
 
 MASK = "***"
 _SECRET_ENDINGS = re.compile(
-    r"(?:token|secret|password|passwd|passphrase|apikey|credentials?|authorization)$"
-    r"|(?:^|_)(?:key|pwd|pass|auth|pat|dsn|cookie|signature|sas|bearer|connection_string)$"
+    r"(?:token|secret|password|passwd|passphrase|credentials?|authorization)$|(?:api|secret|access|private)_?keys?$|^token_(?:hf|hub)$"
+    r"|(?:^|_)(?:key|pw|pwd|wandb_api|pass|auth|pat|dsn|cookie|signature|sas|bearer|connection_string)$"
 )
 # In training, most tokens are a vocabulary's and most keys a dictionary's.
 _PLAIN_NAMES = re.compile(
@@ -26,8 +26,9 @@ _NAMED = [
     re.compile(pattern)
     for pattern in (
         r"(?<![\w.-])(?P<name>[\w.-]{1,80})=(?=" + _VALUE + ")",
-        r"(?<![\w-])--?(?P<name>[\w.-]{1,80}) +(?!-)(?=" + _VALUE + ")",
+        r"(?<![\w-])--?(?P<name>[\w.-]{1,80}) +(?:\\\n\s*)?(?![-\\])(?=" + _VALUE + ")",
         r"""["'](?P<name>[\w.-]{1,80})["'] *: *(?=(?P<value>"[^"]*"|'[^']*'|[^\s,}]+))""",
+        r"[{,] *(?P<name>[\w.-]{1,80}): *(?=(?P<value>[^\s,}]+) *[,}])",
         r"(?i)\b(?P<name>authorization|cookie|[a-z]{1,20}-[a-z-]{0,40}(?:key|token)): *(?=(?P<value>[^\"'\n]+))",
     )
 ]
@@ -37,6 +38,7 @@ _SHAPED = re.compile(
     | \b(?:https?|wss?)://([^\s/:@"']+)@                         # a token in place of its user
     | ://[^\s?"']{1,2000}\?([^\s"']*=[^\s"']*)                   # its query, in which any field may be the signature
     | ://hooks\.slack\.com/([^\s"']+) | /api/webhooks/([^\s"']+)
+    | /bot\d+:([\w-]+) | \bwandb\ +login\ +(?:--\S+\ +)*([^\s"';&|-][^\s"';&|]*)
     | \bBearer\ +([\w.~+/=-]{8,})
     | (?<![\w-])(?:-u|--user)[\ =][^\s:]+:([^\s"']+)
     | \b(hf_[A-Za-z0-9]{30,} | sk-[\w-]{20,} | gh[pousr]_\w{30,} | github_pat_\w{30,} | glpat-[\w-]{20,}
@@ -82,7 +84,7 @@ def _is_secret_argument(flag: str, value: str) -> bool:
     if flag in ("-u", "--user"):
         return bool(re.fullmatch(r"[\w.@-]+:\S+", value))
     # mmengine, detectron2 and `wandb login` take a name and its value as two bare words.
-    is_name = bool(re.fullmatch(r"--?[\w.-]+|\w+[._][\w.]+", flag))
+    is_name = bool(re.fullmatch(r"--?[\w.-]+|\w+[._][\w.]+|[A-Z]+", flag))
     return not value.startswith("--") and ((is_name and _is_secret(flag, value)) or flag == "login")
 
 
@@ -107,7 +109,10 @@ def mask(text: str) -> str:
 def _mask_word(word: str) -> str:
     """Within one word of a command, a value may have spaces."""
     name, _, value = word.partition("=")
-    return f"{name}={MASK}" if name.startswith("-") and " " not in name and _is_secret(name, value) else mask(word)
+    is_named = re.fullmatch(r"[\w.+-]+", name) and not re.search(
+        r"\bpython|\.(?:py|sh)\b", value
+    )  # It is no shell line.
+    return f"{name}={MASK}" if is_named and _is_secret(name, value) else mask(word)
 
 
 def mask_command(command: Iterable[str]) -> list[str]:

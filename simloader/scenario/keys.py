@@ -291,7 +291,7 @@ class Origin(Table):
     # On a rank: with more, the dataset raised an error
     most_workers: Annotated[int, whole(0, MAX_WORKERS)] | None = None
     # Whether the dataset divides its samples among workers (empty if untested), and up to how many if not any
-    split: Annotated[str, one_of("", "proven", "repeats", "unproven")] = ""
+    split: Annotated[str, one_of("", "proven", "repeats", "drops", "unproven")] = ""
     split_workers: Annotated[int, whole(1, MAX_WORKERS)] | None = None
     # What the program changes between epochs; empty if no program was seen
     epoch_change: Annotated[str, one_of("", "nothing", "unseen", "dataset", "loader")] = ""

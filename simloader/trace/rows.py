@@ -79,9 +79,10 @@ INSPECT = "inspect"
 STAGES = "stages"  # the stack is sampled, so its times are used only as shares
 CHECK = "check"  # a real run, for `validate`
 # Whether a dataset divides its samples among workers
-PROVEN, REPEATS, UNPROVEN = "proven", "repeats", "unproven"
+PROVEN, REPEATS, DROPS, UNPROVEN = "proven", "repeats", "drops", "unproven"
 # What a loop changes between epochs
 NO_CHANGE, CHANGE_UNSEEN, DATASET_CHANGES, LOADER_REBUILT = "nothing", "unseen", "dataset", "loader"
+STEP_CHANGES = "dataset at each step"
 
 
 class CalibrationRow(NamedTuple):

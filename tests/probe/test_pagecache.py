@@ -19,7 +19,7 @@ CONTENT = np.random.default_rng(0).bytes(PAGES * mmap.PAGESIZE)
 
 def resident_pages(path):
     mapped, flags = np.memmap(path, mode="r"), np.zeros(PAGES, np.uint8)
-    address, size = ctypes.c_void_p(mapped.ctypes.data), ctypes.c_size_t(mapped.nbytes)
+    address, size = ctypes.c_void_p(mapped.ctypes.data), ctypes.c_size_t(len(CONTENT))
     assert ctypes.CDLL(None).mincore(address, size, ctypes.c_void_p(flags.ctypes.data)) == 0
     return int((flags & 1).sum())
 

@@ -231,3 +231,31 @@ def test_half_of_an_unpacked_archive_goes_and_its_download_stays(trial, program)
 def test_the_end_of_a_log_is_shown_before_it_is_undone(trial, program):
     outcome = trial("sh", "-c", '"$0" "$1" > train.log 2>&1', *program("1 / 0"))
     assert outcome.status == 1 and "ZeroDivisionError" in outcome.err and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("code", "left"),
+    [
+        ("if not exists('a.npy'):\n write('a.npy')\n write('b.json')\nwrite('args.yaml')", ["a.npy", "b.json"]),
+        ("def f():\n if exists('a.npy'):\n  return\n write('a.npy')\n write('b.json')\nf()", ["a.npy", "b.json"]),
+        ("if exists('config.json'):\n raise SystemExit\nwrite('config.json')", []),
+        ("write('run.yaml')\nopen('run.yaml').read()", []),
+        ("if not exists('.done'):\n os.rename('image', 'sorted')\n write('.done')", []),
+        (f"{TRAINING}\nos.mkdir('huggingface')\nwrite('huggingface/last.pt')", []),
+    ],
+)
+def test_a_cache_stays_whole_and_the_marks_of_a_run_go(trial, program, make, code, left):
+    make("image")
+    start = "import os\nfrom os.path import exists\ndef write(name): open(name, 'w').write('new')\n"
+    trial(*program(f"{start}{code}\n{TRAINING}"))
+    assert sorted(map(str, Path().iterdir())) == [*left, "image"]
+
+
+def test_a_real_runs_checkpoint_stays_after_one_that_a_thread_saved(cli, program, make, wait_until):
+    make("last.pt")
+    saving = "(thread := threading.Thread(target=lambda: open('last.pt', 'w').write('trial'))).start(); thread.join()"
+    with simloader(*program(f"import threading, time; {saving}; {HOLD}")) as process:
+        wait_until(Path("ready").exists)
+        make("last.pt", text="real")
+        process.send_signal(signal.SIGINT)
+    assert Path("last.pt").read_text() == "real last.pt"

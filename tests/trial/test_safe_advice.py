@@ -63,7 +63,8 @@ NOISES = {
 ITEMS = {
     whole: "repeats",
     strided: "proven",
-    in_blocks: "proven",
+    in_blocks: "drops",
+    lambda info: np.array_split(range(400), min(info.num_workers, 400))[info.id] if info.id < 400 else (): "proven",
     lambda info: itertools.count(info.id, info.num_workers): "proven",
     lambda info: (each for each in range(400) if each % info.num_workers == info.id): "proven",
     lambda info: random.sample(range(400), 400): "repeats",
@@ -133,6 +134,9 @@ def test_a_recording_alone_proves_no_split(tmp_path):
         for _ in itertools.islice(DataLoader(Stream(whole, NOISES["global"], 0.005), num_workers=1), 40):
             time.sleep(0.001)
     scenario = recording.run.fit().edit(origin={"observed_s": 0.0, "replayed_s": 0.0})
+    scenario = simloader.Scenario(origin=scenario.origin).replace(
+        kind="iterable", num_workers=1, sample_time=0.05, step_time=0.01
+    )
     assert simloader.tune(scenario).settings["num_workers"] == 1
     assert simloader.tune(scenario, sharding="shards", max_workers=4).settings["num_workers"] > 1
 
@@ -168,13 +172,34 @@ def resized_late(dataset):
         list(loader)
 
 
+class Mixing:
+    is_on = True
+
+    def __call__(self, samples):
+        return samples
+
+
+def mixing_ends_late(dataset):
+    loader = DataLoader(dataset, num_workers=1, collate_fn=(mixing := Mixing()))
+    for epoch in range(3):
+        mixing.is_on = epoch < 50
+        list(loader)
+
+
 def rebuilt(dataset):
     for _ in range(3):
         list(DataLoader(dataset, num_workers=1))
 
 
 @pytest.mark.parametrize(
-    ("loop", "words"), [(kept, ""), (resized, "dataset changes"), (resized_late, "dataset changes"), (rebuilt, "anew")]
+    ("loop", "words"),
+    [
+        (kept, ""),
+        (resized, "dataset changes"),
+        (resized_late, "dataset changes"),
+        (mixing_ends_late, "dataset changes"),
+        (rebuilt, "anew"),
+    ],
 )
 def test_workers_persist_only_where_the_loop_lets_them(tmp_path, loop, words):
     with simloader.record(tmp_path / "rec") as recording:
@@ -190,6 +215,15 @@ def test_workers_persist_only_where_the_loop_lets_them(tmp_path, loop, words):
     tuning = simloader.tune(simloader.Scenario(origin=origin).replace(**costs))
     assert tuning.settings["num_workers"] and tuning.settings["persistent_workers"] == (not words)
     assert words in " ".join(tuning.notes)
+
+
+def test_a_dataset_that_the_loop_changes_at_each_step_gets_no_workers(tmp_path):
+    dataset = Rows()
+    with simloader.record(tmp_path / "rec") as recording:
+        for step, _ in enumerate(DataLoader(dataset)):
+            dataset.size = step + 1
+    scenario = recording.run.fit().edit(origin={"observed_s": 0.0, "replayed_s": 0.0})
+    assert simloader.tune(scenario, samples=4000, sample_time=0.05, step_time=0.01).settings["num_workers"] == 0
 
 
 def test_each_loader_that_feeds_a_step_is_named(cli, program):

@@ -12,6 +12,9 @@ from simloader.masking import mask, mask_command
     [
         "--hf-token S3CR",
         "--api_key=S3CR",
+        "--secretkey S3CR --pw S3CR --api_keys S3CR --opts TOKEN S3CR",
+        "'db.password=two S3CR' --store '{key: S3CR, secret: S3CR}'",
+        "bash -c 'wandb login S3CR && python a.py --token \\\n S3CR'",
         "--wandb-key S3CR",
         "--password 'two S3CR words'",
         "--db-password='two S3CR words'",

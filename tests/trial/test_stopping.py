@@ -131,9 +131,22 @@ def save():
 """
 
 
+ENDLESS_LOG = """
+log = open("gpu.csv", "w", buffering=1)
+def keep_log():
+    while not time.sleep(0.1): print("a line", file=log)
+__import__("threading").Thread(target=keep_log, daemon=True).start()
+"""
+
+
 def test_stop_after_waits_for_a_checkpoint_that_a_thread_is_writing(cli, program):
     saving = "if step == 1: __import__('threading').Thread(target=save, daemon=True).start()"
-    assert cli("record", "--stop-after", 4, "--json", "--", *program(saving, setup=SLOW_SAVE)).json["batches"] == 4
+    assert (
+        cli("record", "--stop-after", 4, "--json", "--", *program(saving, setup=SLOW_SAVE + ENDLESS_LOG)).json[
+            "batches"
+        ]
+        == 4
+    )
     assert Path("checkpoint").read_text() == 30 * "x"
 
 

@@ -23,6 +23,12 @@ def _statements(file: str) -> list[ast.stmt]:
     return []
 
 
+def loop_at(file: str, line: int) -> ast.For | None:
+    """The one whose heading has this line."""
+    loops = (node for node in _statements(file) if isinstance(node, ast.For))
+    return next((loop for loop in loops if loop.lineno <= line < loop.body[0].lineno), None)
+
+
 def loops_around(file: str, line: int) -> list[ast.For | ast.While]:
     """Those in whose body the line is, the innermost first."""
     loops = (node for node in _statements(file) if isinstance(node, (ast.For, ast.While)))

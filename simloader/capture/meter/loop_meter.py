@@ -19,7 +19,7 @@ from simloader.capture.meter import prefetch_thread
 from simloader.capture.meter.fetch_meter import FetchMeter
 from simloader.capture.meter.loader_log import EAGER_BATCHES, Control, LoaderLog
 from simloader.capture.system import shared_files
-from simloader.capture.system.checkpoint_writes import await_writers
+from simloader.capture.system.checkpoint_writes import await_writers, note_logs
 from simloader.capture.system.counters import children_cpu_s, own_clocks
 from simloader.capture.system.failure_facts import death_of, failure_of
 from simloader.capture.system.heartbeat import LOOP_SLOT
@@ -150,6 +150,8 @@ class Epoch:
             prefetch_thread.forget_put()
         if log.control is not None:
             self._tell_control(log.control, earlier_s)
+        if log.config.stop_after is not None and not log.batches:
+            note_logs()
         if log.config.stop_after is not None and log.batches >= log.config.stop_after:
             self.end("stopped", self._asked_s)
             await_writers(log.config.live_folder)

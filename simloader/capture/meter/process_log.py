@@ -60,11 +60,11 @@ def _change_of(loader: Any, log: LoaderLog, is_known: bool) -> str | None:
         return None
     before, log.dataset_state, log.look_due_s = (
         log.dataset_state,
-        dataset_state(loader.dataset),
+        dataset_state(loader),
         time.monotonic() + _LOOK_EVERY_S,
     )
     if not log.epochs:
-        return change_in_source(loader.dataset, history_of(loader).built_within)
+        return change_in_source(loader, history_of(loader).built_within)
     return "" if before == log.dataset_state else DATASET_CHANGES
 
 

@@ -31,7 +31,7 @@ from simloader.capture.inspection.contents import sample_digest
 from simloader.capture.inspection.generators import reseeder
 from simloader.capture.passes.pipeline import Pipeline
 from simloader.capture.requests import CompareSamples, SamplesCompared, TestSplit
-from simloader.trace.rows import PROVEN, REPEATS, UNPROVEN
+from simloader.trace.rows import DROPS, PROVEN, REPEATS, UNPROVEN
 
 _SEED = 20
 _MANY_WORKERS = 2**16  # among so many, nearly nothing is left for one
@@ -154,8 +154,8 @@ class _Experiment:
         self._pipeline, self._seconds, self._beat = pipeline, seconds, beat
         self._context: Any = multiprocessing.get_context(settings["start_method"])
 
-    def play(self, roles: list[_Role], waits_for: int | None = None) -> list[_Loaded]:
-        """Side by side. Those after the first `waits_for` get twice as long as these took."""
+    def play(self, roles: list[_Role], waits_for: int | None = None, needs_one: bool = False) -> list[_Loaded]:
+        """Side by side. Those after the first `waits_for` get twice as long as these. `needs_one` ends at a sample."""
         results, made, lines, processes = [_Loaded() for _ in roles], list[str](), {}, []
         began_s, limit_s = time.monotonic(), self._seconds
         try:
@@ -166,7 +166,11 @@ class _Experiment:
                 process.start()
                 theirs.close()
                 lines[ours] = loaded
-            while lines and time.monotonic() - began_s < limit_s:
+            while (
+                lines
+                and time.monotonic() - began_s < limit_s
+                and not (needs_one and any(each.digests for each in results))
+            ):
                 self._beat()
                 for line in wait(list(lines), _GLANCE_S):
                     if _hear(line, lines[line], made):
@@ -217,6 +221,12 @@ def _repeat_one_another(workers: list[_Loaded]) -> bool:
     return _shared(workers) > min(len(each.singles) for each in workers if each.digests) / 2
 
 
+def _drops_remainder(experiment: _Experiment) -> bool:
+    """Among more workers than items, a split that loses nothing gives the first or the last worker something."""
+    ends = experiment.play([_Role(worker, _MANY_WORKERS, None, 1) for worker in (0, _MANY_WORKERS - 1)], needs_one=True)
+    return all(each.has_ended and not each.digests for each in ends)
+
+
 def test_split(
     pipeline: Pipeline,
     settings: dict[str, Any],
@@ -237,7 +247,7 @@ def test_split(
     asks = "num_workers" in first.asked
     is_left_out = 2 * len(spare.digests) < len(first.digests) and (spare.is_over or not spare.digests)
     if asks and is_left_out and first.is_over:
-        return {"split": PROVEN}
+        return {"split": DROPS if _drops_remainder(experiment) else PROVEN}
     if _repeat_one_another([first, second]):
         return {"split": REPEATS}
     if not asks:
@@ -261,6 +271,8 @@ def _compare(experiment: _Experiment, counts: tuple[int, int], indices: list[Any
         is_same = True if before == after else False if is_other else None
     elif _repeat_one_another(sides[1]):
         is_same = None if _repeat_one_another(sides[0]) else False
+    elif _drops_remainder(experiment):
+        is_same = None  # Only the stream's end would show whether anything is left over.
     else:
         is_same = (
             True if sum(len(each.singles) for each in sides[1]) > 1 and not _repeat_one_another(sides[0]) else None

@@ -9,6 +9,7 @@ import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 from simloader.capture.system.vitals import read_text
@@ -16,10 +17,14 @@ from simloader.capture.system.vitals import read_text
 ENOUGH_FILE = "enough"  # in the live folder; it lists the files that the program keeps open, which are its logs
 _QUIET_S = 10.0  # a file that has not grown for so long is only being kept open
 _GLANCE_S = 0.1
+# A file that stays small is a log if it was open at the first batch, or has gone on growing for so long.
+_LOG_BYTES = 2**24
+_LONGEST_SMALL_SAVE_S = 60.0
+_logs: set[str] = set()
 
 
-def open_for_writing(pids: Iterable[int]) -> dict[str, float]:
-    """Each file's latest change, without the standard streams and what is appended to."""
+def open_for_writing(pids: Iterable[int]) -> dict[str, os.stat_result]:
+    """Without the standard streams and what is appended to."""
     found = {}
     for link in (link for pid in pids for link in Path(f"/proc/{pid}/fd").glob("*")):
         with suppress(OSError, TypeError):
@@ -27,7 +32,7 @@ def open_for_writing(pids: Iterable[int]) -> dict[str, float]:
             status, name = link.stat(), str(link.readlink())
             is_written = flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_APPEND and int(link.name) > 2
             if is_written and stat.S_ISREG(status.st_mode) and status.st_nlink:
-                found[name] = status.st_mtime
+                found[name] = status
     return found
 
 
@@ -40,19 +45,23 @@ def _family(pid: int) -> list[int]:
     return []
 
 
+def note_logs() -> None:
+    """At a loader's first batch."""
+    _logs.update(open_for_writing(_family(os.getpid())))
+
+
 def await_writers(live_folder: str) -> None:
     """The calling loop stands still, so a file that still grows is being saved by a thread or a child process."""
+    began_s, quiet_glances = time.monotonic(), 0
 
-    def others() -> dict[str, float]:
-        files = open_for_writing(_family(os.getpid()))
-        return {name: changed_s for name, changed_s in files.items() if not name.startswith(live_folder or "\0")}
+    def is_being_saved(name: str, status: os.stat_result) -> bool:
+        is_own = name.startswith(live_folder or "\0")
+        is_log = status.st_size < _LOG_BYTES and (name in _logs or time.monotonic() - began_s > _LONGEST_SMALL_SAVE_S)
+        return not is_own and not is_log and time.time() - status.st_mtime < _QUIET_S
 
-    quiet_glances = 0
     while quiet_glances < 2:  # A checkpoint of several files has gaps between them.
-        files = others()
-        quiet_glances = (
-            0 if any(time.time() - changed_s < _QUIET_S for changed_s in files.values()) else quiet_glances + 1
-        )
+        files = open_for_writing(_family(os.getpid()))
+        quiet_glances = 0 if any(starmap(is_being_saved, files.items())) else quiet_glances + 1
         time.sleep(_GLANCE_S)
     if live_folder:
         with suppress(OSError), Path(live_folder, ENOUGH_FILE).open("a") as file:

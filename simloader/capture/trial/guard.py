@@ -19,10 +19,12 @@ from simloader.capture.config import FAMILY_VARIABLE, RecorderConfig
 from simloader.capture.journal import absorb
 from simloader.capture.patches import stand_in
 from simloader.capture.trial import ledger as names
+from simloader.capture.trial.caching_code import Look
 from simloader.capture.trial.ledger import FETCH, MODEL_BUILT, SETUP, TRAINING, Ledger
 from simloader.capture.trial.safekeeping import WRITING, CannotProtectError, Safekeeper, Writer
 
 _CODE = (".py", ".pyc", ".so")
+_WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar")  # once there is a model, these are checkpoints
 _FETCH_FILES = (os.path.join("_utils", "fetch.py"), os.path.join("_utils", "worker.py"))
 _MOST_REMEMBERED = 4096
 _SETTLE_EVERY_S = 0.5  # for files that were open at the last look
@@ -69,7 +71,8 @@ class Guard:
         self.has_model = self.keeps_nothing = False
         self._owner = int(os.environ.setdefault(FAMILY_VARIABLE, str(os.getpid())))
         self._busy: set[int] = set()  # threads within the guard, whose own work raises events too
-        self._sought: dict[str, int] = {}  # paths that the program looked for, and how many it had written by then
+        self._sought: dict[str, Look | None] = {}  # paths that the program looked for; in training, not from where
+        self._caching: Look | None = None  # the latest look that led to its file
         self._written: list[str] = []
         self._settle_due_s = 0.0
         self._handlers: dict[str, Callable[..., None]] = {
@@ -113,6 +116,7 @@ class Guard:
                 os.replace(draft, link)
         sys.addaudithook(audit)
         os.register_at_fork(after_in_child=self._ledger.forget_lock)
+        os.register_at_fork(after_in_child=self.keeper.unfinished.clear)
         atexit.register(self.settle, is_urgent=True)
         for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
             stand_in(owner, name, self._noting_misses(getattr(owner, name)))
@@ -161,7 +165,8 @@ class Guard:
     def _seeking(self, path: Any) -> None:
         if len(self._sought) >= _MOST_REMEMBERED:
             self._sought.pop(next(iter(self._sought)), None)
-        self._sought.setdefault(os.path.abspath(os.fsdecode(path)), len(self._written))
+        if (name := os.path.abspath(os.fsdecode(path))) not in self._sought:
+            self._sought[name] = None if self._ledger.is_training else Look.here(len(self._written))
 
     def _writer(self) -> Writer:
         self._ledger.catch_up()
@@ -181,14 +186,18 @@ class Guard:
         return writer
 
     def _note_written(self, path: str, writer: Writer) -> None:
-        """A file that was sought and then made is a cache, and so is all that was made on the way to it."""
-        since = self._sought.pop(os.path.abspath(path), None)
-        if writer.phase == SETUP:
-            self._written.append(os.path.realpath(path))
-            if since is not None:
-                self.keeper.wanted(self._written[since:])
-        elif writer.phase == FETCH and since is not None:
-            self.keeper.wanted([os.path.realpath(path)])
+        """A file that was sought and then made is a cache, and so is all that is made with it."""
+        is_sought, real = os.path.abspath(path) in self._sought, os.path.realpath(path)
+        look = self._sought.pop(os.path.abspath(path), None)
+        if writer.phase == FETCH and is_sought:
+            self.keeper.wanted([real])
+        elif writer.phase == SETUP or (writer.phase == MODEL_BUILT and not path.endswith(_WEIGHTS)):
+            self._written.append(real)
+            if look is not None and not look.forbids_file:
+                self._caching = look
+                self.keeper.wanted(self._written[look.written :])
+            elif self._caching is not None and self._caching.is_under_way:
+                self.keeper.wanted([real])
 
     def writing(self, path: Any, flags: int, may_only_read: bool = False) -> None:
         name = _absolute(path)
@@ -207,7 +216,8 @@ class Guard:
             self._ledger.catch_up()
             self._settle()
         if not (name := os.fsdecode(path)).endswith(_CODE):
-            self._seeking(name)
+            if self._ledger.is_training or not os.path.lexists(name):
+                self._seeking(name)
             self.keeper.reading(name)
 
     def making(self, path: Any, folder: int | None = None) -> None:
@@ -259,12 +269,13 @@ class Guard:
             line.close()
 
     def _settle(self) -> None:
-        thread = _thread.get_native_id()
         # An error may have closed a file that was not finished.
         is_due = (self.keeper.has_news or time.monotonic() >= self._settle_due_s) and not hasattr(sys, "last_value")
-        if is_due and self.keeper.unfinished.get(thread):
+        if is_due:
             self._settle_due_s = time.monotonic() + _SETTLE_EVERY_S
-            self.keeper.settle(thread, os.getpid())
+            for thread in list(self.keeper.unfinished):  # One that saves in the background never comes here itself.
+                self.keeper.settle(thread, os.getpid())
+            self.keeper.has_news = False
 
     def settle(self, is_urgent: bool = False) -> None:
         """The calling thread is between two pieces of work, so the files that it has closed are whole."""

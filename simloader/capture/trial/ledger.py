@@ -48,7 +48,7 @@ class Entry:
     """What was at a path before the trial, and what the trial has done there."""
 
     was = ""  # FILE or FOLDER, or nothing
-    mode = mtime_ns = 0
+    mode = mtime_ns = claimed_ns = 0
     first_stamp: Stamp | None = None
     aside = ""  # where the old file lies; empty if only its mode or its times were to change
     is_copy = False  # the old file stayed in place, and `aside` is a copy of it
@@ -57,7 +57,7 @@ class Entry:
     phase = SETUP
     owner = 0  # the process that wrote it, or the first Python among that one's ancestors
     is_log = False  # it was made by appending
-    is_wanted = False  # the program looked for it before making it, or read it afterwards
+    is_wanted = False  # the program looked for it before making it
     was_read = was_renamed = was_seen_open = False
     stamp: Stamp | None = None  # as its last writer left it
 

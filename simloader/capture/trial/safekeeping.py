@@ -128,7 +128,7 @@ class Safekeeper:
         if status_of(entry.path) is not None and not (self.ledger.is_training and folder in self._read_folders):
             self._read_folders.add(folder)
             with self.ledger.locked():
-                self.ledger.add(path=entry.path, is_wanted=True, was_read=True)
+                self.ledger.add(path=entry.path, was_read=True)
 
     def wanted(self, paths: list[str]) -> None:
         with self.ledger.locked():
@@ -140,10 +140,11 @@ class Safekeeper:
         """Note how the thread has left the files that it has closed. A later change is someone else's."""
         if not (paths := self.unfinished.get(thread)):
             return
-        held, self.has_news = files_being_written(pid), False
         with self.ledger.locked():
-            for path, (before, claimed_s) in list(paths.items()):
-                status = status_of(path)
+            # In this order: a file that is opened after the listing still has its old stamp here.
+            looks = [(path, *claim, status_of(path)) for path, claim in paths.items()]
+            held = files_being_written(pid)
+            for path, before, claimed_s, status in looks:
                 if status is not None and (status.st_dev, status.st_ino) in held:
                     if not self.ledger.entries[path].was_seen_open:
                         self.ledger.add(path=path, was_seen_open=True)
@@ -168,7 +169,9 @@ class Safekeeper:
         if path in ledger.stashes or (status is not None and not _is_file_or_folder(status)):
             return False
         self._note_folder_time(os.path.dirname(path))
-        fields.update(path=path, begun_by=[writer.thread], owner=writer.owner, was_seen_open=False)
+        fields.update(
+            path=path, begun_by=[writer.thread], owner=writer.owner, was_seen_open=False, claimed_ns=time.time_ns()
+        )
         entry = ledger.entries.get(path)
         if entry is None or not entry.is_trials(status):
             earlier = [*entry.earlier, entry.aside] if entry and entry.aside else []

@@ -17,8 +17,27 @@ _LARGE_BYTES = 2**24  # what setting up has written of this size is data, whoeve
 _SMALL_BYTES = 2**20
 # These libraries check each entry themselves, and may fill their caches in the middle of training.
 _LIBRARY_CACHES = re.compile(
-    r"/(?:torchinductor_[^/]*|\.triton|torch_extensions|huggingface|torch/hub|torch/kernels|(?:models|datasets)--[^/]+)/"
+    r"/(?:torchinductor_[^/]*|\.triton|torch_extensions|\.cache/(?:huggingface|torch)|(?:models|datasets)--[^/]+--[^/]+)/"
 )
+_CACHE_VARIABLES = (
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_DATASETS_CACHE",
+    "TORCH_HOME",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+)
+_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".sh", ".py")
+
+
+def _is_in_library_cache(path: str, working_folder: str) -> bool:
+    """A user may keep a project in there too."""
+    found = _LIBRARY_CACHES.search(path)
+    named = (os.path.realpath(folder) for name in _CACHE_VARIABLES if (folder := os.environ.get(name)))
+    roots = [*named, *([path[: found.end()]] if found else [])]
+    return any(
+        PurePath(path).is_relative_to(root) and not PurePath(working_folder).is_relative_to(root) for root in roots
+    )
 
 
 def _is_named_cache(path: str, working_folder: str) -> bool:
@@ -52,9 +71,9 @@ class _Files:
 def downloads_of(ledger: Ledger, held: set[tuple[int, int]], working_folder: str) -> set[str]:
     """`held` are the files that the program had open for writing as it was stopped."""
     files = _Files(ledger, held)
-    kept = {entry for entry in files.whole if _LIBRARY_CACHES.search(entry.path)}
+    kept = {entry for entry in files.whole if _is_in_library_cache(entry.path, working_folder)}
     candidates = {entry for entry in files.whole - kept if entry.phase != TRAINING and "__pycache__" not in entry.path}
-    wanted = {entry for entry in candidates if entry.is_wanted}
+    wanted = {entry for entry in candidates if entry.is_wanted or entry.was_read}
     others = files.sizes_bytes.keys() - candidates - kept
     if not ledger.is_training and any(_may_be_data(entry, files) for entry in others):
         # Half of an unpacked archive would pass for the whole.
@@ -70,13 +89,28 @@ def downloads_of(ledger: Ledger, held: set[tuple[int, int]], working_folder: str
         groups[
             (own[-1], "") if own else (folder, "" if folder in of_run else PurePath(entry.path).suffix or entry.path)
         ].append(entry)
+    moved = [
+        entry for entry in ledger.entries.values() if entry.aside and entry.phase < FETCH and not status_of(entry.path)
+    ]
     for (folder, _), group in groups.items():
-        is_sought = any(entry in wanted or entry in named for entry in group)
         size_bytes = sum(files.sizes_bytes[entry] for entry in group)
         is_large = size_bytes >= _LARGE_BYTES and all(entry.phase == SETUP for entry in group)
-        if is_large or (is_sought and (folder not in of_run or size_bytes >= _SMALL_BYTES)):
+        is_sought = any(entry in wanted or entry in named for entry in group)
+        is_runs = folder in of_run or _are_settings(group) or _marks_undone_work(group, folder, moved)
+        if is_large or (is_sought and (size_bytes >= _SMALL_BYTES or not is_runs)):
             kept.update(group)
     return {entry.path for entry in kept}
+
+
+def _are_settings(group: list[Entry]) -> bool:
+    """A launch script writes these for each run, and the program only reads them."""
+    return all(entry.path.endswith(_SETTINGS) and not entry.is_wanted for entry in group)
+
+
+def _marks_undone_work(group: list[Entry], folder: str, moved: list[Entry]) -> bool:
+    """Its maker also moved or removed files nearby. Those come back, so a mark of being done must not stay."""
+    owners, top = {entry.owner for entry in group}, os.path.dirname(folder) + os.sep  # noqa: PTH120
+    return any(entry.owner in owners and entry.path.startswith(top) for entry in moved)
 
 
 def _may_be_data(unfinished: Entry, files: _Files) -> bool:

@@ -15,6 +15,9 @@ _ELSEWHERE: dict[tuple[str, ...], str] = {
     **{(name, verb): f"{name} {verb} ... {_INSIDE}" for name in ("docker", "podman") for verb in ("run", "exec")},
     **{("kubectl", verb): f"kubectl exec POD -- {_INSIDE}" for verb in ("apply", "create", "run", "exec")},
     **dict.fromkeys(
+        (("tmux",), ("screen",), ("at",), ("systemd-run",)), f"{_INSIDE}, in this terminal or in the new one"
+    ),
+    **dict.fromkeys(
         (("docker", "compose"), ("ray", "job"), ("ray", "submit"), ("sky", "launch"), ("modal", "run")),
         f"{_INSIDE}, as the job's own command",
     ),
@@ -33,6 +36,8 @@ def why_refused(words: list[str], is_whole_command: bool = False) -> str:
             f"The program was stopped before `{name} {verb}`, which simloader could not undo. Leave it out for a trial."
         )
     instead = _ELSEWHERE.get((name,)) or _ELSEWHERE.get((name, verb), "")
+    if name == "tmux" and not {"new", "new-session", "new-window", "split-window", "send-keys", "send"} & set(words):
+        return ""
     if name == "sbatch":
         options = list(takewhile(lambda word: not word.startswith("--wrap"), words[1:]))
         script = options.pop() if options and len(options) == len(words) - 1 else "job.sh"

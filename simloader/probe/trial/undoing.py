@@ -17,6 +17,7 @@ from simloader.probe.trial.downloads import downloads_of
 KEPT_FOLDER = "kept"
 _LONGEST_SEARCH_S = 0.5
 _LARGEST_DOUBTED_BYTES = 10**9
+_WRITING_NS = 2 * 10**9  # within which a change surely belongs to the write that was announced
 _MOST_NAMED = 100
 Inodes = set[tuple[int, int]]
 
@@ -159,10 +160,16 @@ class _Undoing:
             os.unlink(aside)
 
     def _is_in_doubt(self, entry: Entry, status: os.stat_result) -> bool:
-        """Another process may have written to a file while the program kept it open."""
+        """Another process may have written to a file while the program kept it open, or before its end was noted."""
         inode = status.st_dev, status.st_ino
         is_shared = inode in self._seen.appended_by_others or (entry.is_database and inode in self._seen.held)
-        return is_shared and status.st_size < _LARGEST_DOUBTED_BYTES
+        is_late = (
+            entry.writers
+            and not entry.was_seen_open
+            and inode not in self._seen.held
+            and status.st_mtime_ns > entry.claimed_ns + _WRITING_NS
+        )
+        return bool(is_shared or (is_late and not entry.is_database)) and status.st_size < _LARGEST_DOUBTED_BYTES
 
     def _keep(self, path: str, aside: str) -> None:
         if aside:
