@@ -95,7 +95,7 @@ def with_more_shards(scenario: Scenario) -> Scenario:
 def with_split_stream(scenario: Scenario) -> Scenario:
     """As if the dataset divided its samples among the workers."""
     split = scenario.edit(data={"sharding": "even"}) if scenario.data.sharding == "none" else scenario
-    return split.edit(origin={"split": "proven"})
+    return split.edit(origin={"split": "proven"}) if split.origin else split
 
 
 def with_more_workers(scenario: Scenario) -> Scenario:

@@ -17,7 +17,7 @@ from simloader.capture.system.vitals import read_text
 ENOUGH_FILE = "enough"  # in the live folder; it lists the files that the program keeps open, which are its logs
 _QUIET_S = 10.0  # a file that has not grown for so long is only being kept open
 _GLANCE_S = 0.1
-# A file that stays small is a log if it was open at the first batch, or has gone on growing for so long.
+# A log shows two of three signs: it is small, it was open at the first batch, and it goes on growing for long.
 _LOG_BYTES = 2**24
 _LONGEST_SMALL_SAVE_S = 60.0
 _logs: set[str] = set()
@@ -56,7 +56,9 @@ def await_writers(live_folder: str) -> None:
 
     def is_being_saved(name: str, status: os.stat_result) -> bool:
         is_own = name.startswith(live_folder or "\0")
-        is_log = status.st_size < _LOG_BYTES and (name in _logs or time.monotonic() - began_s > _LONGEST_SMALL_SAVE_S)
+        is_log = (
+            sum((status.st_size < _LOG_BYTES, name in _logs, time.monotonic() - began_s > _LONGEST_SMALL_SAVE_S)) > 1
+        )
         return not is_own and not is_log and time.time() - status.st_mtime < _QUIET_S
 
     while quiet_glances < 2:  # A checkpoint of several files has gaps between them.
