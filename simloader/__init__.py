@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from simloader.api.validating import Comparison, validate
     from simloader.scenario.schema import Scenario
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "Explanation",
