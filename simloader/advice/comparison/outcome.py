@@ -18,7 +18,7 @@ from simloader.scenario.units import format_bytes, format_seconds
 from simloader.trace.findings import Finding
 
 # Standard errors of a speed between equal real runs, beyond what the blocks within one run show. They are allowances:
-# one for any run, and one for the share of its pace that depends on the cores. docs/compare.md checks them.
+# one for any run, and one for the share of its pace that depends on the cores. docs/measurements.md checks them.
 _RUN_TO_RUN = 0.01
 _CPU_RUN_TO_RUN = 0.025
 _MOST_MODEL_ERROR = 0.5  # of a change between two settings of one scenario: the model errs alike at both

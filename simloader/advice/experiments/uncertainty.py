@@ -15,7 +15,7 @@ from simloader.scenario.storage import PRESETS
 from simloader.trace.totals import Totals
 
 Z_90 = 1.645
-# Standard errors, relative to the cost that they concern. docs/accuracy.md checks the range that they give.
+# Standard errors, relative to the cost that they concern. docs/measurements.md checks the range that they give.
 _MODEL_ERROR = 0.045
 # The model shares crowded cores exactly, and the kernel does not. This is reached where workers queue so much.
 CROWDED_MODEL_ERROR = 0.065
