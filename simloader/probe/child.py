@@ -1,9 +1,8 @@
-"""The process that holds a named or a given pipeline for the probe, and dies with its supervisor."""
+"""The process that holds a named or a given pipeline for the probe."""
 
 import multiprocessing
 import os
 import pickle
-import shutil
 import sys
 import threading
 import time
@@ -17,35 +16,22 @@ import psutil
 from simloader.capture.requests import Hello
 from simloader.capture.system.forkserver import forget_inherited_server, preloads_scripts
 from simloader.capture.system.vitals import own_cores
-from simloader.probe import pagecache
-from simloader.probe.cleanup import end_processes, family_of
 from simloader.probe.jobs import Job
 
 
-def _die_with_supervisor(lifeline: int, scratch: str) -> None:
-    """The lifeline closes when the supervisor ends, however it ends."""
-    os.read(lifeline, 1)
-    if os.name == "posix":
-        end_processes(family_of(os.getpid()))
-    pagecache.restore(scratch)
-    shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(1)
-
-
 def _await_end() -> None:
-    """The supervisor ends this process, or else the thread that cleans up does. Leaving would cut that short."""
+    """The guardian ends this process together with its workers."""
     while True:
         # Torch's signal handler raises here when it sees the workers being killed.
         with suppress(RuntimeError):
             time.sleep(60)
 
 
-def _prepare(scratch: str, lifeline: int) -> None:
+def _prepare(scratch: str) -> None:
     # Standard output belongs to the supervisor's answer, so the user's prints go to standard error.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
-    threading.Thread(target=_die_with_supervisor, args=(lifeline, scratch), daemon=True).start()
     # Workers put their sockets here, and a killed worker cannot remove its own.
     multiprocessing.current_process()._config["tempdir"] = scratch  # type: ignore[attr-defined]
 
@@ -79,8 +65,8 @@ def _serve(job: Job) -> None:
     server.serve()
 
 
-def serve_forked(job: Job, lifeline: int) -> None:
-    _prepare(job.config.live_folder, lifeline)
+def serve_forked(job: Job) -> None:
+    _prepare(job.config.live_folder)
     multiprocessing.current_process()._config.pop("daemon", None)  # type: ignore[attr-defined]
     forget_inherited_server()
     # OpenMP's threads did not survive the fork, and the thread that owned them would wait for them for good.
@@ -95,7 +81,7 @@ def main() -> None:
     if "forkserver" in multiprocessing.get_all_start_methods() and preloads_scripts():
         # The server preloads no main module that was run with -m, as this one is.
         multiprocessing.set_forkserver_preload(["simloader.probe.preloaded", "simloader.probe.pipeline_source"])
-    _prepare(job.config.live_folder, os.dup(0))
+    _prepare(job.config.live_folder)
     _serve(job)
     _await_end()
 

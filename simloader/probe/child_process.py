@@ -2,27 +2,27 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import time
 import warnings
-from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 from simloader.errors import InputError
-from simloader.probe.cleanup import end_processes, family_of
+from simloader.probe.cleanup import end_processes, family_of, freeze
+from simloader.probe.guardian import Duty, Guardian, package_environment
 from simloader.probe.jobs import Job, Source, StepSource, holds_objects
 
-_PACKAGE_ROOT = str(Path(__file__).resolve().parents[2])
 _REAPING_S = 2.0
 _GLANCE_S = 0.005
 
 
-def package_environment() -> dict[str, str]:
-    """In which a new interpreter imports what this one does."""
-    return os.environ | {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path), _PACKAGE_ROOT])}
+class _ChildDuty(Duty[None]):
+    def __init__(self, pid: int, live_folder: str) -> None:
+        self._pid, self.live_folder = pid, live_folder
+
+    def end(self) -> None:
+        end_processes(freeze(lambda: family_of(self._pid)))
 
 
 class ChildProcess:
@@ -31,47 +31,48 @@ class ChildProcess:
     def __init__(self, source: Source, step: StepSource, job: Job) -> None:
         self._started: subprocess.Popen[bytes] | None = None
         self._status: int | None = None
-        if holds_objects(source, step) and sys.platform == "linux":
-            self._lifeline = self._fork(job._replace(pipeline=(source, step)))
-        else:
-            self._lifeline = self._start(job._replace(pipeline=_pickled(source, step)))
+        is_forked = holds_objects(source, step) and sys.platform == "linux"
+        job = job._replace(pipeline=(source, step) if is_forked else _pickled(source, step))
+        self._guardian = Guardian[None]()
+        self.pid = self._fork(job) if is_forked else self._start(job)
+        self._guardian.give(_ChildDuty(self.pid, job.config.live_folder))
 
-    def _start(self, job: Job) -> IO[bytes]:
-        self._started = subprocess.Popen(
-            [sys.executable, "-P", "-m", "simloader.probe.child"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            env=package_environment(),
-            start_new_session=True,
-        )
-        self.pid, lifeline = self._started.pid, self._started.stdin
-        assert lifeline is not None
-        with suppress(BrokenPipeError):
-            pickle.dump(job, lifeline)
-            lifeline.flush()
-        return lifeline
+    def _start(self, job: Job) -> int:
+        (file := Path(job.config.live_folder, "job")).write_bytes(pickle.dumps(job))
+        with file.open("rb") as stream:
+            self._started = subprocess.Popen(
+                [sys.executable, "-P", "-m", "simloader.probe.child"],
+                stdin=stream,
+                stdout=subprocess.DEVNULL,
+                env=package_environment(),
+                start_new_session=True,
+            )
+        return self._started.pid
 
-    def _fork(self, job: Job) -> IO[bytes]:
+    def _fork(self, job: Job) -> int:
         # From now on, a fork notes the threads that it loses.
         from simloader.capture.system import heartbeat  # noqa: F401
         from simloader.probe.child import serve_forked
 
-        lifeline_out, lifeline_in = os.pipe()
         sys.stdout.flush()
         sys.stderr.flush()
+        has_session, tell = os.pipe()
         with warnings.catch_warnings():
             # A DataLoader forks the same threads.
             warnings.simplefilter("ignore", DeprecationWarning)
-            self.pid = os.fork()
-        if self.pid == 0:
+            pid = os.fork()
+        if pid == 0:
             try:
                 os.setsid()
-                os.close(lifeline_in)
-                serve_forked(job, lifeline_out)
+                os.write(tell, b"1")
+                self._guardian.line.close()  # The guardian must see it close when simloader ends.
+                serve_forked(job)
             finally:
                 os._exit(1)
-        os.close(lifeline_out)
-        return os.fdopen(lifeline_in, "wb")
+        os.close(tell)
+        os.read(has_session, 1)
+        os.close(has_session)
+        return pid
 
     def status(self) -> int | None:
         """None while it runs; negative if a signal ended it."""
@@ -86,17 +87,10 @@ class ChildProcess:
         return self._status
 
     def end(self) -> None:
-        try:
-            end_processes(family_of(self.pid))
-        finally:
-            if os.name == "posix":
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.pid, signal.SIGKILL)
-            with suppress(OSError):
-                self._lifeline.close()
-            deadline_s = time.monotonic() + _REAPING_S
-            while self.status() is None and time.monotonic() < deadline_s:
-                time.sleep(_GLANCE_S)
+        self._guardian.end()
+        deadline_s = time.monotonic() + _REAPING_S
+        while self.status() is None and time.monotonic() < deadline_s:
+            time.sleep(_GLANCE_S)
 
 
 def _pickled(source: Source, step: StepSource) -> bytes:

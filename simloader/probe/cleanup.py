@@ -2,8 +2,10 @@
 
 import os
 import re
+import signal
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -11,20 +13,44 @@ import psutil
 from simloader.capture.system.vitals import read_text
 
 _GRACE_S = 1.5
+_MOST_SWEEPS = 5  # a process may fork between being listed and being stopped
+
+
+@contextmanager
+def catching(numbers: Sequence[int], caught: Callable[[int], None]) -> Iterator[None]:
+    before = {number: signal.signal(number, lambda number, _: caught(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def family_of(leader: int) -> list[psutil.Process]:
-    """A session's leader, its descendants, and those that it has already orphaned."""
-    family: dict[int, psutil.Process] = {}
-    with suppress(psutil.Error):
-        head = psutil.Process(leader)
-        if os.name != "posix" or head.ppid() == os.getpid() or leader == os.getpid():
-            family = {process.pid: process for process in (head, *head.children(recursive=True))}
-    for pid in psutil.pids() if os.name == "posix" else ():
+    """All of a session, with those that its leader has orphaned, and their descendants."""
+    family: set[psutil.Process] = set()
+    for pid in psutil.pids() if os.name == "posix" else [leader]:
         with suppress(OSError, psutil.Error):
-            if os.getsid(pid) == leader:
-                family.setdefault(pid, psutil.Process(pid))
-    return list(family.values())
+            if os.name != "posix" or os.getsid(pid) == leader:
+                family.add(psutil.Process(pid))
+    pids = {process.pid for process in family}
+    for process in list(family):
+        with suppress(psutil.Error):
+            family.update(process.children(recursive=True) if process.ppid() not in pids else ())
+    return list(family)
+
+
+def freeze(find: Callable[[], Iterable[psutil.Process]]) -> list[psutil.Process]:
+    """All stand still before any dies: a launcher or a shell that saw its child die would restart it, or go on."""
+    frozen: set[psutil.Process] = set()
+    for _ in range(_MOST_SWEEPS):
+        if not (fresh := set(find()) - frozen):
+            break
+        frozen |= fresh
+        for process in sorted(fresh, key=lambda process: process.pid):
+            with suppress(psutil.Error):
+                process.suspend()
+    return list(frozen)
 
 
 def _is_running(process: psutil.Process) -> bool:

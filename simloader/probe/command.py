@@ -10,9 +10,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -22,7 +22,7 @@ from simloader.capture.system.checkpoint_writes import ENOUGH_FILE, open_for_wri
 from simloader.capture.system.vitals import read_text
 from simloader.errors import InputError
 from simloader.probe import tracee
-from simloader.probe.cleanup import end_processes
+from simloader.probe.cleanup import catching, end_processes, freeze
 from simloader.probe.tracer import Tracer, ask_to_be_traced, is_privileged
 
 _RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
@@ -73,16 +73,6 @@ class _Relay:
     def close(self) -> None:
         self._bystander.kill()
         self._bystander.communicate()
-
-
-@contextmanager
-def catching(numbers: Sequence[int], caught: Callable[[int], None]) -> Iterator[None]:
-    before = {number: signal.signal(number, lambda number, _: caught(number)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def missing_variables(environment: Mapping[str, str], config: RecorderConfig) -> dict[str, str]:
@@ -146,10 +136,9 @@ def _run_to_end(
 def _end_unless_saving(pid: int, enough: Path) -> None:
     """The program has caught the exit, or its loader runs in a thread. Frozen, it cannot begin a file meanwhile."""
     logs = {name for line in enough.read_text().splitlines() for name in json.loads(line)}
-    processes = [head := psutil.Process(pid), *head.children(recursive=True)]
+    head = psutil.Process(pid)
+    processes = freeze(lambda: [head, *head.children(recursive=True)])
     try:
-        for process in processes:
-            process.suspend()
         files = open_for_writing(process.pid for process in processes)
         if not any(name not in logs and not name.startswith(str(enough.parent)) for name in files):
             end_processes(processes)

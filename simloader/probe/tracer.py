@@ -20,9 +20,9 @@ from simloader.probe.tracee import Tracee, ptrace
 _GUARDED_CALL = "/proc/simloader-is-inside"  # as in capture/boot/sitecustomize.py
 _OPTIONS = 0x1F  # mark the stops at system calls, and stop at fork, vfork, clone and exec
 _FORKS, _EXEC, _GROUP_STOP = (1, 2, 3), 4, 128
-_AT_CALL = signal.SIGTRAP | 0x80
+_AT_CALL = 5 | 0x80  # SIGTRAP, marked. Signals are numbers here, since other systems import this too.
 _OF_THIS_THREAD = 0x40000000 | 0x20000000  # __WALL and __WNOTHREAD
-_STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_STOPPING = (19, 20, 21, 22)  # SIGSTOP, SIGTSTP, SIGTTIN and SIGTTOU
 _MOST_IDLE_STOPS = 20_000  # without an observer: a process that works for so long and starts nothing is no launcher
 
 

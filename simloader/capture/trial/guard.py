@@ -5,7 +5,6 @@ from __future__ import annotations
 import _socket
 import _thread
 import atexit
-import fcntl
 import os
 import signal
 import sys
@@ -22,6 +21,9 @@ from simloader.capture.trial import ledger as names
 from simloader.capture.trial.caching_code import Look
 from simloader.capture.trial.ledger import FETCH, MODEL_BUILT, SETUP, TRAINING, Ledger
 from simloader.capture.trial.safekeeping import WRITING, CannotProtectError, Safekeeper, Writer
+
+if sys.platform != "win32":  # There are no trials there, but the commands import this.
+    import fcntl
 
 _CODE = (".py", ".pyc", ".so")
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar")  # once there is a model, these are checkpoints

@@ -5,14 +5,17 @@ A line is written before the change that it tells of, so the list is enough to u
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import stat
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+if sys.platform != "win32":  # There are no trials there, but the commands import this.
+    import fcntl
 
 # In the trial's folder
 LEDGER_FILE = "ledger.jsonl"

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
+import sys
 from contextlib import suppress
 
 from simloader.capture.trial.ledger import Ledger
+
+if sys.platform != "win32":  # There are no trials there, but the commands import this.
+    import fcntl
 
 LARGEST_COPY_BYTES = 16 * 10**9
 _FREE_SHARE = 0.5  # of a disk's free space, that one copy may take

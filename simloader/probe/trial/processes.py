@@ -11,9 +11,8 @@ import psutil
 from simloader.capture.config import CONFIG_VARIABLE, FAMILY_VARIABLE
 from simloader.capture.system.vitals import read_text
 from simloader.capture.trial.ledger import GUARDED_FOLDER
-from simloader.probe.cleanup import family_of
+from simloader.probe.cleanup import family_of, freeze
 
-_MOST_SWEEPS = 5  # a process may fork between being listed and being stopped
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "make", "xargs", "timeout"}
 
 
@@ -84,22 +83,20 @@ class Frozen(NamedTuple):
     service_families: set[int]
 
 
-def freeze(leader: int, live_folder: str) -> Frozen:
-    """All stand still before any dies: a launcher or a shell that saw its child die would restart it, or go on."""
-    frozen: set[psutil.Process] = set()
+def freeze_program(leader: int, live_folder: str) -> Frozen:
     services: set[psutil.Process] = set()
-    for _ in range(_MOST_SWEEPS):
+
+    def find_own() -> set[psutil.Process]:
         found = [process for process in processes_of(leader, live_folder) if process.pid != os.getpid()]
-        services = _services(found, leader, live_folder) - frozen
-        if not (fresh := set(found) - frozen - services):
-            break
-        frozen |= fresh
-        for process in sorted(fresh, key=lambda process: process.pid):
-            with suppress(psutil.Error):
-                process.suspend()
+        services.clear()
+        services.update(_services(found, leader, live_folder))
+        return set(found) - services
+
+    frozen = freeze(find_own)
+    services.difference_update(frozen)
     names = {}
     for process in services:
         with suppress(psutil.Error):
             names[process.pid] = process.name()
     families = {*names, *map(_family, services)} - {process.pid for process in frozen}
-    return Frozen(list(frozen), names, families)
+    return Frozen(frozen, names, families)

@@ -2,13 +2,9 @@
 
 import os
 import signal
-import subprocess
-import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +19,9 @@ from simloader.hangs.failure_kinds import OwnFault
 from simloader.hangs.hang_kinds import WatchedHang
 from simloader.hangs.program_kinds import ProgramFailed, ProgramHangs
 from simloader.hangs.watchdog import Watchdog
-from simloader.probe.child_process import package_environment
-from simloader.probe.command import catching
+from simloader.probe.guardian import Guardian
 from simloader.probe.supervisor import SLOW_START_PATIENCE, JobFailed, Supervisor
-from simloader.probe.trial.guardian import Order
+from simloader.probe.trial.duty import TrialDuty
 from simloader.probe.trial.launchers import why_refused
 from simloader.probe.trial.processes import has_torch, is_guarded, processes_of
 from simloader.probe.trial.trial_folder import Trial
@@ -41,7 +36,6 @@ _LOOK_EVERY_S = 0.5
 _ACTIVE_CPU_SHARE = 0.05
 _ACTIVE_BYTES = 2**14
 _SHOWN_LOG_BYTES = 3000
-_GUARDIAN = "from simloader.probe.trial.guardian import main; main({})"
 _BLIND = (
     "The program was stopped, because simloader cannot see into it: it loaded torch in a Python that {}. "
     "Inside the program, `with simloader.record():` measures a real run."
@@ -65,48 +59,24 @@ class Program:
         self._trial = Trial.begin(launch.live_folder, str(launch.path))
         own = {"probe_address": supervisor.address, "trial_folder": self._trial.folder, "host": self._trial.host}
         self._config = launch.config()._replace(hang_after_s=supervisor.hang_after_s, **own, **plan)
-        self._line, theirs = Pipe()
-        with theirs:
-            os.set_inheritable(theirs.fileno(), True)
-            self._guardian = subprocess.Popen(
-                [sys.executable, "-P", "-c", _GUARDIAN.format(theirs.fileno())],
-                stdout=2,
-                env=package_environment(),
-                close_fds=False,
-                start_new_session=True,
-            )
-        self._is_traced = True
+        self._guardian = Guardian[Undone]()
         self._status: int | None = None
-        self._undone: Undone | None = None
         self.stopped: dict[int, Stopped] = {}
         self._signs: dict[int, Heartbeat] = {}
         self._active_s = self._asked_s = self._looked_s = self._remarked_s = time.monotonic()
         self._used = (0.0, 0)
 
     def start(self, command: Sequence[str]) -> None:
-        self._line.send(Order(list(command), dict(os.environ), self._config, self._trial))
-
-    def _hear(self, timeout_s: float | None) -> None:
-        """What the guardian has said."""
-        try:
-            while self._undone is None and self._line.poll(timeout_s):
-                match self._line.recv():
-                    case InputError() as error:
-                        raise error
-                    case bool(is_traced):
-                        self._is_traced = is_traced
-                    case Undone() as undone:
-                        self._undone = undone
-                    case status:
-                        self._status = status
-        except (EOFError, OSError):  # It was killed.
-            self._undone = self._trial.outcome() or self._trial.end(0)
-        if self._undone is not None and self._status is None:
-            self._status = -signal.SIGKILL
+        self._guardian.give(TrialDuty(list(command), self._config, self._trial))
 
     def status(self) -> int | None:
         """None while the command runs, or a process that it has left in the background is being measured."""
-        self._hear(0)
+        for news in self._guardian.news():
+            if isinstance(news, InputError):
+                raise news
+            self._status = news
+        if self._guardian.has_ended and self._status is None:
+            self._status = -signal.SIGKILL
         if reason := read_text(f"{self._live_folder}/{REFUSAL_FILE}"):
             raise InputError(reason)
         if fault := self._supervisor.launch.fault:
@@ -118,21 +88,9 @@ class Program:
         return self._status
 
     def end(self) -> Undone:
-        """A second Ctrl-C does not cut this short: the user's next command must find the files as they were."""
-        is_main_thread = threading.current_thread() is threading.main_thread()
-        with catching([signal.SIGINT, signal.SIGTERM] if is_main_thread else [], lambda _: None):
-            with suppress(OSError):
-                self._line.send(None)
-            while self._undone is None:
-                with suppress(InputError):
-                    self._hear(None)
-            self._trial.forget()
-            with suppress(OSError):
-                self._line.send("done")
-            self._line.close()
-            self._guardian.wait()
-        self._undone.is_traced = self._is_traced
-        return self._undone
+        undone = self._guardian.end() or Undone()
+        self._trial.forget()
+        return undone
 
     def train(self) -> None:
         """Until every rank has stopped. `stopped` stays empty if the program came to its own end first."""
@@ -208,7 +166,8 @@ class Program:
 
     def _processes(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
-            return psutil.Process(self._guardian.pid).children(recursive=True)
+            assert self._guardian.process is not None
+            return psutil.Process(self._guardian.process.pid).children(recursive=True)
         return []
 
     def _check_sight(self, processes: list[psutil.Process]) -> None:

@@ -17,7 +17,7 @@ from simloader.capture.system.vitals import read_text
 from simloader.capture.trial.ledger import ALIVE_FILE, GUARDED_FOLDER, LEDGER_FILE, LOCK_FILE, Ledger
 from simloader.capture.trial.safekeeping import files_being_written
 from simloader.probe.cleanup import end_processes
-from simloader.probe.trial.processes import freeze
+from simloader.probe.trial.processes import freeze_program
 from simloader.probe.trial.undoing import Circumstances, Inodes, Undone, remove_folder, undo
 
 _FACTS_FILE, _OUTCOME_FILE = "trial.json", "outcome.json"
@@ -78,7 +78,7 @@ class Trial(NamedTuple):
     def end(self, leader: int, release: Callable[[], None] = lambda: None, is_late: bool = False) -> Undone:
         """Ends the program and undoes its changes. `release` lets the services go before their files are needed."""
         seen = Circumstances(self.working_folder, self.began_ns)
-        frozen = freeze(leader, self.live_folder)
+        frozen = freeze_program(leader, self.live_folder)
         if is_late and not frozen.processes:
             seen.ended_ns = Path(self.folder, ALIVE_FILE).stat().st_mtime_ns + _SLACK_NS
         pids = [process.pid for process in frozen.processes]
