@@ -9,16 +9,16 @@ from simloader.api.tuning import Tuning
 from simloader.api.tuning_entry import tune
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS, Scenario
-from simloader.views.advice_screens import (
+from simloader.views.box_names import PAGE_LABELS, with_flags_named
+from simloader.views.exports.speedscope import flame_html
+from simloader.views.screens.explanation import at_most, headline
+from simloader.views.screens.tuning import (
     changed_settings,
     futile_rows,
     gain_text,
     remedy_rows,
     tuning_caveats,
 )
-from simloader.views.box_names import PAGE_LABELS, with_flags_named
-from simloader.views.cause_sections import at_most, headline
-from simloader.views.flame_graph import flame_html
 from simloader.views.snippets import arguments_text
 from simloader.workspace.item import Item
 from simloader_ui import panels

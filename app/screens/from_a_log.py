@@ -15,9 +15,9 @@ from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS
 from simloader.scenario.units import plural
 from simloader.views.box_names import PAGE_LABELS
-from simloader.views.controls import CONTROLS
-from simloader.views.log_screen import log_figures
 from simloader.views.palette import OTHER_RUN, colour
+from simloader.views.screens.log import log_figures
+from simloader.workspace.controls import CONTROLS
 from simloader.workspace.item import Item
 from simloader.workspace.sources import TrainingLog
 from simloader_ui import panels

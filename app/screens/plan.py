@@ -4,7 +4,7 @@ import streamlit as st
 
 from simloader.api.planning import Plan, plan
 from simloader.scenario.schema import Scenario
-from simloader.views.plan_screen import NEEDS_HEADING, needs_rows, plan_sections
+from simloader.views.screens.plan import NEEDS_HEADING, needs_rows, plan_sections
 from simloader_ui import charts, panels
 from simloader_ui.messages import literal, said
 from simloader_ui.state import BY_CONTENT, kept_in

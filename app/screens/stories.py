@@ -4,7 +4,7 @@ import streamlit as st
 
 from simloader.scenario.documents import load_example
 from simloader.scenario.units import format_seconds
-from simloader.views.example_stories import STORIES
+from simloader.workspace.example_stories import STORIES
 from simloader_ui.messages import literal
 from simloader_ui.state import predicted, visit
 

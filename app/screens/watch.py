@@ -9,7 +9,7 @@ from simloader.advice.tuning.worker_count import more_workers
 from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural
-from simloader.views.example_stories import STORIES
+from simloader.workspace.example_stories import STORIES
 from simloader.workspace.item import Item
 from simloader_ui import panels
 from simloader_ui.messages import literal, said

@@ -24,9 +24,9 @@ from simloader.api.sweep_table import sweep
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.views.box_names import with_keys_named
-from simloader.views.controls import CONTROLS, differences, trial_values
-from simloader.views.sweeps import curve_account, sweep_csv
+from simloader.views.screens.sweep import curve_account, sweep_csv
 from simloader.views.text import IDLE, idle_label
+from simloader.workspace.controls import CONTROLS, differences, trial_values
 from simloader.workspace.item import without_removed
 from simloader_ui import charts, panels
 from simloader_ui.messages import literal, problems_shown, said

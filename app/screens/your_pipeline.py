@@ -8,7 +8,7 @@ from simloader.api.validating import Comparison
 from simloader.flags import READERS
 from simloader.scenario.units import plural
 from simloader.views.box_names import PAGE_LABELS
-from simloader.views.calibration_screen import describe_measurement
+from simloader.views.screens.calibration import describe_measurement
 from simloader.workspace.background import Task
 from simloader.workspace.item import Item
 from simloader.workspace.measuring import CALIBRATION_BOXES, VALIDATION_BOXES, start_calibration, start_validation

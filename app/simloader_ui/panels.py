@@ -11,7 +11,7 @@ from simloader.api.reporting import FORMATS
 from simloader.api.run import Run
 from simloader.errors import InputError
 from simloader.scenario.stages import stage_costs
-from simloader.views.player import asset, player_data, player_script
+from simloader.views.playback.player import asset, player_data, player_script
 from simloader.views.snippets import loader_call, simulate_command
 from simloader.views.text import key_figure_parts, key_figures
 from simloader.workspace.item import Item

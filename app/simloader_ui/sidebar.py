@@ -11,9 +11,9 @@ from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.scenario.stages import stage_costs
 from simloader.views.box_names import PAGE_LABELS
-from simloader.views.controls import CONTROLS, GROUPS, REMOVABLE, REMOVED, Control, spell
-from simloader.views.recording_sections import describe_loader
+from simloader.views.screens.recording import describe_loader
 from simloader.views.text import printable
+from simloader.workspace.controls import CONTROLS, GROUPS, REMOVABLE, REMOVED, Control, spell
 from simloader.workspace.item import Item
 from simloader.workspace.sources import RecordingLoader
 from simloader_ui import tasks

@@ -7,8 +7,8 @@ from simloader.advice.tuning.loader_speed import LoaderSpeed, Speed, cheapest_fa
 from simloader.advice.tuning.recommendation import Advice, advise, steady_speedup
 from simloader.api.run import Run, predict
 from simloader.scenario.schema import Scenario
-from simloader.views.advice_screens import changed_settings
-from simloader.views.calibration_screen import calibration_screen
+from simloader.views.screens.calibration import calibration_screen
+from simloader.views.screens.tuning import changed_settings
 from simloader.views.summarizing import worded
 
 if TYPE_CHECKING:

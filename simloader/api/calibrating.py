@@ -33,8 +33,8 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
 from simloader.trace.rows import CalibrationRow
-from simloader.views.advice_screens import settings_flags
 from simloader.views.progress import show_progress
+from simloader.views.screens.tuning import settings_flags
 
 _LISTING_S = 2.0
 

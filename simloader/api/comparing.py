@@ -16,9 +16,9 @@ from simloader.errors import InputError
 from simloader.scenario.documents import EXAMPLES
 from simloader.scenario.units import parse_share
 from simloader.trace.summary import Record, Summary, WordedFinding
-from simloader.views.comparison_formats import outcome_json, sheet_html, sheet_markdown, sheet_screen
-from simloader.views.comparison_sheet import comparison_sheet
-from simloader.views.terminal import render_text
+from simloader.views.exports.comparison_json import outcome_json, sheet_html, sheet_markdown, sheet_screen
+from simloader.views.layout.terminal import render_text
+from simloader.views.screens.comparison import comparison_sheet
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -8,7 +8,7 @@ from simloader.api.simulating import held_run
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Summary
-from simloader.views.terminal import render_text
+from simloader.views.layout.terminal import render_text
 
 
 class Explanation(Summary):

@@ -24,8 +24,8 @@ from simloader.logs.source import is_event_file
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.trace.logged import trace_of
-from simloader.views.log_screen import log_screen, log_sections
-from simloader.views.scenes import Showing
+from simloader.views.playback.scenes import Showing
+from simloader.views.screens.log import log_screen, log_sections
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -10,8 +10,8 @@ from simloader.advice.tuning.stage_gains import StageTable
 from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.trace.tables import Trace
-from simloader.views.advice_screens import Sections, explanation_screen
-from simloader.views.scenes import Showing
+from simloader.views.playback.scenes import Showing
+from simloader.views.screens.tuning import Sections, explanation_screen
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -17,10 +17,10 @@ from simloader.flags import DEFAULT_TARGET
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import parse_share
 from simloader.trace.summary import Record, Summary, WordedFinding
-from simloader.views.plan_screen import plan_screen, plan_verdict
+from simloader.views.layout.terminal import render_text
 from simloader.views.progress import Report, show_progress_if_slow
+from simloader.views.screens.plan import plan_screen, plan_verdict
 from simloader.views.summarizing import worded
-from simloader.views.terminal import render_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,7 +77,7 @@ class Plan(Record):
 
     def plot(self) -> "Figure":
         """The accelerators' busy time against a node's cores."""
-        from simloader.views.plan_figure import plan_figure
+        from simloader.views.plots.plan_figure import plan_figure
 
         return plan_figure(self.found, self.given)
 

@@ -22,7 +22,7 @@ from simloader.scenario.units import parse_count
 from simloader.trace import recording_reader as files
 from simloader.trace.findings import Finding
 from simloader.trace.recording import RecordedLoader, Recording, shown_loader
-from simloader.views.recording_sections import describe_subject, recording_sections
+from simloader.views.screens.recording import describe_subject, recording_sections
 from simloader.views.summarizing import saved
 
 _NOTHING = (

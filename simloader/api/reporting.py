@@ -11,14 +11,14 @@ from simloader.errors import InputError, quote
 from simloader.files import atomic_write, check_writable
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Summary
-from simloader.views.advice_screens import Sections
-from simloader.views.cause_sections import at_most
-from simloader.views.scenes import Scene, Showing
+from simloader.views.playback.scenes import Scene, Showing
+from simloader.views.screens.explanation import at_most
+from simloader.views.screens.tuning import Sections
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simloader.views.savings_sheet import SavingsSheet
+    from simloader.views.screens.savings import SavingsSheet
 
 
 class Reportable(Protocol):
@@ -55,7 +55,7 @@ class Report(NamedTuple):
 
 def tuning_and_savings(run: Reportable, tuning: Tuning | None = None) -> "tuple[Tuning | None, SavingsSheet]":
     """A real run is tuned by way of the scenario that is fitted to it, if one can be."""
-    from simloader.views.savings_sheet import savings_sheet
+    from simloader.views.screens.savings import savings_sheet
 
     try:
         tuning = tuning or tune_scenario(run.model())
@@ -66,8 +66,8 @@ def tuning_and_savings(run: Reportable, tuning: Tuning | None = None) -> "tuple[
 
 def _html(run: Reportable) -> Report:
     from simloader.views.advice_page import explanation_section, tuning_section
-    from simloader.views.flame_graph import flame_html
-    from simloader.views.page import Section, report_page
+    from simloader.views.exports.page import Section, report_page
+    from simloader.views.exports.speedscope import flame_html
 
     sections = [explanation_section(run.explained, run.explanation_sections)]
     if run.stage_table.gains:
@@ -81,7 +81,7 @@ def _html(run: Reportable) -> Report:
 
 
 def _picture(run: Reportable, file_format: str) -> Report:
-    from simloader.views.figures import render, run_figure
+    from simloader.views.plots.run_figure import render, run_figure
 
     return Report(
         render(run_figure(run.showing, False), file_format), [*run.showing.shortening_notes, *run.showing.bar_notes]
@@ -95,13 +95,13 @@ def _first_scene(run: Reportable) -> Scene:
 
 
 def _gif(run: Reportable) -> Report:
-    from simloader.views.gif import gif_of
+    from simloader.views.plots.gif import gif_of
 
     return Report(*gif_of(run.showing, _first_scene(run)))
 
 
 def _perfetto(run: Reportable) -> Report:
-    from simloader.views.perfetto import perfetto_trace
+    from simloader.views.exports.perfetto import perfetto_trace
 
     _first_scene(run)
     return Report(*perfetto_trace(run.showing))
@@ -114,7 +114,7 @@ def sampled_stages(run: Reportable) -> StageTable:
 
 
 def _speedscope(run: Reportable) -> Report:
-    from simloader.views.flame_graph import speedscope_file
+    from simloader.views.exports.speedscope import speedscope_file
 
     return Report(speedscope_file(sampled_stages(run), run.showing.title), [])
 

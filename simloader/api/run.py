@@ -21,21 +21,21 @@ from simloader.errors import InputError, quote
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Record, Summary
 from simloader.trace.tables import Trace
-from simloader.views.advice_screens import Sections, explanation_screen
-from simloader.views.cause_sections import at_most, cause_sections
+from simloader.views.layout.terminal import render_text, run_screen
+from simloader.views.playback.scenes import Showing
 from simloader.views.progress import Report
-from simloader.views.scenes import Showing
-from simloader.views.stage_table import batch_rows, stage_records, stages_screen
+from simloader.views.screens.explanation import at_most, cause_sections
+from simloader.views.screens.stages import batch_rows, stage_records, stages_screen
+from simloader.views.screens.tuning import Sections, explanation_screen
 from simloader.views.summarizing import summary_of
-from simloader.views.terminal import render_text, run_screen
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
     from rich.console import RenderableType
 
-    from simloader.views.flame_graph import FlameGraph
-    from simloader.views.page import Animation
+    from simloader.views.exports.page import Animation
+    from simloader.views.exports.speedscope import FlameGraph
 
 
 class Run:
@@ -119,14 +119,14 @@ class Run:
 
     def flame_graph(self) -> "FlameGraph":
         """The stages with their gains and the calls within them, for a notebook to display."""
-        from simloader.views.flame_graph import FlameGraph
+        from simloader.views.exports.speedscope import FlameGraph
 
         return FlameGraph(sampled_stages(self), bool(at_most(self.summary)))
 
     @cached_property
     def batches(self) -> "pd.DataFrame":
         """One row for each batch on each rank. What a run cannot tell is missing, not guessed."""
-        from simloader.views.frames import batch_frame
+        from simloader.views.exports.data_frame import batch_frame
 
         return batch_frame(self._trace)
 
@@ -145,7 +145,7 @@ class Run:
 
         `log` gives the waits a logarithmic scale. `against` draws only the waits, with another run's over them.
         """
-        from simloader.views.figures import overlay_figure, run_figure
+        from simloader.views.plots.run_figure import overlay_figure, run_figure
 
         if against is None:
             return run_figure(self.showing, log)
@@ -155,7 +155,7 @@ class Run:
 
     def animate(self) -> "Animation":
         """The interactive player, for a notebook to display."""
-        from simloader.views.page import Animation
+        from simloader.views.exports.page import Animation
 
         return Animation(self.showing)
 
@@ -164,8 +164,8 @@ class Run:
         write_report(self, Path(path).expanduser(), force)
 
     def _repr_html_(self) -> str:
-        from simloader.views.figures import render, waits_figure
-        from simloader.views.page import summary_html
+        from simloader.views.exports.page import summary_html
+        from simloader.views.plots.run_figure import render, waits_figure
 
         return summary_html(self.showing, render(waits_figure(self.showing), "png"))
 

@@ -12,12 +12,12 @@ from simloader.advice.tuning.stage_gains import stage_table
 from simloader.engine.forecast import forecast
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.trace.summary import Record, Summary
-from simloader.views.advice_screens import changed_settings, tuning_screen
-from simloader.views.cause_sections import at_most
-from simloader.views.gain_check import check_screen
-from simloader.views.stage_table import stages_screen
+from simloader.views.layout.terminal import render_text
+from simloader.views.screens.explanation import at_most
+from simloader.views.screens.gain_check import check_screen
+from simloader.views.screens.stages import stages_screen
+from simloader.views.screens.tuning import changed_settings, tuning_screen
 from simloader.views.summarizing import WordedRemedy, summary_of, worded_remedy
-from simloader.views.terminal import render_text
 
 
 class GainCheck(Record):

@@ -46,9 +46,9 @@ from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import format_seconds, parse_count, parse_seconds, plural
 from simloader.trace.findings import Finding
 from simloader.trace.recording import RecordedLoader, Recording
+from simloader.views.layout.terminal import comparison_screen, render_text
 from simloader.views.progress import show_progress
 from simloader.views.summarizing import worded
-from simloader.views.terminal import comparison_screen, render_text
 
 _LISTING_S = 30.0
 _SYNCHRONIZED = {"sync_every": 1, "steps_in_flight": None, "sync_spin": 0.0}

@@ -54,7 +54,7 @@ def explain(
     elif explanation.run.scenario and explanation.run.scenario.undecoded:
         return
     elif explanation.run.scenario and explanation.bottleneck != "trainer" and file not in (None, "-"):
-        from simloader.views.advice_screens import settings_flags
+        from simloader.views.screens.tuning import settings_flags
 
         print_next(command_line("tune", file, *settings_flags(settings)))
     elif explanation.kind == "measured" and explanation.bottleneck not in ("trainer", "unknown") and loader is None:
@@ -82,7 +82,7 @@ def tune(
 
     Name a scenario, or a training program after two dashes: simloader tune --check -- python train.py
     """
-    from simloader.views.advice_screens import changed_settings, settings_flags
+    from simloader.views.screens.tuning import changed_settings, settings_flags
     from simloader.views.text import command_line
 
     program: dict[str, Any] = {"command": command or None, "check": check, "loader": loader, "keep": keep}

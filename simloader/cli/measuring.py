@@ -56,7 +56,7 @@ def calibrate(
     Name a training program after two dashes (simloader calibrate -- python train.py), or give --data or --dataset.
     """
     from simloader.api.briefing import brief_on
-    from simloader.views.advice_screens import settings_flags
+    from simloader.views.screens.tuning import settings_flags
     from simloader.views.text import command_line, printable
 
     if context.args:

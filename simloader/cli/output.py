@@ -28,7 +28,7 @@ def print_json(content: dict[str, Any]) -> None:
 
 
 def print_screen(screen: "RenderableType") -> None:
-    from simloader.views.terminal import make_console
+    from simloader.views.layout.terminal import make_console
 
     make_console().print(screen)
 
@@ -42,7 +42,7 @@ def print_next(*commands: str, heading: str = "Next:") -> None:
 
 def validate_command(name: object, scenario: "Scenario", settings: dict[str, Any]) -> str:
     """A command that checks `scenario`, which is the file `name` with `settings`, and that validate will accept."""
-    from simloader.views.advice_screens import settings_flags
+    from simloader.views.screens.tuning import settings_flags
     from simloader.views.text import command_line
 
     pipeline = scenario.origin.flags if scenario.origin and scenario.origin.flags else ("--dataset", "FILE.py:NAME")

@@ -69,7 +69,7 @@ def record(
 
 def _print_verdict(recording: "Recording", as_json: bool, waits: bool) -> None:
     from simloader.api.recording import say
-    from simloader.views.terminal import make_console
+    from simloader.views.layout.terminal import make_console
     from simloader.views.text import command_line
 
     if as_json:

@@ -94,7 +94,7 @@ def sweep(
 ) -> None:
     """Predict every combination of some settings, on all cores. Other flags hold for every row."""
     from simloader.scenario.settings import parse_settings
-    from simloader.views.sweeps import sweep_csv, sweep_rows, sweep_screen
+    from simloader.views.screens.sweep import sweep_csv, sweep_rows, sweep_screen
     from simloader.views.text import printable
 
     ranges = _ranges(over or [], settings)

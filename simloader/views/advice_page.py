@@ -2,9 +2,9 @@
 
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Record, Summary
-from simloader.views.advice_screens import Sections, futile_rows, gain_text, remedy_rows, tuning_caveats
-from simloader.views.cause_sections import headline
-from simloader.views.page import Section, render_html
+from simloader.views.exports.page import Section, render_html
+from simloader.views.screens.explanation import headline
+from simloader.views.screens.tuning import Sections, futile_rows, gain_text, remedy_rows, tuning_caveats
 from simloader.views.snippets import arguments_text
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from simloader.errors import InputError
-from simloader.views.controls import CONTROLS
+from simloader.workspace.controls import CONTROLS
 
 # The pages' own boxes, by the flag or keyword that each stands for
 PAGE_LABELS = {

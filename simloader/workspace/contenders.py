@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
-from simloader.views.example_stories import STORIES
+from simloader.workspace.example_stories import STORIES
 from simloader.workspace.item import Item, Pin, changed
 from simloader.workspace.sources import RecordingLoader
 

@@ -17,10 +17,10 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import TABLE_OF, parse_settings
 from simloader.scenario.stages import SCALE_STAGE, parse_factors
 from simloader.views.box_names import naming_boxes
-from simloader.views.controls import CONTROLS, REMOVABLE, REMOVED, spell
 from simloader.views.snippets import simulate_command
 from simloader.views.text import printable
 from simloader.workspace.background import Task
+from simloader.workspace.controls import CONTROLS, REMOVABLE, REMOVED, spell
 from simloader.workspace.sources import Example, MeasuredFolder, Source
 
 

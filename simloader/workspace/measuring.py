@@ -11,8 +11,8 @@ from simloader.flags import DEFAULT_CALIBRATE_BUDGET_S, DEFAULT_REPEATS, DEFAULT
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
 from simloader.views.box_names import naming_boxes
-from simloader.views.controls import CONTROLS
 from simloader.workspace.background import Task
+from simloader.workspace.controls import CONTROLS
 from simloader.workspace.item import Item
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.opening import typed_path

@@ -8,7 +8,7 @@ from simloader.errors import InputError, quote
 from simloader.scenario.documents import EXAMPLES, load_example
 from simloader.scenario.settings import parse_settings
 from simloader.views.box_names import with_keys_named
-from simloader.views.controls import CONTROLS, spell
+from simloader.workspace.controls import CONTROLS, spell
 from simloader.workspace.item import Item, Pin
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.opening import open_path

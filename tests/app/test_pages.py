@@ -9,8 +9,8 @@ import pytest
 import simloader
 from simloader.api.opening import OPEN_AT_START
 from simloader.scenario.documents import EXAMPLES, parse_scenario
-from simloader.views.example_stories import STORIES
 from simloader.views.text import key_figures
+from simloader.workspace.example_stories import STORIES
 
 
 def plain(markdown):

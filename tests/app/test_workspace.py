@@ -13,9 +13,9 @@ import simloader
 from simloader.errors import InputError
 from simloader.scenario.documents import parse_scenario
 from simloader.views.box_names import with_flags_named, with_keys_named
-from simloader.views.controls import CONTROLS
 from simloader.workspace import measuring, unpacking
 from simloader.workspace.contenders import contenders, first_pair
+from simloader.workspace.controls import CONTROLS
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.opening import open_path, open_upload
 from simloader.workspace.sources import ScenarioFile

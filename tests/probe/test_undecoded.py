@@ -6,8 +6,8 @@ import pytest
 import simloader
 from simloader.api.briefing import brief_on
 from simloader.cli.main import main
-from simloader.views.calibration_screen import describe_measurement
-from simloader.views.terminal import render_text
+from simloader.views.layout.terminal import render_text
+from simloader.views.screens.calibration import describe_measurement
 
 JUDGEMENTS = re.compile(r"keeps? up|leave it alone|is the limit|no other loader setting|can gain more|no gain", re.I)
 SPEED = r"\d+ [kMG]B/s with 1 worker"

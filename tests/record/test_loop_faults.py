@@ -15,8 +15,8 @@ from simloader.advice.findings.silent_faults import Growth, LoopMemoryGrowth
 from simloader.trace.patterns import rise_of_waits
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.tables import Trace, batch_table
-from simloader.views.strip import wait_strips
-from simloader.views.terminal import render_text
+from simloader.views.layout.terminal import render_text
+from simloader.views.layout.wait_strip import wait_strips
 
 Yielding = runpy.run_path(str(Path(__file__).with_name("faulty.py")))["Yielding"]
 

@@ -19,12 +19,12 @@ from simloader.scenario.documents import EXAMPLES
 from simloader.scenario.keys import Origin
 from simloader.scenario.units import format_bytes, format_speedup
 from simloader.trace.summary import Record
-from simloader.views.advice_screens import gain_text
-from simloader.views.calibration_screen import describe_measurement
-from simloader.views.controls import spelled_value
-from simloader.views.example_stories import STORIES
-from simloader.views.sweeps import sweep_csv
+from simloader.views.screens.calibration import describe_measurement
+from simloader.views.screens.sweep import sweep_csv
+from simloader.views.screens.tuning import gain_text
 from simloader.views.text import key_figures
+from simloader.workspace.controls import spelled_value
+from simloader.workspace.example_stories import STORIES
 
 VOLUMES = simloader.example("npy-volumes")
 

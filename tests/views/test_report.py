@@ -15,7 +15,7 @@ from PIL import Image, ImageColor
 
 import simloader
 from simloader.api.reporting import FORMATS
-from simloader.views.page import Section, report_page
+from simloader.views.exports.page import Section, report_page
 from simloader.views.palette import colour
 
 MARKUP = "</script><img src=x onerror=alert(1)> $\\frac{$"

@@ -6,9 +6,9 @@ import pytest
 import simloader
 from simloader.advice.tuning.sweep import glance, value_of, vary, worker_curve
 from simloader.scenario.documents import EXAMPLES
-from simloader.views.controls import CONTROLS, spelled_value, trial_values
-from simloader.views.example_stories import STORIES
 from simloader.views.snippets import loader_call
+from simloader.workspace.controls import CONTROLS, spelled_value, trial_values
+from simloader.workspace.example_stories import STORIES
 
 
 def test_rows_are_what_simulate_gives():

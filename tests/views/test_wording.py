@@ -7,7 +7,7 @@ from simloader.advice.findings.in_prediction import Extrapolated
 from simloader.advice.findings.in_recording import InOtherLoader
 from simloader.advice.findings.silent_faults import CopyOnWrite, Growth, IdleWorkers
 from simloader.scenario.schema import Origin
-from simloader.views.advice_screens import tuning_caveats
+from simloader.views.screens.tuning import tuning_caveats
 from simloader.views.summarizing import worded
 
 

@@ -11,7 +11,7 @@ from simloader.trace.activity import STATES, activity_of, queue_depth, with_mome
 from simloader.trace.tables import TRAINER, Columns
 from simloader.trace.thinning import rows_between, steps_between
 from simloader.views.palette import LOOKS
-from simloader.views.scenes import Showing
+from simloader.views.playback.scenes import Showing
 
 MOST_BATCHES = 4000
 _MOST_RANKS = 64

@@ -8,12 +8,12 @@ from simloader.advice.tuning.recommendation import Advice
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import Summary
-from simloader.views.advice_screens import changed_settings, remedy_rows, sections_list
-from simloader.views.cause_sections import at_most
+from simloader.views.layout.terminal import findings_list, grid, plain, title
+from simloader.views.screens.explanation import at_most
+from simloader.views.screens.stages import batch_rows
+from simloader.views.screens.tuning import changed_settings, remedy_rows, sections_list
 from simloader.views.snippets import arguments_text
-from simloader.views.stage_table import batch_rows
 from simloader.views.summarizing import worded_remedy
-from simloader.views.terminal import findings_list, grid, plain, title
 
 
 def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:

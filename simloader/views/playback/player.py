@@ -10,7 +10,7 @@ import numpy as np
 from simloader.trace.activity import STATES, lanes_of, unblocked_s
 from simloader.trace.tables import Columns
 from simloader.views.palette import LOOKS
-from simloader.views.scenes import Scene, Showing
+from simloader.views.playback.scenes import Scene, Showing
 
 _SCRIPTS = ("drawing.js", "scene.js", "stage.js", "waits.js", "timeline.js", "player.js")
 _BATCH_COLUMNS = ("epoch", "batch", "dispatched_s", "started_s", "ready_s", "asked_s", "delivered_s", "wait_s")

@@ -17,7 +17,7 @@ from simloader.scenario.units import format_seconds
 from simloader.trace.activity import STATES
 from simloader.trace.tables import TRAINER
 from simloader.views.palette import LOOKS, OTHER_RUN, colour
-from simloader.views.scenes import Scene, Showing
+from simloader.views.playback.scenes import Scene, Showing
 
 INK, MUTED, FAINT = "#22262e", "#6b7078", "#e6e8ec"
 _WIDTH_INCHES = 10

@@ -16,9 +16,9 @@ from simloader.scenario.units import format_seconds, format_speedup, plural
 from simloader.trace.logged import Log, Loop, Meaning, Windows
 from simloader.trace.summary import Summary
 from simloader.trace.tables import Trace
-from simloader.views.advice_screens import sections_list
-from simloader.views.strip import STALL_STYLE, Strip
-from simloader.views.terminal import findings_list, grid, plain
+from simloader.views.layout.terminal import findings_list, grid, plain
+from simloader.views.layout.wait_strip import STALL_STYLE, Strip
+from simloader.views.screens.tuning import sections_list
 from simloader.views.text import UNKNOWN_FIGURE, key_figures
 
 Rows = Iterator[tuple[str, str]]

@@ -9,7 +9,7 @@ from simloader.advice.experiments.variants import with_safe_start
 from simloader.advice.tuning.sweep import WorkerCurve
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_rate, format_seconds, plural
-from simloader.views.terminal import grid, plain
+from simloader.views.layout.terminal import grid, plain
 from simloader.views.text import idle_label, printable
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
 from simloader.trace.replay import Replay
 from simloader.trace.rows import FetchRow
 from simloader.trace.stage_times import GARBAGE_STACK, times_by_stage_s
-from simloader.views.stage_table import batch_rows
+from simloader.views.screens.stages import batch_rows
 
 _SLOWEST = 5
 _MOST_RANKS = 8

@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 
 from simloader.scenario.units import format_rate, format_speedup
 from simloader.trace.summary import Record
-from simloader.views.terminal import findings_list, grid, plain
+from simloader.views.layout.terminal import findings_list, grid, plain
 
 
 def _cells(rates: list[float | None], speedup: float | None) -> list[str]:

@@ -11,10 +11,10 @@ from simloader.advice.findings.in_prediction import WOULD_FAIL
 from simloader.advice.tuning.savings import Saving, saving_of
 from simloader.scenario.units import format_amount, format_seconds, format_speedup
 from simloader.trace.summary import Record, Summary
-from simloader.views.advice_screens import CLEAR_GAIN, changed_settings, remedy_title
-from simloader.views.cause_sections import at_most
-from simloader.views.evidence import assumed_facts, measured_facts
-from simloader.views.page import render_html
+from simloader.views.exports.page import render_html
+from simloader.views.screens.evidence import assumed_facts, measured_facts
+from simloader.views.screens.explanation import at_most
+from simloader.views.screens.tuning import CLEAR_GAIN, changed_settings, remedy_title
 
 _LEAST_SHOWN_HOURS = 0.05
 

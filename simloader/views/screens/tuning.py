@@ -13,11 +13,11 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_speedup, plural
 from simloader.trace.summary import Record, Summary, WordedFinding
 from simloader.trace.tables import Trace
-from simloader.views.cause_sections import at_most, headline
+from simloader.views.layout.terminal import KINDS, findings_list, grid, plain, title
+from simloader.views.layout.wait_strip import wait_strips
+from simloader.views.screens.explanation import at_most, headline
 from simloader.views.snippets import arguments_text
-from simloader.views.strip import wait_strips
 from simloader.views.summarizing import WordedRemedy
-from simloader.views.terminal import KINDS, findings_list, grid, plain, title
 from simloader.views.text import key_figures
 
 # Titles, each with rows of a label and a text

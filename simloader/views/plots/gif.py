@@ -15,9 +15,9 @@ from PIL import Image
 from simloader.scenario.units import format_seconds
 from simloader.trace.activity import STATES, lanes_of, unblocked_s
 from simloader.trace.tables import TRAINER
-from simloader.views.figures import FAINT, INK, MUTED, add_legend, boxes, draw_lanes, sentences, wrapped
 from simloader.views.palette import LOOKS, colour
-from simloader.views.scenes import Scene, Showing
+from simloader.views.playback.scenes import Scene, Showing
+from simloader.views.plots.run_figure import FAINT, INK, MUTED, add_legend, boxes, draw_lanes, sentences, wrapped
 
 _FRAME_MS = 100
 _LAST_FRAME_MS = 1500

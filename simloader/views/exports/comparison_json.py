@@ -11,9 +11,9 @@ from simloader.advice.comparison.outcome import Outcome, speed_range
 from simloader.advice.comparison.setup_changes import Change
 from simloader.advice.comparison.side import Side
 from simloader.trace.summary import Record
-from simloader.views.comparison_sheet import Sheet, verdict_of
+from simloader.views.layout.terminal import findings_list, grid, plain
+from simloader.views.screens.comparison import Sheet, verdict_of
 from simloader.views.summarizing import worded
-from simloader.views.terminal import findings_list, grid, plain
 from simloader.views.text import printable
 
 # What Markdown or HTML reads as markup, and what a code host turns into a link, a mention or an emoji
@@ -53,7 +53,7 @@ def sheet_markdown(sheet: Sheet) -> str:
 
 
 def sheet_html(sheet: Sheet) -> str:
-    from simloader.views.page import render_html
+    from simloader.views.exports.page import render_html
 
     return str(render_html("comparison.html", sheet=sheet))
 

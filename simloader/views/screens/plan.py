@@ -9,8 +9,8 @@ from simloader.scenario.nodes import NODE_PRESETS
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, plural
 from simloader.trace.summary import Summary, WordedFinding
-from simloader.views.advice_screens import Sections, sections_list
-from simloader.views.terminal import findings_list, grid, plain, title
+from simloader.views.layout.terminal import findings_list, grid, plain, title
+from simloader.views.screens.tuning import Sections, sections_list
 from simloader.views.text import UNKNOWN_FIGURE, idle_label, key_figures
 
 NEEDS_HEADING = ("For each node", "Least", "90% range", "This node has")

@@ -9,7 +9,7 @@ from simloader.advice.tuning.stage_gains import StageGain, StageTable
 from simloader.scenario.schema import Stage
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace.summary import Record
-from simloader.views.terminal import grid, plain
+from simloader.views.layout.terminal import grid, plain
 
 _LEAST_SHOWN_SHARE = 0.02
 _MOST_SHOWN = 10

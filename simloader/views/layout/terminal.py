@@ -12,7 +12,7 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.trace.summary import Summary, WordedFinding
 from simloader.trace.tables import Trace
-from simloader.views.strip import Strip, strip_scale_s
+from simloader.views.layout.wait_strip import Strip, strip_scale_s
 from simloader.views.text import describe_settings, idle_label, key_figures, printable
 
 KINDS = {"simulated": "Predicted", "measured": "Measured", "logged": "From a log"}

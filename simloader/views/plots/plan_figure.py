@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from simloader.advice.planning.plan import NodePlan
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
-from simloader.views.figures import FAINT, INK, MUTED, RunFigure, style
+from simloader.views.plots.run_figure import FAINT, INK, MUTED, RunFigure, style
 
 
 def plan_figure(plan: NodePlan, given: Scenario) -> Figure:

@@ -8,8 +8,8 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from simloader.scenario.saving import dump_scenario
-from simloader.views.player import asset, player_data, player_script
-from simloader.views.scenes import Showing
+from simloader.views.playback.player import asset, player_data, player_script
+from simloader.views.playback.scenes import Showing
 from simloader.views.snippets import loader_call
 from simloader.views.text import key_figures, printable
 

@@ -7,9 +7,9 @@ from markupsafe import Markup
 
 from simloader.advice.tuning.stage_gains import StageTable
 from simloader.scenario.units import format_seconds
-from simloader.views.page import render_html
+from simloader.views.exports.page import render_html
 from simloader.views.palette import colour
-from simloader.views.stage_table import gain_cell, place_of, stage_heading, stage_remarks, stage_rows
+from simloader.views.screens.stages import gain_cell, place_of, stage_heading, stage_remarks, stage_rows
 
 _LEAST_DRAWN_SHARE = 0.005
 

@@ -1,0 +1,1 @@
+"""A run cut into scenes, and the player that shows them."""
