@@ -6,9 +6,14 @@ from simloader.api.comparing import RunComparison
 from simloader.api.run import Run
 from simloader.api.sources import named
 from simloader.errors import InputError
+from simloader.views.layout.blocks import (
+    Findings,
+    Title,
+)
 from simloader.workspace.contenders import Contender, contenders, first_pair
 from simloader_ui import charts, panels
-from simloader_ui.messages import NotYetError, said
+from simloader_ui.layouts import draw
+from simloader_ui.messages import NotYetError
 from simloader_ui.state import kept_in, predicted, visit
 
 
@@ -36,15 +41,9 @@ if chosen["Before"] is chosen["After"]:
     raise NotYetError("Choose two different runs.")
 runs = {side: named(side, run_of, contender) for side, contender in chosen.items()}
 comparison = RunComparison(runs["Before"], runs["After"], (chosen["Before"].label, chosen["After"].label), None)
-first, *others = comparison.sheet.verdict
-st.markdown(f"#### {said(first)}", anchors=False)
-for sentence in others:
-    st.markdown(said(sentence))
-for table in comparison.sheet.tables:
-    panels.table(table.heading, table.rows)
+draw(comparison.layout().without(Title, Findings))
 charts.waits_overlay(runs)
-for finding in comparison.sheet.findings:
-    st.caption(said(finding.message))
+draw(comparison.layout().only(Findings))
 with st.container(horizontal=True):
     panels.download("Markdown, for a pull request", comparison.markdown(), "comparison.md", "text/markdown")
     panels.download("HTML", f'<!doctype html><meta charset="utf-8">{comparison.html()}', "comparison.html", "text/html")

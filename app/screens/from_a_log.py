@@ -7,20 +7,27 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from simloader.advice.assessing.log_fitting import Overlay
+from simloader.advice.assessing.log_fitting import Overlay, overlay_waits
 from simloader.advice.diagnosis.verdict import MoreWorkersIfSpare
 from simloader.advice.findings.self_check import poor_fit
-from simloader.api.logged_run import LoggedRun
+from simloader.api.run import Run
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS
 from simloader.scenario.units import plural
 from simloader.views.box_names import PAGE_LABELS
+from simloader.views.layout.blocks import (
+    Findings,
+    KeyFigures,
+    Layout,
+    Table,
+    Verdict,
+)
 from simloader.views.palette import OTHER_RUN, colour
-from simloader.views.screens.log import log_figures
 from simloader.workspace.controls import CONTROLS
 from simloader.workspace.item import Item
 from simloader.workspace.sources import TrainingLog
 from simloader_ui import panels
+from simloader_ui.layouts import draw
 from simloader_ui.messages import literal, problems_shown, said
 from simloader_ui.state import empty_uploader, predicted, showing, uploader_key, visit
 
@@ -78,7 +85,7 @@ def ask_for_log(log: TrainingLog | None) -> None:
             box(name, PAGE_LABELS[name], "detected", hint)
 
 
-def draw(overlay: Overlay, simulated: str) -> None:
+def draw_overlay(overlay: Overlay, simulated: str) -> None:
     """Bars for the log and rings for the simulation. A window's bar is as wide as its batches."""
     table = pd.DataFrame({"first": overlay.first, "last": overlay.last, "batch": (overlay.first + overlay.last) / 2})
     table = table.assign(left=table["first"] - 0.35, right=table["last"] + 0.35, zero=0.0)
@@ -111,7 +118,7 @@ def offer_watch(item: Item) -> None:
         st.switch_page("screens/watch.py")
 
 
-def show_fitted(item: Item, run: LoggedRun) -> None:
+def show_fitted(item: Item, run: Run) -> None:
     fitted = run.fit()
     chart, beside = st.columns([2, 1], gap="large")
     with beside:
@@ -130,32 +137,31 @@ def show_fitted(item: Item, run: LoggedRun) -> None:
             st.caption(f"It includes what you changed in Watch: {', '.join(others)}.")
         panels.scenario_download(item)
     with chart:
-        if overlay := run.overlay(scenario):
-            draw(overlay, f"Simulated, {plural(workers or 0, 'worker')}")
+        if overlay := run.log and overlay_waits(run.log, scenario):
+            draw_overlay(overlay, f"Simulated, {plural(workers or 0, 'worker')}")
     for note in fitted.origin.notes if fitted.origin else ():
         st.caption(said(note))
 
 
-def show_answer(item: Item, run: LoggedRun) -> None:
+def show_answer(item: Item, run: Run) -> None:
     st.caption(literal(item.label))
-    st.markdown(f"**{said(run.summary.verdict)}**")
-    with st.container(horizontal=True, gap="medium", key="log_figures"):
-        for label, value in log_figures(run.summary, run.log).items():
-            st.metric(label, literal(value), width="content")
-    st.html("<style>.st-key-log_figures [data-testid=stMetricValue] { font-size: 1.15rem; font-weight: 600; }</style>")
+    layout = run.layout()
+    draw(layout.only(Verdict, KeyFigures))
     try:
         run.fit()
     except InputError as error:
-        if overlay := run.overlay(None):
-            draw(overlay, "")
+        if overlay := run.log and overlay_waits(run.log, None):
+            draw_overlay(overlay, "")
         st.info(said(str(error)), icon=":material/info:")
         offer_watch(item)
     else:
         with problems_shown():
             show_fitted(item, run)
-    for column, (title, rows) in zip(st.columns(len(run.sections), gap="large"), run.sections.items(), strict=True):
-        column.markdown("\n\n".join([f"##### {title}", *(f"**{label}:** {said(text)}" for label, text in rows)]))
-    panels.findings(run)
+    tables = layout.only(Table).blocks
+    for column, table in zip(st.columns(len(tables), gap="large"), tables, strict=True):
+        with column:
+            draw(Layout.of(table))
+    draw(layout.only(Findings))
 
 
 item = visit().log

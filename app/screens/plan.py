@@ -4,9 +4,15 @@ import streamlit as st
 
 from simloader.api.planning import Plan, plan
 from simloader.scenario.schema import Scenario
-from simloader.views.screens.plan import NEEDS_HEADING, needs_rows, plan_sections
+from simloader.views.layout.blocks import (
+    Findings,
+    Table,
+    TextChart,
+    Verdict,
+)
 from simloader_ui import charts, panels
-from simloader_ui.messages import literal, said
+from simloader_ui.layouts import draw
+from simloader_ui.messages import literal
 from simloader_ui.state import BY_CONTENT, kept_in
 
 
@@ -23,14 +29,12 @@ st.caption(
 )
 percent = st.slider("Keep the GPUs this busy", 50, 99, format="%d%%", width=400, **kept_in(item.boxes, "target", 95))
 answer = planned(scenario, percent / 100)
-st.subheader(said(answer.verdict), anchor=False)
+layout = answer.layout()
+draw(layout.only(Verdict))
 figures, curve = st.columns(2, gap="large")
 with figures:
-    panels.table(NEEDS_HEADING, needs_rows(answer.found, scenario))
-    for title, rows in plan_sections(answer.found, answer.summary).items():
-        panels.titled_rows(title, rows, label_width=140)
+    draw(layout.only(Table).without(TextChart))
 with curve:
     if answer.curve:
         charts.busy_by_cores(answer)
-for finding in answer.shown_findings:
-    st.caption(said(finding.message))
+draw(layout.only(Findings))

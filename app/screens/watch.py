@@ -9,9 +9,15 @@ from simloader.advice.tuning.worker_count import more_workers
 from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural
+from simloader.views.layout.blocks import (
+    KeyFigures,
+    Layout,
+)
+from simloader.views.text import key_figure_parts
 from simloader.workspace.example_stories import STORIES
 from simloader.workspace.item import Item
 from simloader_ui import panels
+from simloader_ui.layouts import draw
 from simloader_ui.messages import literal, said
 from simloader_ui.state import BY_CONTENT, predicted, shown_run
 
@@ -55,7 +61,7 @@ with heading, st.container(gap="xxsmall"):
     st.markdown(f"#### {said(run.summary.verdict)}", anchors=False)
     if run.scenario and run.scenario.description and not item.changes:
         st.markdown(literal(" ".join(run.scenario.description[:600].split())))
-panels.figures(run)
+draw(Layout.of(KeyFigures(key_figure_parts(run.summary))))
 for finding in run.summary.findings:
     if finding.code in WOULD_FAIL:
         st.warning(said(finding.message), icon=":material/warning:")

@@ -24,11 +24,15 @@ from simloader.api.sweep_table import sweep
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.views.box_names import with_keys_named
+from simloader.views.layout.blocks import (
+    Layout,
+    Table,
+)
 from simloader.views.screens.sweep import curve_account, sweep_csv
-from simloader.views.text import IDLE, idle_label
+from simloader.views.text import IDLE, idle_label, key_figures
 from simloader.workspace.controls import CONTROLS, differences, trial_values
 from simloader.workspace.item import without_removed
-from simloader_ui import charts, panels
+from simloader_ui import charts, layouts, panels
 from simloader_ui.messages import literal, problems_shown, said
 from simloader_ui.state import BY_CONTENT, predicted
 
@@ -182,6 +186,12 @@ def show_heat_map(scenario: Scenario) -> None:
     offer_table(opened, sides | kept)
 
 
+def side_by_side(runs: dict[str, Run], changed: dict[str, tuple[str, str]]) -> Table:
+    first, second = (key_figures(run.summary) for run in runs.values())
+    figures = {label: (first.get(label, ""), second.get(label, "")) for label in first | second}
+    return Table([(label, *pair) for label, pair in (changed | figures).items()], ("", *runs))
+
+
 def show_comparison(run: Run, scenario: Scenario) -> None:
     st.subheader("Against the pinned run", anchor=False)
     pinned = item.pinned_scenario()
@@ -194,7 +204,7 @@ def show_comparison(run: Run, scenario: Scenario) -> None:
         changed = {"Pipeline": (item.name, item.pinned.example)}
     table, chart = st.columns(2, gap="large")
     with table:
-        panels.side_by_side(runs, changed)
+        layouts.draw(Layout.of(side_by_side(runs, changed)))
         st.button("Unpin", key="unpin", icon=":material/keep_off:", on_click=item.unpin)
     with chart:
         charts.waits_overlay(runs)

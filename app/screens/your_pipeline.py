@@ -6,8 +6,14 @@ import streamlit as st
 
 from simloader.api.validating import Comparison
 from simloader.flags import READERS
-from simloader.scenario.units import plural
 from simloader.views.box_names import PAGE_LABELS
+from simloader.views.layout.blocks import (
+    Findings,
+    Layout,
+    Table,
+    Title,
+    Verdict,
+)
 from simloader.views.screens.calibration import describe_measurement
 from simloader.workspace.background import Task
 from simloader.workspace.item import Item
@@ -15,6 +21,7 @@ from simloader.workspace.measuring import CALIBRATION_BOXES, VALIDATION_BOXES, s
 from simloader.workspace.opening import open_path, open_upload, open_uploaded_folder
 from simloader.workspace.sources import MeasuredFolder, ScenarioFile, TrainingLog
 from simloader_ui import charts, panels, tasks
+from simloader_ui.layouts import draw
 from simloader_ui.messages import literal, problems_shown, said
 from simloader_ui.state import empty_uploader, kept_in, predicted, uploader_key, visit
 
@@ -91,7 +98,7 @@ def show_measurement(item: Item) -> None:
         st.page_link("screens/advice.py", label="See what to change", icon=":material/lightbulb:")
     if scenario.origin and scenario.origin.samples_seen:
         rows = describe_measurement(scenario, scenario.origin)
-        st.markdown("  \n".join(f"**{label}:** {literal(value)}" for label, value in rows.items()))
+        draw(Layout.of(Table(list(rows.items()))))
         for note in scenario.origin.notes[:10]:
             st.caption(said(note))
 
@@ -117,19 +124,15 @@ def show_validation_form(item: Item) -> None:
 
 
 def show_comparison(comparison: Comparison) -> None:
-    st.subheader(f"The prediction is off by {comparison.error:+.1%}", anchor=False)
-    noise = "One real run shows no spread."
-    if comparison.spread is not None:
-        noise = f"The {plural(len(comparison.repeats), 'real run')} differ by {comparison.spread:.1%}."
-    st.caption(literal(f"{comparison.predicted.showing.title}. {noise}"))
-    runs = {"Predicted": comparison.predicted, "Measured": comparison.measured}
+    layout = comparison.layout()
+    draw(layout.only(Title, Verdict))
     table, chart = st.columns(2, gap="large")
     with table:
-        panels.side_by_side(runs)
+        draw(layout.only(Table))
     with chart:
-        charts.waits_overlay(dict(reversed(runs.items())))  # bars for what happened, as on the page for logs
-    panels.findings(comparison.predicted, leave_out=("measurement",))
-    panels.findings(comparison.measured)
+        # Bars are for what happened, as on the page for logs.
+        charts.waits_overlay({"Measured": comparison.measured, "Predicted": comparison.predicted})
+    draw(layout.only(Findings))
 
 
 def show_validations(item: Item) -> None:

@@ -1,22 +1,26 @@
 """The parts that several pages show."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
-import pandas as pd
 import streamlit as st
 
 from simloader.api.reporting import FORMATS
 from simloader.api.run import Run
 from simloader.errors import InputError
 from simloader.scenario.stages import stage_costs
-from simloader.views.playback.player import asset, player_data, player_script
+from simloader.views.layout.blocks import (
+    Findings,
+    Layout,
+)
+from simloader.views.playback.player import player_data, player_script
 from simloader.views.snippets import loader_call, simulate_command
-from simloader.views.text import key_figure_parts, key_figures
+from simloader.views.templates import asset
 from simloader.workspace.item import Item
 from simloader.workspace.sources import MeasuredFolder, TrainingLog
-from simloader_ui.messages import NotYetError, literal, said
+from simloader_ui.layouts import draw
+from simloader_ui.messages import NotYetError
 from simloader_ui.state import visit
 
 # Streamlit calls this again on every rerun; the player starts afresh only when its run is another.
@@ -45,11 +49,6 @@ _DOWNLOADS = {
 }
 _PAINTING_S = 0.15
 _MOST_CSV_BATCHES = 200_000
-_FIGURES_STYLE = """<style>
-.st-key-figures { gap: 0.2rem 1.5rem; }
-.st-key-figures [data-testid=stMetricValue] { font-size: 1.15rem; font-weight: 600; }
-.st-key-figures [data-testid=stMetricValue] span { font-weight: 400; }
-</style>"""
 
 
 def player(run: Run) -> None:
@@ -63,43 +62,8 @@ def player(run: Run) -> None:
     st.session_state["played"] = run
 
 
-def figures(run: Run) -> None:
-    with st.container(horizontal=True, gap="medium", key="figures"):
-        for label, figure in key_figure_parts(run.summary).items():
-            aside = f" :small[{literal(f'({figure.detail})')}]" if figure.detail else ""
-            st.metric(label, literal(figure.value) + aside, width="content")
-    st.html(_FIGURES_STYLE)
-
-
-def side_by_side(runs: dict[str, Run], more_rows: dict[str, tuple[str, str]] | None = None) -> None:
-    columns = [key_figures(run.summary) for run in runs.values()]
-    rows = {label: [column.get(label, "") for column in columns] for label in columns[0] | columns[1]}
-    cells = {label: [literal(cell) for cell in row] for label, row in (*(more_rows or {}).items(), *rows.items())}
-    st.table(pd.DataFrame.from_dict(cells, orient="index", columns=list(runs)), border="horizontal")
-
-
-def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """The first column labels the rows. A column with nothing in it is left out."""
-    if rows:
-        cells = pd.DataFrame([[literal(cell) for cell in row] for row in rows], columns=list(heading))
-        st.table(cells.loc[:, cells.ne("").any()].set_index(heading[0]), border="horizontal")
-
-
-def titled_rows(title: str, rows: Sequence[tuple[str, str]], label_width: int = 90) -> None:
-    if rows:
-        st.markdown(f"##### {literal(title)}", anchors=False)
-    with st.container(gap="xsmall"):
-        for label, text in rows:
-            # Columns would stack on a phone, and part a label from its text.
-            row = st.container(horizontal=True, wrap=False)
-            row.markdown(f"**{literal(label)}**" if label else "&nbsp;", width=label_width)
-            row.container().markdown(said(text))
-
-
 def findings(run: Run, leave_out: tuple[str, ...] = ()) -> None:
-    for finding in run.summary.findings:
-        if finding.code not in leave_out:
-            st.caption(said(finding.message))
+    draw(Layout.of(Findings([each for each in run.summary.findings if each.code not in leave_out])))
 
 
 def downloads(run: Run) -> None:

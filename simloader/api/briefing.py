@@ -1,26 +1,27 @@
 """What a calibration ends with, so that one command is enough."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simloader.advice.tuning.loader_speed import LoaderSpeed, Speed, cheapest_fast, loader_speeds
 from simloader.advice.tuning.recommendation import Advice, advise, steady_speedup
+from simloader.advice.tuning.stage_gains import StageTable
 from simloader.api.run import Run, predict
 from simloader.scenario.schema import Scenario
-from simloader.views.screens.calibration import calibration_screen
-from simloader.views.screens.tuning import changed_settings
-from simloader.views.summarizing import worded
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
+from simloader.views.layout.blocks import Layout
+from simloader.views.layout.laid_out import LaidOut
+from simloader.views.screens.calibration import calibration_layout
+from simloader.views.snippets import changed_settings
 
 
-@dataclass(frozen=True)
-class Briefing:
+@dataclass(frozen=True, repr=False)
+class Briefing(LaidOut):
     scenario: Scenario
     run: Run
     speeds: list[Speed]
     advice: Advice
+    speedup: float  # of the tuned settings, past the warm-up
+    stages: StageTable
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -34,15 +35,13 @@ class Briefing:
             trial["step_time"] = f"{max(1, round(cheapest_fast(self.speeds).batch_s * 1000))}ms"
         return trial
 
-    def screen(self) -> "RenderableType":
-        speedup = steady_speedup(self.scenario, self.advice.tuned)
-        return calibration_screen(
-            self.scenario, self.run.summary, self.speeds, self.advice, speedup, self.run.stages_screen()
-        )
+    def layout(self) -> Layout:
+        return calibration_layout(self.scenario, self.run.summary, self.speeds, self.advice, self.speedup, self.stages)
 
 
 def brief_on(scenario: Scenario) -> Briefing:
     run, speeds = predict(scenario), [] if scenario.undecoded else loader_speeds(scenario)
     if speeds:
-        run.summary.findings.append(worded(LoaderSpeed(cheapest_fast(speeds))))
-    return Briefing(scenario, run, speeds, advise(scenario, brief=True))
+        run = run.with_notes(LoaderSpeed(cheapest_fast(speeds)))
+    advice = advise(scenario, brief=True)
+    return Briefing(scenario, run, speeds, advice, steady_speedup(scenario, advice.tuned), run.stage_table)

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from simloader.advice.findings.in_validation import EndedByItself
 from simloader.api.programs import Command, Trials, training_loader, trials_of
-from simloader.api.recorded_run import RecordedRun, fit_recording
+from simloader.api.recorded_run import fit_recording, run_of_loader
 from simloader.api.sources import (
     check_outside_data,
     end_abandoned_loaders,
@@ -34,7 +34,7 @@ from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
 from simloader.trace.rows import CalibrationRow
 from simloader.views.progress import show_progress
-from simloader.views.screens.tuning import settings_flags
+from simloader.views.snippets import settings_flags
 
 _LISTING_S = 2.0
 
@@ -142,7 +142,7 @@ def _measure_program(
     if not (row := loader.ranks[0].row).is_probed:
         raise InputError(
             f"The program's loader is built with {row.feed}, whose settings simloader cannot vary. It could only "
-            f"watch the loop. {RecordedRun(recording, loader).summary.verdict}"
+            f"watch the loop. {run_of_loader(recording, loader).summary.verdict}"
         )
     fitted = fit_recording(launch.path, number).replace(**settings)
     notes = (EndedByItself(is_probed=False).sentence, *(fitted.origin.notes if fitted.origin else ()))

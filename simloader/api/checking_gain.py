@@ -11,7 +11,6 @@ from simloader.errors import SimloaderError
 from simloader.flags import SPEED_NAMES
 from simloader.scenario.schema import Scenario
 from simloader.trace.steady_state import steady_samples_per_s
-from simloader.views.summarizing import worded
 
 _RUN_S = 8.0
 _COMPARING_S = 3.0  # for each setting, beside the workers' start
@@ -21,8 +20,8 @@ _INPUT_USED = "The first launch may have used up standard input. Give it as a fi
 def _run(trials: Trials, scenario: Scenario, loader: int | None, **plan: Any) -> ProgramRun:
     settings = scenario.loader.model_dump(include=set(SPEED_NAMES))
     real = run_program(trials, settings, loader, batches_within(scenario, _RUN_S), **plan)
-    real.run.summary.findings.extend(worded(each) for each in real.findings if not isinstance(each, TimeLeftOut))
-    return real
+    notes = [each for each in real.findings if not isinstance(each, TimeLeftOut)]
+    return real._replace(run=real.run.with_notes(*notes))
 
 
 def _rates(scenario: Scenario, real: ProgramRun, slowdown: float) -> tuple[float | None, float | None]:

@@ -1,13 +1,12 @@
 """Before and after."""
 
 import os
-from typing import TYPE_CHECKING
 
 from simloader.advice.comparison.measured_side import measured_side
 from simloader.advice.comparison.outcome import compare_sides
 from simloader.advice.comparison.side import Side
 from simloader.advice.comparison.simulated_side import simulated_side
-from simloader.api.recorded_run import RecordedRun, is_recording, open_recording
+from simloader.api.recorded_run import is_recording, open_recording
 from simloader.api.recording import Recording
 from simloader.api.run import Run
 from simloader.api.simulating import ScenarioSource, held_run, simulate
@@ -16,16 +15,18 @@ from simloader.errors import InputError
 from simloader.scenario.documents import EXAMPLES
 from simloader.scenario.units import parse_share
 from simloader.trace.summary import Record, Summary, WordedFinding
-from simloader.views.exports.comparison_json import outcome_json, sheet_html, sheet_markdown, sheet_screen
-from simloader.views.layout.terminal import render_text
-from simloader.views.screens.comparison import comparison_sheet
+from simloader.views.exports.comparison_json import outcome_json
+from simloader.views.layout.blocks import (
+    Layout,
+    Title,
+)
+from simloader.views.layout.laid_out import LaidOut
+from simloader.views.layout.markdown import as_markdown, escaped
+from simloader.views.screens.comparison import comparison_layout, verdict_of
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
-
-class RunComparison(Record):
-    """What `compare --json` prints. `runs` are the two runs, and `sheet` has the sentences and tables as text."""
+class RunComparison(LaidOut, Record):
+    """What `compare --json` prints. `runs` are the two runs, and `sentences` are the parts of the verdict."""
 
     before: Summary
     after: Summary
@@ -45,29 +46,25 @@ class RunComparison(Record):
         outcome = compare_sides(_side(before), _side(after), tolerance)
         super().__init__(before=before.summary, after=after.summary, **outcome_json(outcome))
         self.runs = before, after
-        self.sheet = comparison_sheet(outcome, names)
+        self.sentences = verdict_of(outcome)
+        self._layout = comparison_layout(outcome, names)
+
+    def layout(self) -> Layout:
+        return self._layout
 
     def markdown(self) -> str:
         """For a pull request or a CI job's summary."""
-        return sheet_markdown(self.sheet)
+        (title,) = self._layout.only(Title)
+        return f"{as_markdown(self._layout.without(Title))}\nFrom `simloader compare`. {escaped(str(title))}.\n"
 
     def html(self) -> str:
         """A fragment without scripts, for a page or a notebook."""
-        return sheet_html(self.sheet)
-
-    def screen(self) -> "RenderableType":
-        return sheet_screen(self.sheet)
-
-    def _repr_html_(self) -> str:
-        return self.html()
-
-    def __repr__(self) -> str:
-        return render_text(self.screen())
+        return self._repr_html_()
 
 
 def _side(run: Run) -> Side:
-    if isinstance(run, RecordedRun):
-        return measured_side(run.analysis, run.assessment)
+    if run.recording:
+        return measured_side(run.recording, run.assessment)
     if run.scenario and run.prediction:
         return simulated_side(run.scenario, *run.prediction)
     raise InputError(
@@ -93,8 +90,8 @@ def _open(source: ScenarioSource, loader: int | str | None) -> Run:
 def _name(source: ScenarioSource, run: Run) -> str:
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
-    if isinstance(run, RecordedRun):
-        return run.analysis.recording.path.name
+    if run.recording:
+        return run.recording.recording.path.name
     return f"a simulation of {run.scenario.name}" if run.scenario and run.scenario.name else "a simulation"
 
 

@@ -8,10 +8,11 @@ from simloader.api.simulating import held_run
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Summary
-from simloader.views.layout.terminal import render_text
+from simloader.views.layout.blocks import Layout
+from simloader.views.layout.laid_out import LaidOut
 
 
-class Explanation(Summary):
+class Explanation(LaidOut, Summary):
     """A run's summary, with `max_speedup`, `wait_causes_s` and `relief_gains` added. `run` is the run itself."""
 
     def __init__(self, run: Run) -> None:
@@ -24,10 +25,11 @@ class Explanation(Summary):
 
     def fit(self) -> Scenario:
         """The scenario that was explained, or one fitted to the recording or log."""
-        return self.run.model()
+        return self.run.fit()
 
-    def __repr__(self) -> str:
-        return render_text(self.run.explanation_screen())
+    def layout(self) -> Layout:
+        # A log's waits may be means over windows, which only its own layout can show.
+        return self.run.layout() if self.run.log else self.run.explanation_layout()
 
 
 def explain(source: Any, **settings: Any) -> Explanation:

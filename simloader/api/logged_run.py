@@ -1,21 +1,18 @@
 """Opening a training log, a table of waits or a profiler trace."""
 
 import io
-import math
 import os
 import re
 import shutil
 import tempfile
-from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
-
-import numpy as np
+from typing import IO, Any
 
 from simloader.advice.assessing.log import assess_log
 from simloader.advice.assessing.log_analysis import LogAnalysis
-from simloader.advice.assessing.log_fitting import Overlay, fit_log, overlay_waits
-from simloader.api.observed_run import ObservedRun
+from simloader.advice.assessing.log_fitting import fit_log
+from simloader.api.observation import Observation
+from simloader.api.run import Run
 from simloader.errors import InputError
 from simloader.files import as_typed, decode_text
 from simloader.logs.fields import Fields
@@ -24,11 +21,7 @@ from simloader.logs.source import is_event_file
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.trace.logged import trace_of
-from simloader.views.playback.scenes import Showing
-from simloader.views.screens.log import log_screen, log_sections
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
+from simloader.views.screens.log import log_sections
 
 _PROBED_BYTES = 2**24
 _TABLES = "data|loader|trainer|machine"
@@ -42,50 +35,19 @@ _JSON_TABLE = re.compile(rf'"(?:{_TABLES})"\s*:\s*\{{')
 _TIMING = re.compile(r"data[ _]?time|data:? +\d|data_s:|data \(t\)|\"ph\"\s*:|traceevents|dataloader_next")
 
 
-class LoggedRun(ObservedRun):
-    """A run as its log tells it."""
+def run_of_log(analysis: LogAnalysis) -> Run:
+    # The fit is a check on the answer, so it is not put off until someone asks for a scenario.
+    fitted = _fitted(analysis)
+    scenario = fitted if isinstance(fitted, Scenario) else None
 
-    def __init__(self, analysis: LogAnalysis) -> None:
-        self._read = analysis.log
-        self.log = analysis.timed_log
-        # The fit is a check on the answer, so it is not put off until someone asks for a scenario.
-        self._fitted = _fitted(analysis)
-        scenario = self._fitted if isinstance(self._fitted, Scenario) else None
-        sections = log_sections(analysis, scenario)
-        super().__init__(trace_of(self.log), assess_log(analysis, scenario), sections, self._scenario, self.log.name)
+    def fit() -> Scenario:
+        if isinstance(fitted, InputError):
+            raise fitted
+        return fitted
 
-    def _scenario(self) -> Scenario:
-        if isinstance(self._fitted, InputError):
-            raise self._fitted
-        return self._fitted
-
-    @property
-    def waits_s(self) -> list[float | None] | None:  # type: ignore[override]
-        """The wait before each batch: None for one that the log leaves out, and None if it gives only means."""
-        if not (self.log.has_each_batch or self.log.loop.is_sampled):
-            return None
-        return [None if math.isnan(wait_s) else wait_s for wait_s in super().waits_s]
-
-    def with_settings(self, **settings: Any) -> "LoggedRun":
-        """The same log, without reading it again."""
-        return LoggedRun(LogAnalysis(self._read, parse_settings(settings)))
-
-    @cached_property
-    def showing(self) -> Showing:
-        drawn = trace_of(self.log, spreads_means=True)
-        has_means = bool(np.isfinite(drawn.batches["wait_s"]).sum() > np.isfinite(self._trace.batches["wait_s"]).sum())
-        return Showing(self.summary, drawn, has_means=has_means, subject=self._subject)
-
-    def overlay(self, scenario: Scenario | None) -> Overlay | None:
-        """The logged waits, and those of a simulation of `scenario` over the same batches."""
-        return overlay_waits(self.log, scenario)
-
-    def screen(self) -> "RenderableType":
-        return log_screen(self.summary, self.log, self.showing.trace, self.sections)
-
-    def explanation_screen(self) -> "RenderableType":
-        """Its waits may be means over windows, which only its own screen can show."""
-        return self.screen()
+    log, sections = analysis.timed_log, log_sections(analysis, scenario)
+    observed = Observation(assess_log(analysis, scenario), log.name, sections, fit, log=analysis)
+    return Run(trace_of(log), observed=observed)
 
 
 def _fitted(analysis: LogAnalysis) -> Scenario | InputError:
@@ -103,20 +65,20 @@ def open_log(
     wait_field: str | None = None,
     time_field: str | None = None,
     **settings: Any,
-) -> LoggedRun:
+) -> Run:
     """Read a path or a binary stream, once and in bounded memory. `settings` say how the logged run was set up."""
     checked, fields = parse_settings(settings), Fields.named(wait_field, time_field)
     if not isinstance(source, str | os.PathLike):
         name = getattr(source, "name", None)
         name = "standard input" if name in (0, "<stdin>") else Path(name).name if isinstance(name, str) else "the log"
-        return LoggedRun(LogAnalysis(read_log(source, name, fields), checked))
+        return run_of_log(LogAnalysis(read_log(source, name, fields), checked))
     path = Path(source).expanduser()
     try:
         file = _launches_in_order(event_files(path)) if path.is_dir() else path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from None
     with file:
-        return LoggedRun(LogAnalysis(read_log(file, os.fspath(source), fields), checked))
+        return run_of_log(LogAnalysis(read_log(file, os.fspath(source), fields), checked))
 
 
 def event_files(folder: Path) -> list[Path]:

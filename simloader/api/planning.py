@@ -3,8 +3,6 @@
 import itertools
 from typing import TYPE_CHECKING, Any
 
-from rich.console import RenderableType
-
 from simloader.advice.findings.carried_over import CarriedOver, carried_over, node_findings
 from simloader.advice.planning.plan import NodePlan, plan_node
 from simloader.api.run import predict
@@ -17,9 +15,10 @@ from simloader.flags import DEFAULT_TARGET
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import parse_share
 from simloader.trace.summary import Record, Summary, WordedFinding
-from simloader.views.layout.terminal import render_text
+from simloader.views.layout.blocks import Layout
+from simloader.views.layout.laid_out import LaidOut
 from simloader.views.progress import Report, show_progress_if_slow
-from simloader.views.screens.plan import plan_screen, plan_verdict
+from simloader.views.screens.plan import plan_layout, plan_verdict
 from simloader.views.summarizing import worded
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ _USUAL_TRIALS = 30  # by which the progress is half done
 _MOST_TARGET = 0.999
 
 
-class Plan(Record):
+class Plan(LaidOut, Record):
     """What `plan --json` prints. `scenario` is the run on a node that has what is needed, and `summary` is its."""
 
     verdict: str
@@ -72,17 +71,14 @@ class Plan(Record):
         """A plan goes far beyond what was measured, so the notes on what that could not show are kept."""
         return [finding for finding in self.findings if finding.code != "extended"]
 
-    def screen(self) -> RenderableType:
-        return plan_screen(self.found, self.given, self.summary, self.verdict, self.shown_findings)
+    def layout(self) -> Layout:
+        return plan_layout(self.found, self.given, self.summary, self.verdict, self.shown_findings)
 
     def plot(self) -> "Figure":
         """The accelerators' busy time against a node's cores."""
         from simloader.views.plots.plan_figure import plan_figure
 
         return plan_figure(self.found, self.given)
-
-    def __repr__(self) -> str:
-        return render_text(self.screen())
 
 
 def parse_target(target: object) -> float:

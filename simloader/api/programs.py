@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from simloader.advice.experiments.quick_runs import quick_totals
 from simloader.advice.findings.in_validation import EndedByItself, TimeLeftOut
-from simloader.api.observed_run import ObservedRun
-from simloader.api.recorded_run import RecordedRun, read_loader
+from simloader.api.recorded_run import read_loader, run_of_loader
+from simloader.api.run import Run
 from simloader.api.supervising import supervising
 from simloader.capture.requests import CompareSamples, SamplesCompared
 from simloader.errors import InputError, quote
@@ -122,7 +122,7 @@ def batches_within(scenario: Scenario, seconds: float) -> int:
 
 
 class ProgramRun(NamedTuple):
-    run: ObservedRun
+    run: Run
     loader: RecordedLoader
     findings: list[Finding]
     samples: SamplesCompared | None
@@ -149,15 +149,14 @@ def run_program(
                 samples = supervisor.ask(comparing)
         supervisor.launch.end(0)
         recording, shown = training_loader(supervisor.launch, loader)
-    run, replay = RecordedRun(recording, shown), replays_of(recording, shown)[0]
+    run, replay = run_of_loader(recording, shown), replays_of(recording, shown)[0]
     figures, left_out_s = run.assessment.figures, replay.elsewhere_s + replay.warm_up_s
     findings: list[Finding] = [] if was_stopped else [EndedByItself(is_probed=True)]
     if figures.total_s and left_out_s:
         share = 1 - left_out_s / figures.total_s
         epoch_s = [each and each * share for each in figures.epoch_s]
-        run.assessment = replace(
-            run.assessment, figures=replace(figures, total_s=figures.total_s * share, epoch_s=epoch_s)
-        )
+        steady = replace(figures, total_s=figures.total_s * share, epoch_s=epoch_s)
+        run = run.reassessed(replace(run.assessment, figures=steady))
         if 1 - share > _NOTABLE_SHARE:
             findings.append(TimeLeftOut(replay.warm_up_s, replay.elsewhere_s))
     return ProgramRun(run, shown, findings, samples)

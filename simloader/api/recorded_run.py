@@ -9,7 +9,7 @@ from typing import Any
 
 from simloader.advice.assessing.recording import RecordingAnalysis, checked_fit
 from simloader.advice.findings.in_recording import RecorderFault, disturbances, lost_files, pipeline_faults
-from simloader.api.observed_run import ObservedRun
+from simloader.api.observation import Observation
 from simloader.api.run import Run, predict
 from simloader.api.sources import named
 from simloader.errors import InputError, quote
@@ -88,20 +88,17 @@ def fit_recording(path: str | os.PathLike[str], loader: int | str | None = None)
         return _scenario_of(*read_loader(folder, loader))
 
 
-class RecordedRun(ObservedRun):
+def run_of_loader(recording: Recording, loader: RecordedLoader, gpu_price: float | None = None) -> Run:
     """What happened to one loader of a recording."""
-
-    def __init__(self, recording: Recording, loader: RecordedLoader, gpu_price: float | None = None) -> None:
-        self.analysis = analysis = RecordingAnalysis(recording, loader)
-        super().__init__(
-            analysis.trace,
-            analysis.assess(gpu_price),
-            recording_sections(recording, loader, analysis.replays),
-            cache(lambda: _scenario_of(recording, loader).replace(gpu_price=gpu_price)),
-            describe_subject(loader),
-            analysis.unhindered,
-            analysis.stages,
-        )
+    analysis = RecordingAnalysis(recording, loader)
+    observed = Observation(
+        analysis.assess(gpu_price),
+        describe_subject(loader),
+        recording_sections(recording, loader, analysis.replays),
+        cache(lambda: _scenario_of(recording, loader).replace(gpu_price=gpu_price)),
+        recording=analysis,
+    )
+    return Run(analysis.trace, observed=observed)
 
 
 def open_recording(path: str | os.PathLike[str], loader: int | str | None = None, **settings: Any) -> Run:
@@ -128,4 +125,4 @@ def open_loader(recording: Recording, shown: RecordedLoader, **settings: Any) ->
                 f"A recording is what happened, so {next(iter(settings))} cannot be changed in it. "
                 "Fit a scenario with explain -o, and simulate that."
             )
-        return RecordedRun(recording, shown, gpu_price)
+        return run_of_loader(recording, shown, gpu_price)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from simloader.api.sources import named, parse_hang_after, parse_loader_number
 from simloader.capture.config import RecorderConfig
@@ -21,7 +21,7 @@ from simloader.scenario.units import parse_bytes, parse_count
 from simloader.views.text import printable
 
 if TYPE_CHECKING:
-    from simloader.api.observed_run import ObservedRun
+    from simloader.api.run import Run
 
 Place = str | os.PathLike[str]
 
@@ -69,16 +69,16 @@ class Recording:
         self._place = self.path.absolute()
 
     @cached_property
-    def run(self) -> "ObservedRun":
+    def run(self) -> "Run":
         """The training loader's run: its `summary`, `batches` and `fit()`."""
         return self.loader(self._number)
 
-    def loader(self, number: int | None) -> "ObservedRun":
+    def loader(self, number: int | None) -> "Run":
         """Another loader's run. They are numbered from 0, in the order of their first use."""
         # Imported late: the model is not needed to start a program.
         from simloader.api.recorded_run import open_recording
 
-        return cast("ObservedRun", open_recording(self._place, number, gpu_price=self._gpu_price))
+        return open_recording(self._place, number, gpu_price=self._gpu_price)
 
     def _config_of(self, launch: Launch) -> RecorderConfig:
         config = launch.config(self._limit_bytes, self._stop_after)

@@ -11,14 +11,13 @@ from simloader.errors import InputError, quote
 from simloader.files import atomic_write, check_writable
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Summary
+from simloader.views.layout.blocks import Layout
 from simloader.views.playback.scenes import Scene, Showing
-from simloader.views.screens.explanation import at_most
-from simloader.views.screens.tuning import Sections
+from simloader.views.screens.savings import SavingsSheet, savings_sheet
+from simloader.views.screens.tuning import advice_beside_run
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from simloader.views.screens.savings import SavingsSheet
 
 
 class Reportable(Protocol):
@@ -30,7 +29,7 @@ class Reportable(Protocol):
     @property
     def summary(self) -> Summary: ...
 
-    def model(self) -> Scenario: ...
+    def fit(self) -> Scenario: ...
 
     @property
     def showing(self) -> Showing: ...
@@ -38,11 +37,7 @@ class Reportable(Protocol):
     @property
     def batches(self) -> "pd.DataFrame": ...
 
-    @property
-    def explained(self) -> Summary: ...
-
-    @property
-    def explanation_sections(self) -> Sections: ...
+    def explanation_layout(self) -> Layout: ...
 
     @property
     def stage_table(self) -> StageTable: ...
@@ -53,31 +48,22 @@ class Report(NamedTuple):
     notes: list[str]  # what it leaves out
 
 
-def tuning_and_savings(run: Reportable, tuning: Tuning | None = None) -> "tuple[Tuning | None, SavingsSheet]":
+def tuning_and_savings(run: Reportable, tuning: Tuning | None = None) -> tuple[Tuning | None, SavingsSheet]:
     """A real run is tuned by way of the scenario that is fitted to it, if one can be."""
-    from simloader.views.screens.savings import savings_sheet
-
     try:
-        tuning = tuning or tune_scenario(run.model())
+        tuning = tuning or tune_scenario(run.fit())
     except InputError as error:
         return None, savings_sheet(run.summary, run.assessment.figures, None, str(error))
     return tuning, savings_sheet(run.summary, run.assessment.figures, tuning)
 
 
 def _html(run: Reportable) -> Report:
-    from simloader.views.advice_page import explanation_section, tuning_section
-    from simloader.views.exports.page import Section, report_page
-    from simloader.views.exports.speedscope import flame_html
+    from simloader.views.exports.page import report_page
 
-    sections = [explanation_section(run.explained, run.explanation_sections)]
-    if run.stage_table.gains:
-        sections.insert(
-            0, Section("Where a sample's time goes", flame_html(run.stage_table, bool(at_most(run.explained))))
-        )
     tuning, savings = tuning_and_savings(run)
-    if tuning:
-        sections.append(tuning_section(tuning, tuning.given, tuning.scenario))
-    return Report(report_page(run.showing, sections, savings.html()).encode(), run.showing.notes)
+    advice = advice_beside_run(tuning) if tuning else Layout.of()
+    page = report_page(run.showing, run.explanation_layout(), savings.layout(), advice)
+    return Report(page.encode(), run.showing.notes)
 
 
 def _picture(run: Reportable, file_format: str) -> Report:

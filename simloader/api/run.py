@@ -2,9 +2,12 @@
 
 import math
 import os
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from simloader.advice.assessing.bare_trace import assess_trace
 from simloader.advice.assessing.explanation import Causes, find_causes
@@ -12,6 +15,7 @@ from simloader.advice.assessing.prediction import assess_prediction
 from simloader.advice.diagnosis.assessment import Assessment
 from simloader.advice.experiments.uncertainty import Uncertainty
 from simloader.advice.tuning.stage_gains import StageTable, stage_table
+from simloader.api.observation import Observation
 from simloader.api.reporting import sampled_stages, write_report
 from simloader.api.watching import watching
 from simloader.engine.forecast import FULL_EFFORT, Forecast, forecast
@@ -19,37 +23,70 @@ from simloader.engine.layout import count_batches
 from simloader.engine.simulation import simulate_events
 from simloader.errors import InputError, quote
 from simloader.scenario.schema import Scenario
+from simloader.trace.findings import Finding
+from simloader.trace.logged import Log, trace_of
 from simloader.trace.summary import Record, Summary
 from simloader.trace.tables import Trace
-from simloader.views.layout.terminal import render_text, run_screen
+from simloader.views.layout.blocks import Layout
+from simloader.views.layout.laid_out import LaidOut
 from simloader.views.playback.scenes import Showing
 from simloader.views.progress import Report
-from simloader.views.screens.explanation import at_most, cause_sections
-from simloader.views.screens.stages import batch_rows, stage_records, stages_screen
-from simloader.views.screens.tuning import Sections, explanation_screen
+from simloader.views.screens.common import Sections, title_of
+from simloader.views.screens.explanation import cause_sections, explanation_layout
+from simloader.views.screens.log import log_layout
+from simloader.views.screens.run import run_layout
+from simloader.views.screens.stages import FlameGraph, batch_rows, stage_records
 from simloader.views.summarizing import summary_of
+from simloader.views.text import KINDS
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-    from rich.console import RenderableType
 
+    from simloader.advice.assessing.recording import RecordingAnalysis
     from simloader.views.exports.page import Animation
-    from simloader.views.exports.speedscope import FlameGraph
 
 
-class Run:
-    """A predicted or a measured run. `scenario` is what was simulated, or None for a real run.
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(LaidOut):
+    """A run that was predicted, recorded or logged. `scenario` is what was simulated, or None for a real run.
 
     The members that docs/reference.md lists are public. The others serve the command line and the app.
     """
 
-    def __init__(self, trace: Trace, scenario: Scenario | None = None, predicted: Forecast | None = None) -> None:
-        self.scenario = scenario
-        self._forecast = predicted
-        self.progress: bool | Report = False  # of what is computed on demand
-        # Of a long prediction, only the shortened run that it was extended from
-        self.shown_trace = trace
+    shown_trace: Trace  # of a long prediction, only the shortened run that it was extended from
+    scenario: Scenario | None = None
+    _forecast: Forecast | None = None
+    observed: Observation | None = None
+    progress: bool | Report = False  # of what is computed on demand
+    notes: tuple[Finding, ...] = ()  # from whoever made the run; they follow its own findings
+
+    def with_notes(self, *notes: Finding) -> "Run":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def reassessed(self, assessment: Assessment) -> "Run":
+        """A real run, of which its maker knows more than its reader did."""
+        return replace(self, observed=self.observed and replace(self.observed, assessment=assessment))
+
+    @property
+    def recording(self) -> "RecordingAnalysis | None":
+        return self.observed.recording if self.observed else None
+
+    @property
+    def log(self) -> Log | None:
+        return self.observed.log.timed_log if self.observed and self.observed.log else None
+
+    @property
+    def _subject(self) -> str:
+        return self.observed.subject if self.observed else ""
+
+    @property
+    def sections(self) -> Sections:
+        """What the source tells beside the figures."""
+        if self.observed:
+            return self.observed.sections
+        fields = self.scenario.origin.batch_fields if self.scenario and self.scenario.origin else ()
+        return {"In a batch": batch_rows(fields)} if fields else {}
 
     @cached_property
     def _trace(self) -> Trace:
@@ -68,15 +105,19 @@ class Run:
 
     @cached_property
     def assessment(self) -> Assessment:
+        if self.observed:
+            return self.observed.assessment
         return self.prediction[1] if self.prediction else assess_trace(self._trace)
 
     @cached_property
     def summary(self) -> Summary:
         """The figures that `--json` prints: a dict whose keys also read as attributes."""
-        return summary_of(self.assessment)
+        return summary_of(replace(self.assessment, findings=[*self.assessment.findings, *self.notes]))
 
-    def model(self) -> Scenario:
+    def fit(self) -> Scenario:
         """The scenario that was simulated, or one that is fitted to what really happened."""
+        if self.observed:
+            return self.observed.fit()
         if self.scenario is None:
             raise InputError("No scenario can be fitted to this run. Calibrate or record the pipeline instead.")
         return self.scenario
@@ -87,7 +128,9 @@ class Run:
 
     @cached_property
     def causes(self) -> Causes:
-        return find_causes(self.assessment, self._as_told(self.shown_trace), self.scenario)
+        # A recording's steps are taken without their waiting for other ranks.
+        trace = (self.recording and self.recording.unhindered) or self.shown_trace
+        return find_causes(self.assessment, self._as_told(trace), self.scenario)
 
     @property
     def explained(self) -> Summary:
@@ -102,11 +145,12 @@ class Run:
 
     @property
     def explanation_sections(self) -> Sections:
-        fields = self.scenario.origin.batch_fields if self.scenario and self.scenario.origin else ()
-        return cause_sections(self.causes, self.scenario) | ({"In a batch": batch_rows(fields)} if fields else {})
+        return {**cause_sections(self.causes, self.scenario), **self.sections}
 
     @cached_property
     def stage_table(self) -> StageTable:
+        if self.recording:
+            return self.recording.stages()
         return stage_table(self.scenario) if self.scenario else StageTable([], None)
 
     @property
@@ -114,14 +158,9 @@ class Run:
         """Where a sample's time goes, the dearest stage first, and what the run would gain without each."""
         return stage_records(self.stage_table)
 
-    def stages_screen(self) -> "list[RenderableType]":
-        return stages_screen(self.stage_table, bool(at_most(self.summary)))
-
-    def flame_graph(self) -> "FlameGraph":
+    def flame_graph(self) -> FlameGraph:
         """The stages with their gains and the calls within them, for a notebook to display."""
-        from simloader.views.exports.speedscope import FlameGraph
-
-        return FlameGraph(sampled_stages(self), bool(at_most(self.summary)))
+        return FlameGraph(sampled_stages(self), self.summary)
 
     @cached_property
     def batches(self) -> "pd.DataFrame":
@@ -131,14 +170,24 @@ class Run:
         return batch_frame(self._trace)
 
     @property
-    def waits_s(self) -> list[float]:
-        """The wait before each batch on rank 0."""
-        return [round(wait_s, 9) for wait_s in self._trace.rank(0)["wait_s"].tolist()]
+    def waits_s(self) -> list[float | None] | None:
+        """The wait before each batch on rank 0: None for one that a log leaves out, and None if it gives only means."""
+        if self.log and not (self.log.has_each_batch or self.log.loop.is_sampled):
+            return None
+        waits_s = self._trace.rank(0)["wait_s"].tolist()
+        return [None if math.isnan(wait_s) else round(wait_s, 9) for wait_s in waits_s]
 
     @cached_property
     def showing(self) -> Showing:
+        if self.log:
+            drawn = trace_of(self.log, spreads_means=True)
+            return Showing(
+                self.summary, drawn, has_means=_known_waits(drawn) > _known_waits(self._trace), subject=self._subject
+            )
         is_shortened = self._forecast is not None and self._forecast.is_extended
-        return Showing(self.summary, self._as_told(self.shown_trace), self.scenario, is_shortened)
+        return Showing(
+            self.summary, self._as_told(self.shown_trace), self.scenario, is_shortened, subject=self._subject
+        )
 
     def plot(self, *, log: bool = False, against: "Run | None" = None) -> "Figure":
         """A Matplotlib figure of the waits, the timeline, queue depth, cores and storage.
@@ -164,21 +213,31 @@ class Run:
         write_report(self, Path(path).expanduser(), force)
 
     def _repr_html_(self) -> str:
-        from simloader.views.exports.page import summary_html
+        from simloader.views.exports.page import notebook_run
         from simloader.views.plots.run_figure import render, waits_figure
 
-        return summary_html(self.showing, render(waits_figure(self.showing), "png"))
-
-    def screen(self) -> "RenderableType":
-        return run_screen(self.summary, self.shown_trace, self.scenario)
-
-    def explanation_screen(self) -> "RenderableType":
-        return explanation_screen(
-            self.explained, self.shown_trace, self.scenario, self.explanation_sections, stages=self.stages_screen()
+        return notebook_run(
+            run_layout(self.summary, self.shown_trace, self.scenario, self._subject),
+            render(waits_figure(self.showing), "png"),
         )
 
-    def __repr__(self) -> str:
-        return render_text(self.screen())
+    def _in_full(self, summary: Summary, sections: Sections) -> Layout:
+        title = title_of(KINDS[summary.kind], self.scenario, self._subject)
+        return explanation_layout(title, summary, self.shown_trace, self.stage_table, sections)
+
+    def layout(self) -> Layout:
+        if self.log:
+            return log_layout(self.summary, self.log, self.showing.trace, self.sections)
+        if self.recording:
+            return self._in_full(self.summary, self.sections)
+        return run_layout(self.summary, self.shown_trace, self.scenario)
+
+    def explanation_layout(self) -> Layout:
+        return self._in_full(self.explained, self.explanation_sections)
+
+
+def _known_waits(trace: Trace) -> int:
+    return int(np.isfinite(trace.batches["wait_s"]).sum())
 
 
 def _all_batches(scenario: Scenario) -> int:
@@ -188,6 +247,4 @@ def _all_batches(scenario: Scenario) -> int:
 def predict(scenario: Scenario, every_event: bool = False, progress: bool | Report = False) -> Run:
     with watching(progress, "Predicting", _all_batches(scenario) if every_event else None):
         predicted = forecast(scenario, math.inf if every_event else FULL_EFFORT)
-    run = Run(predicted.trace, scenario, predicted)
-    run.progress = progress
-    return run
+    return Run(predicted.trace, scenario, predicted, progress=progress)

@@ -51,7 +51,7 @@ def held_run(source: object, loader: int | str | None = None) -> Run | None:
 def as_scenario(source: ScenarioSource, loader: int | str | None = None) -> Scenario:
     """A recording or a run stands for the scenario that is fitted to it. `loader` picks one of a recording's."""
     if run := held_run(source, loader):
-        return run.model()
+        return run.fit()
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112
         from simloader.api.recorded_run import fit_recording, is_recording
 

@@ -2,21 +2,18 @@
 
 from typing import Any
 
-from rich.console import Group, RenderableType
-
 from simloader.advice.assessing.prediction import assess_prediction
 from simloader.advice.experiments.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
 from simloader.advice.tuning.feeders import Feeding, feeding_of
 from simloader.advice.tuning.recommendation import advise, steady_speedup, tuned_arguments
-from simloader.advice.tuning.stage_gains import stage_table
+from simloader.advice.tuning.stage_gains import StageTable, stage_table
 from simloader.engine.forecast import forecast
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.trace.summary import Record, Summary
-from simloader.views.layout.terminal import render_text
-from simloader.views.screens.explanation import at_most
-from simloader.views.screens.gain_check import check_screen
-from simloader.views.screens.stages import stages_screen
-from simloader.views.screens.tuning import changed_settings, tuning_screen
+from simloader.views.layout.blocks import Layout
+from simloader.views.layout.laid_out import LaidOut
+from simloader.views.screens.tuning import tuning_layout
+from simloader.views.snippets import changed_settings
 from simloader.views.summarizing import WordedRemedy, summary_of, worded_remedy
 
 
@@ -34,7 +31,7 @@ class GainCheck(Record):
     error: str | None  # for which it could not be made
 
 
-class Tuning(Record):
+class Tuning(LaidOut, Record):
     """What `tune --json` prints. `settings` are arguments for DataLoader; `scenario` has them applied."""
 
     current: Summary
@@ -48,11 +45,15 @@ class Tuning(Record):
     notes: list[str]
     edits: list[dict[str, Any]]
 
-    def __init__(self, given: Scenario, tuned: Scenario, feeding: Feeding, **content: Any) -> None:
+    def __init__(self, given: Scenario, tuned: Scenario, feeding: Feeding, stages: StageTable, **content: Any) -> None:
         super().__init__(**content)
         self.given = given
         self.scenario = tuned
         self.feeding = feeding
+        self.stage_table = stages
+
+    def with_check(self, check: GainCheck) -> "Tuning":
+        return Tuning(self.given, self.scenario, self.feeding, self.stage_table, **self, check=check)
 
     @property
     def has_change(self) -> bool:
@@ -64,15 +65,8 @@ class Tuning(Record):
         measured = self["check"].measured_speedup if "check" in self else None
         return measured is not None and measured < 1 <= self.speedup
 
-    def screen(self) -> RenderableType:
-        stages = stages_screen(stage_table(self.given), bool(at_most(self.current)))
-        screen = tuning_screen(self, self.given, self.scenario, stages)
-        if "check" not in self:
-            return screen
-        return Group(screen, check_screen(self["check"]))
-
-    def __repr__(self) -> str:
-        return render_text(self.screen())
+    def layout(self) -> Layout:
+        return tuning_layout(self)
 
 
 def _predicted(scenario: Scenario) -> tuple[Summary, Uncertainty]:
@@ -113,6 +107,7 @@ def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder
         given,
         tuned,
         feeding,
+        stage_table(given),
         current=current,
         best=best,
         settings=tuned_arguments(tuned, allow_reorder),

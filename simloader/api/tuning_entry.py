@@ -71,5 +71,4 @@ def tune(
         checked = check_gain(tuning, trials, trials.loader_of(given, number))
         if checked.same_samples is False and given.origin:
             tuning = tune_scenario(given.edit(origin={"split": REPEATS, "feeders": ()}), cap, allow_reorder)
-        tuning["check"] = checked
-    return tuning
+    return tuning.with_check(checked)

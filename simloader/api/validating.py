@@ -15,7 +15,7 @@ from simloader.advice.findings.in_validation import (
 )
 from simloader.advice.findings.undecoded import unless_undecoded
 from simloader.api.programs import Command, Trials, batches_within, run_program, trials_of
-from simloader.api.recorded_run import RecordedRun
+from simloader.api.recorded_run import run_of_loader
 from simloader.api.run import Run, predict
 from simloader.api.simulating import ScenarioSource, as_scenario
 from simloader.api.sources import (
@@ -46,9 +46,10 @@ from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import format_seconds, parse_count, parse_seconds, plural
 from simloader.trace.findings import Finding
 from simloader.trace.recording import RecordedLoader, Recording
-from simloader.views.layout.terminal import comparison_screen, render_text
+from simloader.views.layout.blocks import Layout
+from simloader.views.layout.laid_out import LaidOut
 from simloader.views.progress import show_progress
-from simloader.views.summarizing import worded
+from simloader.views.screens.run import validation_layout
 
 _LISTING_S = 30.0
 _SYNCHRONIZED = {"sync_every": 1, "steps_in_flight": None, "sync_spin": 0.0}
@@ -56,7 +57,7 @@ _STAND_IN_NAMES = {"step_cpu", "step_threads"}  # which busy work follows, where
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(LaidOut):
     """A prediction, and the real runs that followed it. `measured` is the one with the median time."""
 
     predicted: Run
@@ -74,14 +75,11 @@ class Comparison:
         totals_s = [run.summary["total_s"] for run in self.repeats]
         return (max(totals_s) - min(totals_s)) / self.measured.summary["total_s"] if len(totals_s) > 1 else None
 
-    def screen(self) -> Any:
+    def layout(self) -> Layout:
         predicted, measured = ((run.summary, run.shown_trace) for run in (self.predicted, self.measured))
-        return comparison_screen(
+        return validation_layout(
             self.predicted.scenario, predicted, measured, self.error, self.spread, len(self.repeats)
         )
-
-    def __repr__(self) -> str:
-        return render_text(self.screen())
 
 
 def validate(
@@ -151,16 +149,21 @@ def validate(
                 supervisor, shortened, repeat_count, count_batches(shortened, shortened.rank_samples)[0]
             )
     loaders = [RecordedLoader([rank]) for rank in real.runs]
-    runs = tuple(
-        RecordedRun(Recording(supervisor.launch.path, [each]), each, wanted.machine.gpu_price) for each in loaders
-    )
-    for run in runs:
-        run.assessment = unless_undecoded(run.assessment, shortened)
+    runs = [
+        run_of_loader(Recording(supervisor.launch.path, [each]), each, wanted.machine.gpu_price) for each in loaders
+    ]
+    runs = [run.reassessed(unless_undecoded(run.assessment, shortened)) for run in runs]
     measured = runs[_median_place(runs)]
     if measured.summary.batches != predicted.summary.batches:
         notes.append(OtherBatchCount(measured.summary.batches, predicted.summary.batches))
-    measured.summary.findings.extend(map(worded, [*notes, *find_in_real_runs(shortened, real)]))
-    return Comparison(predicted, measured, runs)
+    return _compared(predicted, runs, [*notes, *find_in_real_runs(shortened, real)])
+
+
+def _compared(predicted: Run, runs: Sequence[Run], notes: list[Finding]) -> Comparison:
+    """The notes go to the run with the median time."""
+    median = _median_place(runs)
+    noted = tuple(run.with_notes(*notes) if place == median else run for place, run in enumerate(runs))
+    return Comparison(predicted, noted[median], noted)
 
 
 def _median_place(runs: Sequence[Run]) -> int:
@@ -189,8 +192,7 @@ def _validate_program(
         predicted = predict(steady.edit(trainer={"max_batches": summary.batches}))
     if summary.batches != predicted.summary.batches:
         findings.append(OtherBatchCount(summary.batches, predicted.summary.batches))
-    summary.findings.extend(map(worded, [*findings, *real.findings, *find_in_program_run(wanted, real.loader)]))
-    return Comparison(predicted, real.run, runs)
+    return _compared(predicted, runs, [*findings, *real.findings, *find_in_program_run(wanted, real.loader)])
 
 
 def _as_stand_in(scenario: Scenario) -> Scenario:

@@ -47,14 +47,14 @@ def explain(
     if as_json:
         print_json(summary_json(explanation.run, waits) | explanation)
         return
-    print_screen(explanation.run.explanation_screen())
+    print_screen(explanation.layout())
     if output:
         print(f"\nWrote {printable(output)}.")
         print_next(command_line("tune", output))
     elif explanation.run.scenario and explanation.run.scenario.undecoded:
         return
     elif explanation.run.scenario and explanation.bottleneck != "trainer" and file not in (None, "-"):
-        from simloader.views.screens.tuning import settings_flags
+        from simloader.views.snippets import settings_flags
 
         print_next(command_line("tune", file, *settings_flags(settings)))
     elif explanation.kind == "measured" and explanation.bottleneck not in ("trainer", "unknown") and loader is None:
@@ -82,7 +82,7 @@ def tune(
 
     Name a scenario, or a training program after two dashes: simloader tune --check -- python train.py
     """
-    from simloader.views.screens.tuning import changed_settings, settings_flags
+    from simloader.views.snippets import changed_settings, settings_flags
     from simloader.views.text import command_line
 
     program: dict[str, Any] = {"command": command or None, "check": check, "loader": loader, "keep": keep}
@@ -91,7 +91,7 @@ def tune(
     if as_json:
         print_json(tuning)
         return
-    print_screen(tuning.screen())
+    print_screen(tuning.layout())
     changes = changed_settings(tuning.given, tuning.scenario)
     if not command:
         print_next(validate_command(scenario, tuning.scenario, settings | changes))

@@ -31,9 +31,9 @@ def compare(
     elif markdown:
         print(comparison.markdown(), end="")
     else:
-        print_screen(comparison.screen())
+        print_screen(comparison.layout())
     if tolerance is not None and not comparison.passed:
         if as_json or markdown:
-            typer.echo(comparison.sheet.verdict[-1], err=True)
+            typer.echo(comparison.sentences[-1], err=True)
         # A gate that cannot decide must not pass, nor claim a regression.
         raise typer.Exit(simloader.InputError.exit_status if comparison.passed is None else 1)

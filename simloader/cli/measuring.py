@@ -56,7 +56,7 @@ def calibrate(
     Name a training program after two dashes (simloader calibrate -- python train.py), or give --data or --dataset.
     """
     from simloader.api.briefing import brief_on
-    from simloader.views.screens.tuning import settings_flags
+    from simloader.views.snippets import settings_flags
     from simloader.views.text import command_line, printable
 
     if context.args:
@@ -88,7 +88,7 @@ def calibrate(
             | {"scenario": str(path), "settings": briefing.settings, "stages": briefing.run.stages}
         )
         return
-    print_screen(briefing.screen())
+    print_screen(briefing.layout())
     print(f"\nWrote {printable(str(path))}.")
     name = os.path.join(os.curdir, path) if str(path).startswith("-") else path  # noqa: PTH118
     trial = settings_flags(briefing.trial)

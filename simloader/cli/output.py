@@ -9,11 +9,10 @@ from simloader.files import check_writable
 from simloader.flags import LOADER_NAMES, REAL_NAMES
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from simloader.api.run import Run
     from simloader.api.validating import Comparison
     from simloader.scenario.schema import Scenario
+    from simloader.views.layout.blocks import Layout
 
 
 def check_output(path: Path, source: str | None, force: bool) -> None:
@@ -27,10 +26,10 @@ def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, allow_nan=False))
 
 
-def print_screen(screen: "RenderableType") -> None:
-    from simloader.views.layout.terminal import make_console
+def print_screen(layout: "Layout") -> None:
+    from simloader.views.layout.terminal import print_layout
 
-    make_console().print(screen)
+    print_layout(layout)
 
 
 def print_next(*commands: str, heading: str = "Next:") -> None:
@@ -42,7 +41,7 @@ def print_next(*commands: str, heading: str = "Next:") -> None:
 
 def validate_command(name: object, scenario: "Scenario", settings: dict[str, Any]) -> str:
     """A command that checks `scenario`, which is the file `name` with `settings`, and that validate will accept."""
-    from simloader.views.screens.tuning import settings_flags
+    from simloader.views.snippets import settings_flags
     from simloader.views.text import command_line
 
     pipeline = scenario.origin.flags if scenario.origin and scenario.origin.flags else ("--dataset", "FILE.py:NAME")
@@ -65,7 +64,7 @@ def summary_json(run: "Run", waits: bool) -> dict[str, Any]:
 
 def print_comparison(comparison: "Comparison", as_json: bool, waits: bool) -> None:
     if not as_json:
-        print_screen(comparison.screen())
+        print_screen(comparison.layout())
         return
     print_json(
         {

@@ -38,7 +38,7 @@ def simulate(
     if as_json:
         print_json(summary)
     else:
-        print_screen(run.screen())
+        print_screen(run.layout())
 
 
 @options.with_settings(flags.FLAG_NAMES)
@@ -64,4 +64,4 @@ def plan(
     if as_json:
         print_json(found)
     else:
-        print_screen(found.screen())
+        print_screen(found.layout())

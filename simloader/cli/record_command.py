@@ -69,13 +69,15 @@ def record(
 
 def _print_verdict(recording: "Recording", as_json: bool, waits: bool) -> None:
     from simloader.api.recording import say
-    from simloader.views.layout.terminal import make_console
+    from simloader.views.layout.terminal import print_layout
     from simloader.views.text import command_line
 
     if as_json:
         print_json(summary_json(recording.run, waits) | {"recording": str(recording.path)})
         return
-    make_console(stderr=True).print("", recording.run.screen())
+    layout = recording.run.layout()
+    say("")
+    print_layout(layout, stderr=True)
     name = os.path.join(os.curdir, recording.path) if str(recording.path).startswith("-") else recording.path  # noqa: PTH118
     following = (
         command_line("explain", name, "-o", fresh_path("scenario", ".json")),

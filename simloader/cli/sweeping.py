@@ -94,7 +94,7 @@ def sweep(
 ) -> None:
     """Predict every combination of some settings, on all cores. Other flags hold for every row."""
     from simloader.scenario.settings import parse_settings
-    from simloader.views.screens.sweep import sweep_csv, sweep_rows, sweep_screen
+    from simloader.views.screens.sweep import sweep_csv, sweep_layout, sweep_rows
     from simloader.views.text import printable
 
     ranges = _ranges(over or [], settings)
@@ -113,6 +113,6 @@ def sweep(
     if as_json:
         print_json({"rows": sweep_rows(table)})
         return
-    print_screen(sweep_screen(table, list(ranges)))
+    print_screen(sweep_layout(table, list(ranges)))
     if path is not None:
         print(f"\nWrote {printable(str(path))}.")

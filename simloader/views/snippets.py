@@ -1,4 +1,4 @@
-"""A scenario as text to paste."""
+"""A scenario and its settings as text to paste."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -48,3 +48,23 @@ def simulate_command(source: str, flags: Mapping[str, Any]) -> str:
         flag = key.replace("_", "-")
         words += [f"--{flag}" if value else f"--no-{flag}"] if isinstance(value, bool) else [f"--{flag}", value]
     return command_line("simulate", *words)
+
+
+def settings_flags(settings: Mapping[str, Any]) -> list[str]:
+    """The flags that set these keywords."""
+    flags = []
+    for key, value in settings.items():
+        flag = key.replace("_", "-")
+        if isinstance(value, bool):
+            flags.append(f"--{'' if value else 'no-'}{flag}")
+        elif value is not None:
+            flags += [f"--{flag}", str(value)]
+    return flags
+
+
+def changed_settings(given: Scenario, tuned: Scenario) -> dict[str, Any]:
+    """What must change, leaving out what has no effect without workers."""
+    changes = {key: value for key, value in tuned.loader if value != getattr(given.loader, key)}
+    return {
+        key: value for key, value in changes.items() if tuned.loader.num_workers or key in ("num_workers", "pin_memory")
+    }

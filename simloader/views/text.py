@@ -4,7 +4,7 @@ import re
 import shlex
 from typing import NamedTuple
 
-from simloader.advice.diagnosis.verdict import STANDS_STILL
+from simloader.advice.diagnosis.verdict import STANDS_STILL, UpperBound
 from simloader.masking import mask, mask_command
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_amount, format_bytes, format_rate, format_seconds, plural
@@ -13,6 +13,7 @@ from simloader.trace.summary import Summary
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 UNKNOWN_FIGURE = "not known"
 IDLE = "Accelerator idle"
+KINDS = {"simulated": "Predicted", "measured": "Measured", "logged": "From a log"}
 
 
 def idle_label(is_step_host_timed: bool) -> str:
@@ -100,3 +101,8 @@ def key_figure_parts(summary: Summary) -> dict[str, KeyFigure]:
 
 def key_figures(summary: Summary) -> dict[str, str]:
     return {label: str(figure) for label, figure in key_figure_parts(summary).items()}
+
+
+def at_most(summary: Summary) -> str:
+    """What stands before a gain that rests on the host's times alone."""
+    return "at most " if any(finding.code == UpperBound.CODE for finding in summary.findings) else ""

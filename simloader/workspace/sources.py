@@ -8,11 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar
 
-from simloader.api.logged_run import LoggedRun, open_log
+from simloader.advice.assessing.log_analysis import LogAnalysis
+from simloader.api.logged_run import open_log, run_of_log
 from simloader.api.recorded_run import open_loader
 from simloader.api.run import Run
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
+from simloader.scenario.settings import parse_settings
 from simloader.trace.recording import Recording
 from simloader.views.box_names import naming_boxes
 from simloader.workspace.background import Task
@@ -61,6 +63,12 @@ class MeasuredFolder(Source):
         return self.task.result
 
 
+def _with_settings(run: Run, settings: dict[str, str]) -> Run:
+    """The same log, without reading it again."""
+    analysis = run.observed.log if run.observed else None
+    return run_of_log(LogAnalysis(analysis.log, parse_settings(settings))) if analysis and settings else run
+
+
 @dataclass(eq=False)
 class TrainingLog(Source):
     """`boxes` say how the logged run was set up, and what the log calls its figures."""
@@ -70,8 +78,8 @@ class TrainingLog(Source):
     content: str | bytes | Path  # pasted, uploaded or named
     boxes: dict[str, str] = field(default_factory=dict)
     # Reading is slow and fitting runs many simulations, so the latest of each is kept with the boxes that it used.
-    _read: tuple[dict[str, str], LoggedRun] | None = None
-    _set_up: tuple[dict[str, str], LoggedRun] | None = None
+    _read: tuple[dict[str, str], Run] | None = None
+    _set_up: tuple[dict[str, str], Run] | None = None
 
     @property
     def is_real(self) -> bool:
@@ -84,7 +92,7 @@ class TrainingLog(Source):
                 self.real_run()
         return self._read is None
 
-    def real_run(self, gpu_price: float | None = None) -> LoggedRun:
+    def real_run(self, gpu_price: float | None = None) -> Run:
         typed = {name: value for name, value in self.boxes.items() if value != ""}
         fields = {name: value for name, value in typed.items() if name in LOG_FIELDS}
         settings = {name: value for name, value in typed.items() if name not in LOG_FIELDS}
@@ -92,7 +100,7 @@ class TrainingLog(Source):
             self._read = fields, open_log(self._opened(), **fields)
         if self._set_up is None or self._set_up[0] != typed:
             with naming_boxes():
-                self._set_up = typed, self._read[1].with_settings(**settings) if settings else self._read[1]
+                self._set_up = typed, _with_settings(self._read[1], settings)
         return self._set_up[1]
 
     def model(self) -> Scenario:
@@ -134,4 +142,4 @@ class RecordingLoader(Source):
         return self._priced[1]
 
     def model(self) -> Scenario:
-        return self._run.model()
+        return self._run.fit()

@@ -9,6 +9,9 @@ import pytest
 import simloader
 from simloader.api.opening import OPEN_AT_START
 from simloader.scenario.documents import EXAMPLES, parse_scenario
+from simloader.views.layout.blocks import (
+    Table,
+)
 from simloader.views.text import key_figures
 from simloader.workspace.example_stories import STORIES
 
@@ -188,7 +191,7 @@ def test_a_log_that_tells_too_little_has_views_and_a_way_on(visit, tmp_path):
     assert len(app.get("bidi_component")) == 1 and not app.slider and app.get("page_link")
     assert "“Training step”" in problem(app.switch_page("screens/what_if.py").run()) and app.get("page_link")
     app.switch_page("screens/from_a_log.py").run().text_input("log_step_time").set_value("0.5").run()
-    assert " 4 workers" in app.switch_page("screens/plan.py").run().subheader[0].value
+    assert " 4 workers" in app.switch_page("screens/plan.py").run().markdown[0].value
 
 
 def test_each_kind_of_hardware_control_reaches_the_prediction(visit):
@@ -222,13 +225,15 @@ def test_the_advice_can_be_applied_within_a_cap(visit):
 def test_an_example_is_compared_with_its_fix(visit):
     expected = simloader.compare("every-nth", simloader.simulate("every-nth", num_workers=4))
     app = visit("compare")
-    assert plain(app.markdown[0].value) == f"#### {expected.sheet.verdict[0]}"
-    assert len(app.table) == len(expected.sheet.tables)
+    assert plain(app.markdown[0].value) == f"#### {expected.sentences[0]}"
+    assert len(app.table) == len(expected.layout().only(Table).blocks)
     assert app.selectbox("after").set_value("every-nth now").run().info
 
 
 def test_the_plan_and_the_savings_are_the_packages(visit):
     settings = {"samples": "2000", "gpu_price": "3"}
-    assert plain(visit("plan", **settings).subheader[0].value) == simloader.plan("every-nth", **settings).verdict
-    page = " ".join(element.proto.body for element in visit("advice", **settings).get("html"))
+    assert (
+        plain(visit("plan", **settings).markdown[0].value) == f"#### {simloader.plan('every-nth', **settings).verdict}"
+    )
+    page = plain(" ".join(element.value for element in visit("advice", **settings).markdown))
     assert "GPU-hours, at a cost of" in page and "What was assumed" in page

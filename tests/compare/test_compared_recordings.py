@@ -67,7 +67,7 @@ def test_a_planted_regression_fails_with_its_stage_named(saved, baseline, name, 
     assert found.passed is False and found.speedup_range[0] < 1 / 1.15 < found.speedup_range[1]
     assert (changed(found.stages), changed(found.costs)) == ([stage], [f"loading, {cost}"])
     assert sum(each.change_s for each in found.costs if each.changed) == approx(PLANTED_S, rel=0.3)
-    assert found.sheet.verdict[-1] == "Failed: slower by more than the tolerance of 5%, and beyond the noise."
+    assert found.sentences[-1] == "Failed: slower by more than the tolerance of 5%, and beyond the noise."
     assert f"The stage {stage} (compare_workloads.py:{found.stages[0].line}) went from" in found.verdict
     assert compare(saved / name, baseline, tolerance="5%").passed
 
@@ -110,7 +110,7 @@ def test_a_program_that_failed_cannot_pass(baseline, edited):
 def test_a_pass_that_only_the_noise_allows_says_so():
     shards = TESTS / "record" / "saved"
     found = compare(shards / "skipping", shards / "healthy-raw-bytes", tolerance="5%")
-    assert found.passed and found.sheet.verdict[-1].startswith("Passed, but in doubt: it seems 10% slower")
+    assert found.passed and found.sentences[-1].startswith("Passed, but in doubt: it seems 10% slower")
 
 
 def test_a_failure_with_no_cause_to_be_seen_is_in_doubt(saved, edited):
@@ -120,7 +120,7 @@ def test_a_failure_with_no_cause_to_be_seen_is_in_doubt(saved, edited):
     slower = edited(**dict.fromkeys(("begin", "fetch", "turn", "totals", "end"), on_a_slower_clock))
     found = compare(saved / "same", slower, tolerance="5%")
     assert found.speedup == approx(1 / 1.09) and changed(found.stages + found.costs) == []
-    assert found.passed is False and found.sheet.verdict[-1].startswith("Failed, but in doubt")
+    assert found.passed is False and found.sentences[-1].startswith("Failed, but in doubt")
 
 
 def test_one_reason_for_both_runs_is_given_once():

@@ -72,7 +72,7 @@ def test_a_few_nodes_stand_for_many_with_all_their_stuck_reads():
 
 def test_a_lucky_short_run_does_not_outrun_the_steps():
     """One batch in twelve of this recording takes fifty steps, which about 30 workers just cover."""
-    recorded = explain(Path(__file__).parents[1] / "released" / "saved" / "recording-2").run.model()
+    recorded = explain(Path(__file__).parents[1] / "released" / "saved" / "recording-2").run.fit()
     scenario = scale_startup(recorded, 0.0).replace(samples=400_000, epochs=1)
     for workers in range(30, 40):
         totals = quick_forecast(scenario.replace(num_workers=workers)).totals

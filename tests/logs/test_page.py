@@ -8,6 +8,8 @@ import pytest
 import writers as w
 from streamlit.testing.v1 import AppTest
 
+from simloader.advice.assessing.log_fitting import overlay_waits
+
 APP = Path(__file__).parents[2] / "app"
 
 
@@ -59,7 +61,7 @@ def test_text_without_timings_gets_a_message(page):
 @pytest.mark.parametrize(("write", "every"), [(w.meter, 1), (w.meter, 10), (w.mmcv, 50), (w.metric_logger, 50)])
 def test_the_overlay_averages_the_simulation_over_the_logs_windows(write, every):
     run = w.read(write(w.simulated(), every), num_workers=4)
-    overlay = run.overlay(run.fit())
+    overlay = overlay_waits(run.log, run.fit())
     truth_s = [
         w.simulated()[0].wait_s[int(first) : int(last) + 1].mean() for first, last in zip(*overlay[:2], strict=True)
     ]

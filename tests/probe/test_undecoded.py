@@ -6,7 +6,6 @@ import pytest
 import simloader
 from simloader.api.briefing import brief_on
 from simloader.cli.main import main
-from simloader.views.layout.terminal import render_text
 from simloader.views.screens.calibration import describe_measurement
 
 JUDGEMENTS = re.compile(r"keeps? up|leave it alone|is the limit|no other loader setting|can gain more|no gain", re.I)
@@ -39,7 +38,7 @@ def test_the_calibration_gives_the_speed_of_reading_and_no_more(measured):
     for each in (scenario, scenario.replace(step_time=0)):
         briefing = brief_on(each)
         check_no_verdict(briefing.run.summary)
-        screen = " ".join(render_text(briefing.screen()).split())
+        screen = " ".join(repr(briefing).split())
         assert "no verdict" in screen and not JUDGEMENTS.search(screen) and not briefing.trial
 
 

@@ -15,7 +15,8 @@ from simloader.advice.findings.silent_faults import Growth, LoopMemoryGrowth
 from simloader.trace.patterns import rise_of_waits
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.tables import Trace, batch_table
-from simloader.views.layout.terminal import render_text
+from simloader.views.layout.blocks import Layout
+from simloader.views.layout.terminal import as_text
 from simloader.views.layout.wait_strip import wait_strips
 
 Yielding = runpy.run_path(str(Path(__file__).with_name("faulty.py")))["Yielding"]
@@ -107,7 +108,7 @@ def test_waits_that_rise_late_are_found_and_drawn(epochs):
     batches = batches_with(np.where(np.arange(600) < 480, 0.001, 0.08), epochs)
     rise = rise_of_waits(batches)
     assert (batches["batch"][rise.place], rise.after_s) == pytest.approx((480, 0.08), rel=0.02)
-    whole_run = render_text(wait_strips(Trace("measured", batches, (1.0,) * epochs), 3)[0])
+    whole_run = as_text(Layout.of(wait_strips(Trace("measured", batches, (1.0,) * epochs), 3)[0]))
     assert f"whole run of {600 * epochs:,} batches" in whole_run and whole_run.splitlines()[1].endswith("█")
 
 

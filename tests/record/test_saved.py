@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 import simloader
-from simloader.api.recorded_run import RecordedRun, read_loader
+from simloader.api.recorded_run import read_loader, run_of_loader
 from simloader.trace.rows import ReportRow
 
 SAVED = Path(__file__).with_name("saved")
@@ -97,7 +97,7 @@ def test_healthy_workloads_raise_none(name):
 
 def test_a_hang_after_fork_in_a_recording_keeps_advice_from_forking():
     recording, loader = read_loader(SAVED / "starved", None)
-    assert not RecordedRun(recording, loader).fit().data.hangs_after_fork
+    assert not run_of_loader(recording, loader).fit().data.hangs_after_fork
     loader.ranks[0].reports.append(ReportRow("hang-after-fork", "It is stuck after the fork."))
-    scenario = RecordedRun(recording, loader).fit()
+    scenario = run_of_loader(recording, loader).fit()
     assert simloader.tune(scenario, max_workers=4).settings["multiprocessing_context"] == "spawn"

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import simloader
+from simloader.advice.assessing.log_fitting import overlay_waits
 from simloader.advice.diagnosis.wait_breakdown import WorkersFinishTogether
 from simloader.advice.tuning.sweep import glance, kept_changes, vary, worker_curve
 from simloader.advice.tuning.worker_count import enough_workers, more_workers
@@ -115,7 +116,7 @@ def test_a_scenario_from_a_log_claims_no_measurement():
 @pytest.mark.parametrize("every", [1, 10])
 def test_a_late_excerpt_fills_its_charts(every):
     run = meter_log(first=400, last=500, every=every, batch_s=4)
-    overlay = run.overlay(run.fit())
+    overlay = overlay_waits(run.log, run.fit())
     assert (overlay.first[0], overlay.last[-1]) == (400, 499) and np.isfinite(overlay.simulated_s).all()
     assert run.showing.waits["position"][[0, -1]].tolist() == [400, 499]
     assert run.summary.batches == 500
@@ -201,7 +202,7 @@ def test_the_picture_shows_reading_only_where_a_read_was_seen(sample_bytes, stat
 
 def test_waiting_without_reads_is_a_delay_in_the_player_the_causes_and_the_box():
     explained = simloader.explain(Path(__file__).parents[1] / "released" / "saved" / "recording-2")
-    shown, model = explained.run.showing.trace.batches, explained.run.model()
+    shown, model = explained.run.showing.trace.batches, explained.run.fit()
     assert shown["read_s"].sum() == 0 and "storage" not in explained.wait_causes_s
     assert shown["delay_s"].sum() == pytest.approx(explained.run.batches.read_s.sum())
     assert explained.wait_causes_s["delay"] > 0

@@ -9,13 +9,15 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from markupsafe import Markup
 from matplotlib.colors import to_hex
 from PIL import Image, ImageColor
 
 import simloader
 from simloader.api.reporting import FORMATS
-from simloader.views.exports.page import Section, report_page
+from simloader.views.layout.blocks import (
+    Code,
+    Paragraph,
+)
 from simloader.views.palette import colour
 
 MARKUP = "</script><img src=x onerror=alert(1)> $\\frac{$"
@@ -130,8 +132,11 @@ def test_names_stay_text(every_nth):
     assert b"frac{$" in FORMATS[".svg"](run).content
 
 
-def test_a_section_can_be_added(every_nth):
-    assert "<h2>Advice</h2><p>Wait.</p>" in report_page(every_nth.showing, [Section("Advice", Markup("<p>Wait.</p>"))])
+def test_the_report_has_the_tunings_own_advice_and_the_verdict_once(every_nth):
+    page = FORMATS[".html"](every_nth).content.decode()
+    advice = page[page.index("<h2>What to change</h2>") :]
+    assert all(each.text in advice for each in simloader.tune(every_nth).layout().only(Paragraph, Code))
+    assert page.count("stalling at every 3rd batch") == 1
 
 
 def test_no_file_is_lost(cli, every_nth):

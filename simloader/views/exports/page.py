@@ -1,45 +1,19 @@
-"""HTML that needs nothing beside itself: the report, and what notebooks display."""
+"""HTML that needs nothing beside itself: the report, and what notebooks display of a run."""
 
 import base64
-from collections.abc import Iterable
-from typing import NamedTuple
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from simloader.scenario.saving import dump_scenario
-from simloader.views.playback.player import asset, player_data, player_script
+from simloader.views.layout.blocks import Code, Findings, KeyFigures, Layout, Stages, Title, Verdict
+from simloader.views.layout.html import as_html
+from simloader.views.layout.wait_strip import WaitStrip
+from simloader.views.playback.player import player_data, player_script
 from simloader.views.playback.scenes import Showing
 from simloader.views.snippets import loader_call
-from simloader.views.text import key_figures, printable
+from simloader.views.templates import render_html
 
 _MOST_SCENARIO_CHARACTERS = 200_000
-
-
-class Section(NamedTuple):
-    """A part of the report below the player."""
-
-    heading: str
-    html: Markup
-
-
-def _without_controls(value: object) -> object:
-    return value if isinstance(value, Markup) else printable(str(value))
-
-
-_TEMPLATES = Environment(
-    loader=FunctionLoader(asset),
-    autoescape=True,
-    finalize=_without_controls,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-)
-_TEMPLATES.globals["asset"] = lambda name: Markup(asset(name))
-
-
-def render_html(template: str, **values: object) -> Markup:
-    """Fill a template of `assets`. Every value that is not Markup stays text."""
-    return Markup(_TEMPLATES.get_template(template).render(values))
 
 
 def _with_player(template: str, showing: Showing, **values: object) -> Markup:
@@ -47,18 +21,23 @@ def _with_player(template: str, showing: Showing, **values: object) -> Markup:
     return render_html(template, title=showing.title, player_script=script, player_data=data, **values)
 
 
-def report_page(showing: Showing, sections: Iterable[Section] = (), savings: Markup | str = "") -> str:
-    """The whole report. `savings` stands above the player, and `sections` come first below it."""
+def report_page(showing: Showing, explanation: Layout, savings: Layout, advice: Layout) -> str:
+    """The figures and the savings stand above the player, which takes the place of the strips."""
     scenario = showing.scenario
     scenario_text = dump_scenario(scenario) if scenario else ""
+    sections = {
+        "Where a sample's time goes": explanation.only(Stages),
+        "Why it waits": explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages, Findings),
+        "What to change": advice,
+        "Findings": explanation.only(Findings),
+        "The pipeline": Layout.of(Code(loader_call(scenario)) if scenario else None),
+    }
     page = _with_player(
         "report.html",
         showing,
-        summary=showing.summary,
-        figures=key_figures(showing.summary),
-        sections=sections,
-        savings=savings,
-        loader_call=loader_call(scenario) if scenario else "",
+        verdict=showing.summary.verdict,
+        opening=as_html(Layout.of(*explanation.only(KeyFigures), *savings)),
+        sections={heading: as_html(layout) for heading, layout in sections.items() if layout},
         scenario_text=scenario_text if len(scenario_text) <= _MOST_SCENARIO_CHARACTERS else "",
     )
     return str(page)
@@ -78,13 +57,12 @@ class Animation:
         return f"<Animation for a notebook. {self._showing.title}>"
 
 
-def summary_html(showing: Showing, waits_png: bytes) -> str:
-    """A run in a notebook's output. It has no script, so it also shows where notebooks are only rendered."""
+def notebook_run(layout: Layout, waits_png: bytes) -> str:
+    """A run in a notebook's output, with a picture in place of its strips."""
     html = render_html(
-        "notebook_summary.html",
-        title=showing.title,
-        summary=showing.summary,
-        figures=key_figures(showing.summary),
+        "notebook_run.html",
+        figures=as_html(layout.only(Title, Verdict, KeyFigures)),
         waits_png=base64.b64encode(waits_png).decode(),
+        findings=as_html(layout.only(Findings)),
     )
     return str(html)

@@ -1,110 +1,107 @@
-"""One screen for each command."""
+"""A layout as terminal text."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import assert_never
 
 from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.padding import Padding
+from rich.table import Table as Grid
 from rich.text import Text
 
-from simloader.advice.findings.self_check import PoorFit
-from simloader.scenario.schema import Scenario
-from simloader.scenario.units import plural
-from simloader.trace.summary import Summary, WordedFinding
-from simloader.trace.tables import Trace
-from simloader.views.layout.wait_strip import Strip, strip_scale_s
-from simloader.views.text import describe_settings, idle_label, key_figures, printable
+from simloader.views.layout.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Findings,
+    Heading,
+    KeyFigures,
+    Layout,
+    Paragraph,
+    Stages,
+    Table,
+    Title,
+    Verdict,
+)
+from simloader.views.layout.wait_strip import WaitStrip
+from simloader.views.text import printable
 
-KINDS = {"simulated": "Predicted", "measured": "Measured", "logged": "From a log"}
+_MOST_COLUMNS = 110
+_LONGEST_UNBROKEN_LABEL = 44
+_NOTES = ("measurement", "loader-speed")  # findings whose code tells the reader nothing
 
 
-def plain(text: str, style: str = "") -> Text:
+def _plain(text: str, style: str = "") -> Text:
     """Text that Rich shows as it is, without reading markup into it."""
     return Text(printable(text), style=style)
 
 
-def make_console(stderr: bool = False) -> Console:
+def _grid(table: Table, label_style: str = "dim") -> Grid:
+    grid = Grid.grid(padding=(0, 3))
+    is_short = all(len(row[0]) <= _LONGEST_UNBROKEN_LABEL for row in table.rows)
+    grid.add_column(style=label_style, no_wrap=is_short, overflow="fold")
+    if table.columns:
+        grid.add_row(*(_plain(name, "bold") for name in table.columns))
+    for row in table.rows:
+        grid.add_row(*map(_plain, row))
+    return grid
+
+
+def _bullets(items: Iterable[str]) -> Grid:
+    grid = Grid.grid(padding=(0, 1))
+    for item in items:
+        grid.add_row("-", _plain(item))
+    return grid
+
+
+def _drawn(block: Block) -> list[RenderableType]:
+    match block:
+        case Title(name, detail):
+            return [Text.assemble(_plain(name, "bold"), _plain(f": {detail}" if detail else ""))]
+        case Verdict(text) | Heading(text):
+            return [_plain(text, "bold")]
+        case Paragraph(text, is_strong):
+            return [_plain(text, "bold" if is_strong else "")]
+        case Code(text):
+            return [Padding(_plain(text), (0, 2), expand=False)]
+        case KeyFigures(by_label):
+            return [_grid(Table([(label, str(figure)) for label, figure in by_label.items()]))]
+        case Table(title=title):
+            return [_plain(title, "bold"), _grid(block)] if title else [_grid(block)]
+        case Bullets(title, items):
+            return [_plain(title, "bold"), _bullets(items)]
+        case Findings(findings):
+            return [_bullets(each.message + ("" if each.code in _NOTES else f" [{each.code}]") for each in findings)]
+        case Stages(table, remarks):
+            return [_grid(table, label_style=""), *map(_plain, remarks)]
+        case WaitStrip():
+            return [block]
+    assert_never(block)
+
+
+def _goes_on(previous: Block, block: Block) -> bool:
+    """Whether no empty line parts the two."""
+    if isinstance(block, Paragraph) and not block.is_strong and isinstance(previous, Verdict | Paragraph):
+        return True
+    are_strips = isinstance(previous, WaitStrip) and isinstance(block, WaitStrip)
+    return are_strips or isinstance(previous, Heading) or isinstance(block, Code)
+
+
+def _lines(layout: Layout) -> Iterator[RenderableType]:
+    for place, block in enumerate(layout):
+        if place and not _goes_on(layout.blocks[place - 1], block):
+            yield ""
+        yield from _drawn(block)
+
+
+def print_layout(layout: Layout, stderr: bool = False) -> None:
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    console.width = min(console.width, 110)
-    return console
+    console.width = min(console.width, _MOST_COLUMNS)
+    console.print(Group(*_lines(layout)))
 
 
-def render_text(screen: RenderableType) -> str:
+def as_text(layout: Layout) -> str:
+    """Without colours, and as wide whatever the terminal."""
     console = Console(file=(buffer := io.StringIO()), width=100, force_jupyter=False, color_system=None)
-    console.print(screen)
+    console.print(Group(*_lines(layout)))
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
-
-
-def grid(rows: Iterable[Iterable[str]], heading: Iterable[str] = ()) -> Table:
-    """Columns of text; the first holds labels."""
-    table = Table.grid(padding=(0, 3))
-    table.add_column(style="dim", no_wrap=True)
-    if titles := [plain(title, "bold") for title in heading]:
-        table.add_row(*titles)
-    for row in rows:
-        table.add_row(*map(plain, row))
-    return table
-
-
-def findings_list(findings: Iterable[WordedFinding], verdict: str = "") -> list[RenderableType]:
-    """Of one that the verdict has spelled out, only the code is repeated."""
-    table = Table.grid(padding=(0, 1))
-    for finding in findings:
-        if finding.code == PoorFit.CODE and verdict:
-            table.add_row("-", plain(f"The model does not fit this run, as said above. [{finding.code}]"))
-            continue
-        is_note = finding.code in ("measurement", "loader-speed")
-        table.add_row("-", plain(finding.message if is_note else f"{finding.message} [{finding.code}]"))
-    return ["", table] if table.row_count else []
-
-
-def title(kind: str, scenario: Scenario | None, subject: str = "") -> Text:
-    if scenario is None:
-        return Text.assemble(plain(kind, "bold"), plain(f": {subject}" if subject else ""))
-    name = f" {scenario.name[:60]}" if scenario.name else ""
-    return Text.assemble(plain(f"{kind}{name}", "bold"), f": {describe_settings(scenario)}")
-
-
-def run_screen(summary: Summary, trace: Trace, scenario: Scenario | None) -> RenderableType:
-    return Group(
-        title(KINDS[summary.kind], scenario),
-        "",
-        plain(summary.verdict, "bold"),
-        "",
-        grid(key_figures(summary).items()),
-        "",
-        Strip(trace, "Wait before each batch", rows=4),
-        *findings_list(summary.findings, summary.verdict),
-    )
-
-
-def comparison_screen(
-    scenario: Scenario | None,
-    predicted: tuple[Summary, Trace],
-    measured: tuple[Summary, Trace],
-    error: float,
-    spread: float | None,
-    repeats: int,
-) -> RenderableType:
-    figures = [key_figures(summary) for summary, _ in (predicted, measured)]
-    idle = idle_label(predicted[0].step_timed_by_host)
-    labels = [idle] if all(idle in each for each in figures) else []
-    labels += ["Total time", "Waiting for data", "Samples a second", "Batches", "Stalls"]
-    noise = (
-        "One real run shows no spread."
-        if spread is None
-        else f"The {plural(repeats, 'real run')} differ by {spread:.1%}."
-    )
-    scale_s = strip_scale_s(predicted[1], measured[1])
-    caveats = [finding for finding in predicted[0].findings if finding.code != "measurement"]
-    return Group(
-        title("Validated", scenario),
-        "",
-        plain(f"The prediction is off by {error:+.1%}. {noise}", "bold"),
-        "",
-        grid(([label, figures[0][label], figures[1][label]] for label in labels), ("", "Predicted", "Measured")),
-        "",
-        Strip(predicted[1], "Predicted waits", 3, scale_s),
-        Strip(measured[1], "Measured waits", 3, scale_s),
-        *findings_list(caveats + measured[0].findings),
-    )

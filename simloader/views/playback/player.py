@@ -1,8 +1,6 @@
 """The player that the app, the report and notebooks share: its script, its style and its data."""
 
 import json
-from functools import cache
-from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -11,14 +9,10 @@ from simloader.trace.activity import STATES, lanes_of, unblocked_s
 from simloader.trace.tables import Columns
 from simloader.views.palette import LOOKS
 from simloader.views.playback.scenes import Scene, Showing
+from simloader.views.templates import asset
 
 _SCRIPTS = ("drawing.js", "scene.js", "stage.js", "waits.js", "timeline.js", "player.js")
 _BATCH_COLUMNS = ("epoch", "batch", "dispatched_s", "started_s", "ready_s", "asked_s", "delivered_s", "wait_s")
-
-
-@cache
-def asset(name: str) -> str:
-    return (resources.files("simloader.views") / "assets" / name).read_text(encoding="utf-8")
 
 
 def player_script() -> str:

@@ -13,9 +13,8 @@ from simloader.trace.stalls import stall_mask
 from simloader.trace.summary import Summary
 from simloader.trace.tables import TRAINER, Columns, Trace
 from simloader.trace.thinning import rows_between, steps_between, tallest_rows
-from simloader.views.layout.terminal import KINDS
 from simloader.views.playback.stall_text import tell_stall
-from simloader.views.text import describe_settings, printable
+from simloader.views.text import KINDS, describe_settings, printable
 
 SCENE_BATCHES = 2000
 MOST_BARS = 2000

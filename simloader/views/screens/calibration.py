@@ -1,19 +1,24 @@
-"""What a calibration found, for the terminal."""
-
-from rich.console import Group, RenderableType
+"""What a calibration found."""
 
 from simloader.advice.findings.undecoded import reading_speeds
 from simloader.advice.tuning.loader_speed import Speed
 from simloader.advice.tuning.recommendation import Advice
+from simloader.advice.tuning.stage_gains import StageTable
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import Summary
-from simloader.views.layout.terminal import findings_list, grid, plain, title
-from simloader.views.screens.explanation import at_most
-from simloader.views.screens.stages import batch_rows
-from simloader.views.screens.tuning import changed_settings, remedy_rows, sections_list
-from simloader.views.snippets import arguments_text
+from simloader.views.layout.blocks import (
+    Findings,
+    Layout,
+    Table,
+    Verdict,
+)
+from simloader.views.screens.common import findings_below, title_of
+from simloader.views.screens.stages import batch_rows, stages_block
+from simloader.views.screens.tuning import remedy_rows
+from simloader.views.snippets import arguments_text, changed_settings
 from simloader.views.summarizing import worded_remedy
+from simloader.views.text import at_most
 
 
 def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:
@@ -53,22 +58,22 @@ def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:
     return rows
 
 
-def calibration_screen(
+def calibration_layout(
     scenario: Scenario,
     summary: Summary,
     speeds: list[Speed],
     advice: Advice,
     speedup: float,
-    stages: list[RenderableType],
-) -> RenderableType:
+    stages: StageTable,
+) -> Layout:
     """The answer comes first, and then what it rests on."""
     measured = describe_measurement(scenario, scenario.origin) if scenario.origin else {}
-    measurement = ("", plain("What was measured", "bold"), grid(measured.items()))
-    opening = (title("Predicted for", scenario), "")
+    measurement = Table(list(measured.items()), title="What was measured")
+    title = title_of("Predicted for", scenario)
     if scenario.undecoded:
-        return Group(*opening, plain(summary.verdict, "bold"), *measurement, *findings_list(summary.findings))
+        return Layout.of(title, Verdict(summary.verdict), measurement, Findings(summary.findings))
+    workers = ["Workers", *(str(speed.workers) for speed in speeds)]
     speed_rows = (
-        ["Workers", *(str(speed.workers) for speed in speeds)],
         ["Samples a second", *(format_rate(speed.samples_per_s) for speed in speeds)],
         ["Keeps up with steps longer than", *(format_seconds(speed.batch_s) for speed in speeds)],
     )
@@ -82,13 +87,13 @@ def calibration_screen(
             rows.append(("where", scenario.origin.built_at))
     remedies = [worded_remedy(remedy) for remedy in advice.remedies[:2]]
     rows += [(f"then {gain}", how) for gain, how in remedy_rows(remedies, advice.tuned)]
-    return Group(
-        *opening,
-        plain(answer, "bold"),
-        *sections_list({"What to change": rows}),
-        *stages,
-        *("", plain("Predicted speed of the loader alone", "bold"), grid(speed_rows)),
-        *measurement,
-        *sections_list({"In a batch": batch_rows(scenario.origin.batch_fields if scenario.origin else ())}),
-        *findings_list(summary.findings, summary.verdict),
+    return Layout.of(
+        title,
+        Verdict(answer),
+        Table(rows, title="What to change"),
+        stages_block(stages, summary),
+        Table(speed_rows, workers, "Predicted speed of the loader alone"),
+        measurement,
+        Table(batch_rows(scenario.origin.batch_fields if scenario.origin else ()), title="In a batch"),
+        findings_below(summary.findings),
     )

@@ -1,8 +1,7 @@
-"""A comparison as sentences and tables of plain text, which the terminal, Markdown, HTML and the app lay out."""
+"""Before and after, in sentences and tables."""
 
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import NamedTuple
 
 from simloader.advice.comparison.cost_changes import CostChange
 from simloader.advice.comparison.outcome import (
@@ -18,7 +17,14 @@ from simloader.advice.comparison.outcome import (
 from simloader.advice.comparison.side import LOADING_CPU, LOADING_WAIT, STEP, Side
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
-from simloader.trace.summary import WordedFinding
+from simloader.views.layout.blocks import (
+    Findings,
+    Layout,
+    Paragraph,
+    Table,
+    Title,
+    Verdict,
+)
 from simloader.views.summarizing import worded
 from simloader.views.text import IDLE, UNKNOWN_FIGURE, idle_label
 
@@ -29,18 +35,6 @@ _LEAST_SHOWN_SHARE = 0.02
 _HALF_PERCENT = 0.005
 _TRAVELS = {"tensor": "tensor", "array": "NumPy array", "object": "object"}
 _SUBJECTS = {LOADING_CPU: "Loading's CPU time", LOADING_WAIT: "Loading's waiting"}
-
-
-class SheetTable(NamedTuple):
-    heading: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-
-
-class Sheet(NamedTuple):
-    title: str
-    verdict: list[str]  # the change in speed, what changed, and the gate's decision
-    tables: list[SheetTable]
-    findings: list[WordedFinding]  # that the verdict does not hold
 
 
 def _pace(ratio: float) -> str:
@@ -119,6 +113,7 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
 
 
 def verdict_of(outcome: Outcome) -> list[str]:
+    """The change in speed, what changed, and last the gate's decision."""
     if outcome.speedup:
         verdict = [_speed_sentence(outcome, outcome.speedup), " ".join(_what_changed(outcome))]
         verdict += [each.sentence for each in outcome.findings if isinstance(each, EpochStartChanged)]
@@ -154,12 +149,12 @@ _FIGURES: dict[str, Callable[[Side], str | None]] = {
 }
 
 
-def _figures_table(outcome: Outcome) -> SheetTable:
+def _figures_table(outcome: Outcome) -> Table:
     sides = (outcome.before, outcome.after)
     names = {IDLE: idle_label(any(side.assessment.figures.is_step_host_timed for side in sides))}
     cells = {names.get(label, label): tuple(map(cell, sides)) for label, cell in _FIGURES.items()}
     rows = [(label, *(each or UNKNOWN_FIGURE for each in pair)) for label, pair in cells.items() if any(pair)]
-    return SheetTable(("Past the warm-up", "Before", "After"), list(rows))
+    return Table(rows, ("Past the warm-up", "Before", "After"))
 
 
 def _cost_row(change: CostChange) -> tuple[str, ...]:
@@ -169,14 +164,14 @@ def _cost_row(change: CostChange) -> tuple[str, ...]:
     return label, format_seconds(before_s), format_seconds(after_s), moved if change.is_changed else "none shown"
 
 
-def _cost_table(title: str, changes: list[CostChange]) -> SheetTable:
+def _cost_table(title: str, changes: list[CostChange]) -> Table:
     def size_s(change: CostChange) -> float:
         return max(change.before.total_s, change.after.total_s)
 
     least_s = _LEAST_SHOWN_SHARE * sum(map(size_s, changes))
     others = sorted((each for each in changes if not each.is_changed and size_s(each) > least_s), key=size_s)
     shown = [*(each for each in changes if each.is_changed), *others[::-1][:_MOST_STAGES]]
-    return SheetTable((title, "Before", "After", "Change"), list(map(_cost_row, shown)))
+    return Table(list(map(_cost_row, shown)), (title, "Before", "After", "Change"))
 
 
 def _field_cell(field: tuple[str, str, float] | None) -> str:
@@ -186,7 +181,7 @@ def _field_cell(field: tuple[str, str, float] | None) -> str:
     return f"{dtype} {_TRAVELS.get(kind, kind)}, {format_bytes(sample_bytes)} a sample"
 
 
-def comparison_sheet(outcome: Outcome, names: tuple[str, str]) -> Sheet:
+def comparison_layout(outcome: Outcome, names: tuple[str, str]) -> Layout:
     settings = [
         (name, setting_text(name, before), setting_text(name, after))
         for name, before, after in (*outcome.settings, *outcome.machine)
@@ -194,16 +189,16 @@ def comparison_sheet(outcome: Outcome, names: tuple[str, str]) -> Sheet:
     if len(settings) > _MOST_SETTINGS:
         settings[_MOST_SETTINGS - 1 :] = [(f"and {len(settings) - _MOST_SETTINGS + 1} more", "", "")]
     fields = [(name, _field_cell(before), _field_cell(after)) for name, before, after in outcome.batch_fields]
-    tables = [
+    first, *others = verdict_of(outcome)
+    untold = [each for each in outcome.findings if not isinstance(each, CannotCompare | EpochStartChanged)]
+    return Layout.of(
+        Title(f"BEFORE is {names[0]}, AFTER is {names[1]}"),
+        Verdict(first),
+        *map(Paragraph, others),
         _figures_table(outcome),
-        SheetTable(("Set up differently", "Before", "After"), list(settings)),
+        Table(settings, ("Set up differently", "Before", "After")),
         _cost_table("Time for a sample", outcome.parts),
         _cost_table("Stage of loading", outcome.stages),
-        SheetTable(("Batch field", "Before", "After"), list(fields)),
-    ]
-    return Sheet(
-        f"BEFORE is {names[0]}, AFTER is {names[1]}",
-        verdict_of(outcome),
-        [table for table in tables if table.rows],
-        [worded(each) for each in outcome.findings if not isinstance(each, CannotCompare | EpochStartChanged)],
+        Table(fields, ("Batch field", "Before", "After")),
+        Findings(list(map(worded, untold))),
     )

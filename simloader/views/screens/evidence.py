@@ -8,7 +8,7 @@ from simloader.advice.findings.in_prediction import Extrapolated
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.units import format_amount, format_seconds, plural
 from simloader.trace.summary import Summary
-from simloader.views.screens.explanation import at_most
+from simloader.views.text import at_most
 
 
 def _pipeline(origin: Origin) -> str:

@@ -1,12 +1,26 @@
-"""Why a run waits, as titled rows of text."""
+"""Why a run waits."""
+
+import numpy as np
 
 from simloader.advice.assessing.explanation import Causes
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN, Diagnosis
-from simloader.advice.diagnosis.verdict import UpperBound
 from simloader.advice.experiments.variants import is_short_of_shards
+from simloader.advice.tuning.stage_gains import StageTable
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, format_speedup
 from simloader.trace.summary import Summary
+from simloader.trace.tables import Trace
+from simloader.views.layout.blocks import (
+    KeyFigures,
+    Layout,
+    Paragraph,
+    Title,
+    Verdict,
+)
+from simloader.views.layout.wait_strip import wait_strips
+from simloader.views.screens.common import Sections, findings_below, titled_tables
+from simloader.views.screens.stages import stages_block
+from simloader.views.text import at_most, key_figure_parts
 
 Rows = list[tuple[str, str]]
 
@@ -39,12 +53,7 @@ _LEAST_SHOWN_SHARE = 0.005  # less would be printed as 0%
 _LEAST_SHOWN_GAIN = NOTICEABLE_GAIN / 3
 
 
-def at_most(summary: Summary) -> str:
-    """What stands before a gain that rests on the host's times alone."""
-    return "at most " if any(finding.code == UpperBound.CODE for finding in summary.findings) else ""
-
-
-def headline(explained: Summary) -> str:
+def _headline(explained: Summary) -> str:
     """The most that any change to the loader could gain."""
     if (speedup := explained.get("max_speedup")) is None:
         return ""
@@ -85,3 +94,19 @@ def _relief_rows(diagnosis: Diagnosis, scenario: Scenario) -> Rows:
             ("a tie", f"About as much from {names[diagnosis.bottleneck]} as from {rivals}; the first is cheaper.")
         )
     return rows
+
+
+def explanation_layout(
+    title: Title, explained: Summary, trace: Trace, stages: StageTable, sections: Sections
+) -> Layout:
+    has_waits = np.isfinite(trace.batches["wait_s"]).any()
+    return Layout.of(
+        title,
+        Verdict(explained.verdict),
+        Paragraph(_headline(explained)),
+        KeyFigures(key_figure_parts(explained)),
+        *(wait_strips(trace, rows=3) if has_waits else ()),
+        stages_block(stages, explained),
+        *titled_tables(sections),
+        findings_below(explained.findings),
+    )

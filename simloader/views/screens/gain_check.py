@@ -1,10 +1,14 @@
 """The predicted gain beside the measured one."""
 
-from rich.console import Group, RenderableType
-
 from simloader.scenario.units import format_rate, format_speedup
 from simloader.trace.summary import Record
-from simloader.views.layout.terminal import findings_list, grid, plain
+from simloader.views.layout.blocks import (
+    Findings,
+    Heading,
+    Layout,
+    Paragraph,
+    Table,
+)
 
 
 def _cells(rates: list[float | None], speedup: float | None) -> list[str]:
@@ -21,23 +25,19 @@ def _samples_text(check: Record) -> str:
     return "The tuned settings gave other samples than the present ones, so that advice was withdrawn."
 
 
-def check_screen(check: Record) -> RenderableType:
+def check_layout(check: Record) -> Layout:
     if check.error:
-        return Group("", plain("The check failed, so the gain above is only predicted.", "bold"), plain(check.error))
+        return Layout.of(Heading("The check failed, so the gain above is only predicted."), Paragraph(check.error))
     has_change = check.best is not check.current
     predicted = ["Predicted", *_cells(check.predicted_samples_per_s, check.predicted_speedup)]
     measured = ["Measured", *_cells(check.measured_samples_per_s, check.measured_speedup)]
-    columns = 4 if has_change else 2
-    heading = ("Samples a second", "Now", "Tuned", "Gain")[:columns]
-    parts: list[RenderableType] = [
-        plain("Checked against real runs, past warm-up", "bold"),
-        grid([predicted[:columns], measured[:columns]], heading),
-    ]
-    if has_change:
-        parts.append(plain(_samples_text(check), "" if check.same_samples else "bold"))
-    if None in check.measured_samples_per_s:
-        parts.append(
-            plain("A real run was too short to show its steady speed, or did not have the settings asked for.")
-        )
+    count = 4 if has_change else 2
+    columns = ("Samples a second", "Now", "Tuned", "Gain")[:count]
+    too_short = "A real run was too short to show its steady speed, or did not have the settings asked for."
     findings = {each.message: each for summary in (check.current, check.best) for each in summary.findings}
-    return Group("", *parts, *findings_list(list(findings.values())))
+    return Layout.of(
+        Table([predicted[:count], measured[:count]], columns, "Checked against real runs, past warm-up"),
+        Paragraph(_samples_text(check), is_strong=not check.same_samples) if has_change else None,
+        Paragraph(too_short) if None in check.measured_samples_per_s else None,
+        Findings(list(findings.values())),
+    )

@@ -1,10 +1,8 @@
 """A log's analysis in words, and its screen."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-from rich.console import Group, RenderableType
-from rich.text import Text
 
 from simloader.advice.assessing.log_analysis import LogAnalysis
 from simloader.advice.assessing.log_fitting import starved_loop
@@ -16,10 +14,16 @@ from simloader.scenario.units import format_seconds, format_speedup, plural
 from simloader.trace.logged import Log, Loop, Meaning, Windows
 from simloader.trace.summary import Summary
 from simloader.trace.tables import Trace
-from simloader.views.layout.terminal import findings_list, grid, plain
-from simloader.views.layout.wait_strip import STALL_STYLE, Strip
-from simloader.views.screens.tuning import sections_list
-from simloader.views.text import UNKNOWN_FIGURE, key_figures
+from simloader.views.layout.blocks import (
+    Findings,
+    KeyFigures,
+    Layout,
+    Title,
+    Verdict,
+)
+from simloader.views.layout.wait_strip import BatchStrip, MeansStrip, WaitStrip
+from simloader.views.screens.common import Sections, titled_tables
+from simloader.views.text import UNKNOWN_FIGURE, KeyFigure, key_figure_parts
 
 Rows = Iterator[tuple[str, str]]
 
@@ -31,7 +35,6 @@ _MEANINGS = {
     Meaning.MEDIAN: "the median of the last {window} batches",
     Meaning.TOTAL: "a total over the run",
 }
-_LEVELS = "▁▂▃▄▅▆▇█"
 _MOST_COLUMNS = 64
 
 
@@ -168,43 +171,34 @@ def _untold(analysis: LogAnalysis) -> Rows:
     yield "To find out", "simloader tune -- python train.py\nor: simloader calibrate --dataset FILE.py:NAME"
 
 
-def log_figures(summary: Summary, log: Log) -> dict[str, str]:
-    figures = key_figures(summary)
+def _figures(summary: Summary) -> KeyFigures:
+    figures = key_figure_parts(summary)
     if summary.wait_fraction is not None and summary.wait_s is None:
-        figures["Waiting for data"] = f"about {summary.wait_fraction:.0%}"
+        figures["Waiting for data"] = KeyFigure(f"about {summary.wait_fraction:.0%}")
     elif summary.wait_fraction is None and summary.wait_s is not None:
-        figures["Waiting for data"] = format_seconds(summary.wait_s)
+        figures["Waiting for data"] = KeyFigure(format_seconds(summary.wait_s))
     if summary.samples_per_s is None:
         del figures["Samples a second"]
-    return figures
+    return KeyFigures(figures)
 
 
-def _means_strip(windows: Windows) -> list[RenderableType]:
-    steady = windows.steady
-    if len(steady) < 2:
-        return []
+def _strip(log: Log, trace: Trace) -> WaitStrip | None:
+    if log.has_each_batch:
+        return BatchStrip(trace, "Wait before each batch", rows=3)
+    if not log.has_totals or len(steady := log.loop.windows.steady) < 2:
+        return None
     merged = steady.merged(-(-len(steady) // _MOST_COLUMNS))
     means_s = np.maximum(merged.wait_s / merged.batches, 0.0)
-    if (tallest_s := float(means_s.max())) == 0:
-        return []
-    heading = f"Mean wait after start-up, about {plural(round(steady.count / len(merged)), 'batch')} a column"
-    bars = "".join(_LEVELS[round(mean_s / tallest_s * (len(_LEVELS) - 1))] for mean_s in means_s.tolist())
-    return ["", Text(heading, "dim"), Text.assemble((f"{format_seconds(tallest_s):>8} ", "dim"), (bars, STALL_STYLE))]
+    title = f"Mean wait after start-up, about {plural(round(steady.count / len(merged)), 'batch')} a column"
+    return MeansStrip(means_s, title) if means_s.any() else None
 
 
-def log_screen(
-    summary: Summary, log: Log, trace: Trace, sections: Mapping[str, Sequence[tuple[str, str]]]
-) -> RenderableType:
-    strip = _means_strip(log.loop.windows) if log.has_totals else []
-    if log.has_each_batch:
-        strip = ["", Strip(trace, "Wait before each batch", rows=3)]
-    return Group(
-        Text.assemble(plain("From a log", "bold"), plain(f": {log.name}")),
-        "",
-        plain(summary.verdict, "bold"),
-        "",
-        grid(log_figures(summary, log).items()),
-        *strip,
-        *sections_list(sections),
-        *findings_list(summary.findings),
+def log_layout(summary: Summary, log: Log, trace: Trace, sections: Sections) -> Layout:
+    return Layout.of(
+        Title("From a log", log.name),
+        Verdict(summary.verdict),
+        _figures(summary),
+        _strip(log, trace),
+        *titled_tables(sections),
+        Findings(summary.findings),
     )

@@ -1,19 +1,22 @@
-"""A plan in words and rows, for the terminal, a notebook and the app."""
+"""What a node needs, in words and tables."""
 
 import math
-
-from rich.console import Group, RenderableType
 
 from simloader.advice.planning.plan import Limit, NodePlan
 from simloader.scenario.nodes import NODE_PRESETS
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, plural
 from simloader.trace.summary import Summary, WordedFinding
-from simloader.views.layout.terminal import findings_list, grid, plain, title
-from simloader.views.screens.tuning import Sections, sections_list
+from simloader.views.layout.blocks import (
+    Layout,
+    Table,
+    TextChart,
+    Verdict,
+)
+from simloader.views.screens.common import Sections, findings_below, title_of, titled_tables
 from simloader.views.text import UNKNOWN_FIGURE, idle_label, key_figures
 
-NEEDS_HEADING = ("For each node", "Least", "90% range", "This node has")
+_NEEDS_COLUMNS = ("For each node", "Least", "90% range", "This node has")
 _LABELS = {
     "cores": "Cores",
     "num_workers": "Workers a rank",
@@ -101,7 +104,7 @@ def plan_verdict(plan: NodePlan, given: Scenario, summary: Summary) -> str:
     return f"To keep {goal}, a node needs {cores} and {workers}.{shortfall} {_standing(plan, given)}".strip()
 
 
-def needs_rows(plan: NodePlan, given: Scenario) -> list[tuple[str, str, str, str]]:
+def _needs_rows(plan: NodePlan, given: Scenario) -> list[tuple[str, str, str, str]]:
     if plan.needs.num_workers is None:
         return []
     limits = {limit.resource: limit for limit in plan.limits}
@@ -126,17 +129,15 @@ def _shrink_sections(plan: NodePlan) -> Sections:
     return {f"{where}, any one of these is enough" if len(rows) > 1 else where: rows}
 
 
-def _curve_rows(plan: NodePlan) -> list[tuple[str, str]]:
-    return [
-        (
-            plural(cores, "core"),
-            f"{'█' * round(busy * _BAR_CELLS):<{_BAR_CELLS}} {busy:4.0%}  {plural(count, 'worker')}",
-        )
+def _curve(plan: NodePlan) -> TextChart:
+    rows = [
+        (plural(cores, "core"), "█" * round(busy * _BAR_CELLS), f"{busy:4.0%}", plural(count, "worker"))
         for cores, busy, count in plan.curve
     ]
+    return TextChart(rows, title="Accelerators busy, by cores")
 
 
-def plan_sections(plan: NodePlan, summary: Summary) -> Sections:
+def _plan_sections(plan: NodePlan, summary: Summary) -> Sections:
     idle = idle_label(summary.step_timed_by_host)
     shown = (idle, "Idle GPU-hours", "Cost of idling", "Total time", "Samples a second")
     figures = [(label, value) for label, value in key_figures(summary).items() if label in shown]
@@ -144,17 +145,16 @@ def plan_sections(plan: NodePlan, summary: Summary) -> Sections:
     return {**_shrink_sections(plan), "The whole run on such a node, predicted": figures if has_node else []}
 
 
-def plan_screen(
+def plan_layout(
     plan: NodePlan, given: Scenario, summary: Summary, verdict: str, findings: list[WordedFinding]
-) -> RenderableType:
-    rows = needs_rows(plan, given)
-    used = [column for column in range(len(NEEDS_HEADING)) if any(row[column] for row in rows)]
-    table = grid(([row[column] for column in used] for row in rows), (NEEDS_HEADING[column] for column in used))
-    return Group(
-        title("Plan for", plan.planned) if given.name else title("Plan", plan.planned),
-        "",
-        plain(verdict, "bold"),
-        *(("", table) if rows else ()),
-        *sections_list({"Accelerators busy, by cores": _curve_rows(plan), **plan_sections(plan, summary)}),
-        *findings_list(findings, verdict),
+) -> Layout:
+    rows = _needs_rows(plan, given)
+    used = [column for column in range(len(_NEEDS_COLUMNS)) if any(row[column] for row in rows)]
+    return Layout.of(
+        title_of("Plan for" if given.name else "Plan", plan.planned),
+        Verdict(verdict),
+        Table([[row[column] for column in used] for row in rows], [_NEEDS_COLUMNS[column] for column in used]),
+        _curve(plan),
+        *titled_tables(_plan_sections(plan, summary)),
+        findings_below(findings),
     )

@@ -3,18 +3,23 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from simloader.advice.diagnosis.assessment import Figures
 from simloader.advice.diagnosis.verdict import STANDS_STILL
 from simloader.advice.findings.in_prediction import WOULD_FAIL
 from simloader.advice.tuning.savings import Saving, saving_of
 from simloader.scenario.units import format_amount, format_seconds, format_speedup
 from simloader.trace.summary import Record, Summary
-from simloader.views.exports.page import render_html
+from simloader.views.layout.blocks import (
+    Bullets,
+    Heading,
+    Layout,
+    Paragraph,
+    Table,
+)
 from simloader.views.screens.evidence import assumed_facts, measured_facts
-from simloader.views.screens.explanation import at_most
-from simloader.views.screens.tuning import CLEAR_GAIN, changed_settings, remedy_title
+from simloader.views.screens.tuning import CLEAR_GAIN, remedy_title
+from simloader.views.snippets import changed_settings
+from simloader.views.text import at_most
 
 _LEAST_SHOWN_HOURS = 0.05
 
@@ -27,8 +32,15 @@ class SavingsSheet(NamedTuple):
     measured: list[str]
     assumed: list[str]
 
-    def html(self) -> Markup:
-        return render_html("savings.html", sheet=self)
+    def layout(self) -> Layout:
+        return Layout.of(
+            Paragraph(self.loss, is_strong=True),
+            Heading("What would save most"),
+            Table(self.rows, self.heading),
+            Paragraph(self.remark),
+            Bullets("What was measured", self.measured),
+            Bullets("What was assumed", self.assumed),
+        )
 
 
 def _counts_hours(summary: Summary, figures: Figures) -> bool:

@@ -3,13 +3,15 @@
 import re
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Group, RenderableType
-
 from simloader.advice.experiments.variants import with_safe_start
 from simloader.advice.tuning.sweep import WorkerCurve
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_rate, format_seconds, plural
-from simloader.views.layout.terminal import grid, plain
+from simloader.views.layout.blocks import (
+    Layout,
+    Paragraph,
+    Table,
+)
 from simloader.views.text import idle_label, printable
 
 if TYPE_CHECKING:
@@ -49,9 +51,9 @@ def _figures(row: dict[str, Any]) -> list[str]:
     return [idle, format_seconds(row["total_s"]), rate, waiting, row["bottleneck"]]
 
 
-def sweep_screen(table: "pd.DataFrame", swept: list[str]) -> RenderableType:
+def sweep_layout(table: "pd.DataFrame", swept: list[str]) -> Layout:
     rows = sweep_rows(table.head(_MOST_SHOWN_ROWS))
-    cells = ([*(str(row[name]) for name in swept), *_figures(row)] for row in rows)
+    cells = [[*(str(row[name]) for name in swept), *_figures(row)] for row in rows]
     notes = list(table.attrs.get("notes", ()))
     if len(table) > len(rows):
         notes.append(f"These are the first {len(rows)} of {len(table):,} rows. -o TABLE.csv writes them all.")
@@ -59,7 +61,7 @@ def sweep_screen(table: "pd.DataFrame", swept: list[str]) -> RenderableType:
         notes += [f"{len(errors):,} of {len(table):,} failed:", *errors.unique()[:_MOST_SHOWN_ERRORS]]
     idle = idle_label(table.attrs.get("step_timed_by_host", False))
     heading = [*swept, idle, "Total time", "Samples/s", "Waiting", "Bottleneck"]
-    return Group(plain("Predicted", "bold"), grid(cells, heading), *map(plain, ["", *notes] if notes else []))
+    return Layout.of(Table(cells, heading, "Predicted"), *map(Paragraph, notes))
 
 
 def curve_account(curve: WorkerCurve, scenario: Scenario) -> str:

@@ -1,50 +1,30 @@
-"""Explanations and tuning advice, in words and for the terminal."""
+"""Tuning advice: the settings, what they gain, and what else would help."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
-from rich.console import Group, RenderableType
-from rich.padding import Padding
+from collections.abc import Sequence
 
 from simloader.advice.findings.in_prediction import WOULD_FAIL
 from simloader.advice.findings.iterator_restarts import IteratorRestarts
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_speedup, plural
-from simloader.trace.summary import Record, Summary, WordedFinding
-from simloader.trace.tables import Trace
-from simloader.views.layout.terminal import KINDS, findings_list, grid, plain, title
-from simloader.views.layout.wait_strip import wait_strips
-from simloader.views.screens.explanation import at_most, headline
+from simloader.trace.summary import Record, WordedFinding
+from simloader.views.layout.blocks import (
+    Code,
+    Layout,
+    Paragraph,
+    Stages,
+    Table,
+    Title,
+    Verdict,
+)
+from simloader.views.screens.common import findings_below, title_of
+from simloader.views.screens.gain_check import check_layout
+from simloader.views.screens.stages import stages_block
 from simloader.views.snippets import arguments_text
 from simloader.views.summarizing import WordedRemedy
-from simloader.views.text import key_figures
-
-# Titles, each with rows of a label and a text
-Sections = Mapping[str, Sequence[tuple[str, str]]]
+from simloader.views.text import at_most, key_figures
 
 CLEAR_GAIN = 0.025  # a little above what the search takes for noise
 _SHOWN_DIGIT = 0.01  # of a speedup
-
-
-def settings_flags(settings: Mapping[str, Any]) -> list[str]:
-    """The flags that set these keywords."""
-    flags = []
-    for key, value in settings.items():
-        flag = key.replace("_", "-")
-        if isinstance(value, bool):
-            flags.append(f"--{'' if value else 'no-'}{flag}")
-        elif value is not None:
-            flags += [f"--{flag}", str(value)]
-    return flags
-
-
-def changed_settings(given: Scenario, tuned: Scenario) -> dict[str, Any]:
-    """What must change, leaving out what has no effect without workers."""
-    changes = {key: value for key, value in tuned.loader if value != getattr(given.loader, key)}
-    return {
-        key: value for key, value in changes.items() if tuned.loader.num_workers or key in ("num_workers", "pin_memory")
-    }
 
 
 def _multiple(speedup: float) -> str:
@@ -92,7 +72,7 @@ def remedy_rows(remedies: Sequence[WordedRemedy], tuned: Scenario) -> list[tuple
     ]
 
 
-def futile_rows(futile: Sequence[WordedRemedy]) -> list[tuple[str, str]]:
+def _futile_rows(futile: Sequence[WordedRemedy]) -> list[tuple[str, str]]:
     titles = ", ".join(remedy.title[0].lower() + remedy.title[1:] for remedy in futile)
     return [("no clear gain", f"Not worth trying: {titles}.")] if titles else []
 
@@ -107,32 +87,6 @@ def tuning_caveats(tuning: Record) -> list[WordedFinding]:
     return [*(WordedFinding(code="measurement", message=note) for note in tuning.notes), *found]
 
 
-def sections_list(sections: Sections) -> list[RenderableType]:
-    return [part for name, rows in sections.items() if rows for part in ("", plain(name, "bold"), grid(rows))]
-
-
-def explanation_screen(
-    explained: Summary,
-    trace: Trace,
-    scenario: Scenario | None,
-    sections: Sections,
-    subject: str = "",
-    stages: Sequence[RenderableType] = (),
-) -> RenderableType:
-    strip: list[RenderableType] = ["", *wait_strips(trace, rows=3)]
-    return Group(
-        title(KINDS[explained.kind], scenario, subject),
-        "",
-        plain(f"{explained.verdict} {headline(explained)}".strip(), "bold"),
-        "",
-        grid(key_figures(explained).items()),
-        *(strip if np.isfinite(trace.batches["wait_s"]).any() else []),
-        *stages,
-        *sections_list(sections),
-        *findings_list(explained.findings, explained.verdict),
-    )
-
-
 def _settings_lines(tuning: Record, tuned: Scenario) -> list[str]:
     """One for each loader that must change."""
     own = arguments_text(tuning.settings, tuned)
@@ -142,19 +96,24 @@ def _settings_lines(tuning: Record, tuned: Scenario) -> list[str]:
     return [f"{own}  # at {tuned.origin.built_at}", *others]
 
 
-def tuning_screen(tuning: Record, given: Scenario, tuned: Scenario, stages: Sequence[RenderableType]) -> RenderableType:
+def tuning_layout(tuning: Record) -> Layout:
+    given, tuned = tuning.given, tuning.scenario
     now, best = key_figures(tuning.current), key_figures(tuning.best)
-    rows = ([label, now[label], best[label]] for label in now if label in best and label != "Batches")
-    remedies = remedy_rows(tuning.remedies, tuned) + futile_rows(tuning.futile)
-    return Group(
-        title("Tuning", given),
-        "",
-        plain(tuning.current.verdict, "bold"),
-        "",
-        plain(gain_text(tuning, given, tuned), "bold"),
-        *(Padding(plain(line), (0, 2), expand=False) for line in _settings_lines(tuning, tuned)),
-        *(("", grid(rows, ("Predicted", "Now", "Tuned"))) if given.can_promise_gains else ()),
-        *stages,
-        *sections_list({"Changes to code or hardware": remedies}),
-        *findings_list(tuning_caveats(tuning), tuning.current.verdict),
+    rows = [(label, now[label], best[label]) for label in now if label in best and label != "Batches"]
+    return Layout.of(
+        title_of("Tuning", given),
+        Verdict(tuning.current.verdict),
+        Paragraph(gain_text(tuning, given, tuned), is_strong=True),
+        Code("\n".join(_settings_lines(tuning, tuned))),
+        Table(rows, ("Predicted", "Now", "Tuned")) if given.can_promise_gains else None,
+        stages_block(tuning.stage_table, tuning.current),
+        Table(remedy_rows(tuning.remedies, tuned) + _futile_rows(tuning.futile), title="Changes to code or hardware"),
+        findings_below(tuning_caveats(tuning)),
+        *(check_layout(tuning["check"]) if "check" in tuning else ()),
     )
+
+
+def advice_beside_run(tuning: Record) -> Layout:
+    """The same, less what a page about the present run has already."""
+    shown = findings_below(tuning.current.findings).items
+    return tuning_layout(tuning).without(Title, Verdict, Stages).without_findings(shown)

@@ -1,0 +1,55 @@
+"""A layout as a fragment of HTML. It has no script, so it also shows where pages are sanitized."""
+
+from typing import Any, assert_never
+
+from markupsafe import Markup
+
+from simloader.views.layout.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Findings,
+    Heading,
+    KeyFigures,
+    Layout,
+    Paragraph,
+    Stages,
+    Table,
+    Title,
+    Verdict,
+)
+from simloader.views.layout.terminal import as_text
+from simloader.views.layout.wait_strip import WaitStrip
+from simloader.views.templates import macros_of
+
+
+def _drawn(block: Block, tags: Any) -> Any:
+    match block:
+        case Title():
+            return tags.paragraph(str(block))
+        case Verdict(text) | Paragraph(text, is_strong=True):
+            return tags.strong(text)
+        case Heading(text):
+            return tags.heading(text)
+        case Paragraph(text):
+            return tags.paragraph(text)
+        case Code(text):
+            return tags.code(text)
+        case KeyFigures(by_label):
+            return tags.key_figures(by_label)
+        case Table():
+            return tags.table(block)
+        case Bullets(title, items):
+            return tags.titled_bullets(title, items)
+        case Findings(findings):
+            return tags.bullets([each.message for each in findings])
+        case Stages():
+            return tags.stages(block)
+        case WaitStrip():
+            return tags.code(as_text(Layout.of(block)))
+    assert_never(block)
+
+
+def as_html(layout: Layout) -> Markup:
+    tags = macros_of("layout.html")
+    return Markup(tags.fragment([_drawn(block, tags) for block in layout]))

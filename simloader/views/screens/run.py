@@ -1,0 +1,49 @@
+"""A prediction: alone, and beside the real runs that checked it."""
+
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import plural
+from simloader.trace.summary import Summary
+from simloader.trace.tables import Trace
+from simloader.views.layout.blocks import Findings, KeyFigures, Layout, Table, Verdict
+from simloader.views.layout.wait_strip import BatchStrip, strip_scale_s
+from simloader.views.screens.common import findings_below, title_of
+from simloader.views.text import KINDS, idle_label, key_figure_parts, key_figures
+
+
+def run_layout(summary: Summary, trace: Trace, scenario: Scenario | None, subject: str = "") -> Layout:
+    return Layout.of(
+        title_of(KINDS[summary.kind], scenario, subject),
+        Verdict(summary.verdict),
+        KeyFigures(key_figure_parts(summary)),
+        BatchStrip(trace, "Wait before each batch", rows=4),
+        findings_below(summary.findings),
+    )
+
+
+def validation_layout(
+    scenario: Scenario | None,
+    predicted: tuple[Summary, Trace],
+    measured: tuple[Summary, Trace],
+    error: float,
+    spread: float | None,
+    repeats: int,
+) -> Layout:
+    figures = [key_figures(summary) for summary, _ in (predicted, measured)]
+    idle = idle_label(predicted[0].step_timed_by_host)
+    labels = [idle] if all(idle in each for each in figures) else []
+    labels += ["Total time", "Waiting for data", "Samples a second", "Batches", "Stalls"]
+    noise = (
+        "One real run shows no spread."
+        if spread is None
+        else f"The {plural(repeats, 'real run')} differ by {spread:.1%}."
+    )
+    scale_s = strip_scale_s(predicted[1], measured[1])
+    caveats = [finding for finding in predicted[0].findings if finding.code != "measurement"]
+    return Layout.of(
+        title_of("Validated", scenario),
+        Verdict(f"The prediction is off by {error:+.1%}. {noise}"),
+        Table([(label, figures[0][label], figures[1][label]) for label in labels], ("", "Predicted", "Measured")),
+        BatchStrip(predicted[1], "Predicted waits", 3, scale_s),
+        BatchStrip(measured[1], "Measured waits", 3, scale_s),
+        Findings(caveats + measured[0].findings),
+    )
