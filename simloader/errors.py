@@ -11,9 +11,21 @@ class SimloaderError(Exception):
 
 
 class InputError(SimloaderError, ValueError):
-    """A value, file or combination cannot be used. The message names it and the remedy."""
+    """A value, file or combination cannot be used. The message names it and the remedy.
+
+    `key` is the setting or option whose value is wrong, and begins the message. `mended_by` are the settings that the
+    remedy speaks of. By these the app names its own boxes.
+    """
 
     exit_status = 2
+
+    def __init__(self, problem: str, key: str | None = None, mended_by: Iterable[str] = ()) -> None:
+        super().__init__(problem if key is None else f"{key}: {problem}")
+        self.problem, self.key, self.mended_by = problem, key, tuple(mended_by)
+
+    def about(self, key: str) -> "InputError":
+        """The same error, as the fault of this setting or option."""
+        return InputError(str(self), key, self.mended_by)
 
 
 class PipelineError(SimloaderError):

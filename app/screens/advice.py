@@ -8,7 +8,6 @@ from simloader.api.tuning import Tuning
 from simloader.api.tuning_entry import tune
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS, Scenario
-from simloader.views.box_names import PAGE_LABELS
 from simloader.views.layout.blocks import (
     Code,
     KeyFigures,
@@ -20,6 +19,7 @@ from simloader.views.layout.blocks import (
 from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.snippets import changed_settings
+from simloader.workspace.controls import PAGE_LABELS, problem_text
 from simloader.workspace.item import Item
 from simloader_ui import panels
 from simloader_ui.layouts import draw
@@ -72,7 +72,7 @@ with what:
     try:
         tuning = show_tuning(item, run)
     except InputError as error:
-        st.info(said(str(error)), icon=":material/info:")
+        st.info(said(problem_text(error)), icon=":material/info:")
         panels.way_on(item)
 with savings:
     draw(tuning_and_savings(run, tuning)[1].layout())

@@ -4,24 +4,26 @@ import streamlit as st
 
 from simloader.api.comparing import RunComparison
 from simloader.api.run import Run
-from simloader.api.sources import named
 from simloader.errors import InputError
 from simloader.views.layout.blocks import (
     Findings,
     Title,
 )
 from simloader.workspace.contenders import Contender, contenders, first_pair
+from simloader.workspace.controls import problem_text
 from simloader_ui import charts, panels
 from simloader_ui.layouts import draw
 from simloader_ui.messages import NotYetError
 from simloader_ui.state import kept_in, predicted, visit
 
 
-def run_of(contender: Contender) -> Run:
-    subject = contender.subject()
-    if subject is None:
-        raise InputError("Its settings no longer fit the pipeline. Pin again.")
-    return subject if isinstance(subject, Run) else predicted(subject)
+def run_of(side: str, contender: Contender) -> Run:
+    try:
+        if (subject := contender.subject()) is None:
+            raise InputError("Its settings no longer fit the pipeline. Pin again.")
+        return subject if isinstance(subject, Run) else predicted(subject)
+    except InputError as error:
+        raise InputError(f"{side}: {problem_text(error)}") from None
 
 
 item, items = visit().item, visit().items.items
@@ -39,7 +41,7 @@ st.caption("To add to these, open a recording under Your pipeline, or press Pin 
 
 if chosen["Before"] is chosen["After"]:
     raise NotYetError("Choose two different runs.")
-runs = {side: named(side, run_of, contender) for side, contender in chosen.items()}
+runs = {side: run_of(side, contender) for side, contender in chosen.items()}
 comparison = RunComparison(runs["Before"], runs["After"], (chosen["Before"].label, chosen["After"].label), None)
 draw(comparison.layout().without(Title, Findings))
 charts.waits_overlay(runs)

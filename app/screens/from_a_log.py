@@ -14,7 +14,6 @@ from simloader.api.run import Run
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS
 from simloader.scenario.units import plural
-from simloader.views.box_names import PAGE_LABELS
 from simloader.views.layout.blocks import (
     Findings,
     KeyFigures,
@@ -23,7 +22,7 @@ from simloader.views.layout.blocks import (
     Verdict,
 )
 from simloader.views.palette import OTHER_RUN, colour
-from simloader.workspace.controls import CONTROLS
+from simloader.workspace.controls import CONTROLS, PAGE_LABELS, hint_of, problem_text
 from simloader.workspace.item import Item
 from simloader.workspace.sources import TrainingLog
 from simloader_ui import panels
@@ -80,7 +79,7 @@ def ask_for_log(log: TrainingLog | None) -> None:
         st.button("New log", key="log_new", on_click=visit().begin_log, disabled=log is None)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         for name in SETTINGS:
-            box(name, CONTROLS[name].label, "from the log")
+            box(name, CONTROLS[name].label, "from the log", hint_of(CONTROLS[name]))
         for name, hint in FIELDS.items():
             box(name, PAGE_LABELS[name], "detected", hint)
 
@@ -152,7 +151,7 @@ def show_answer(item: Item, run: Run) -> None:
     except InputError as error:
         if overlay := run.log and overlay_waits(run.log, None):
             draw_overlay(overlay, "")
-        st.info(said(str(error)), icon=":material/info:")
+        st.info(said(problem_text(error)), icon=":material/info:")
         offer_watch(item)
     else:
         with problems_shown():

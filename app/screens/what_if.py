@@ -23,14 +23,13 @@ from simloader.api.run import Run
 from simloader.api.sweep_table import sweep
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
-from simloader.views.box_names import with_keys_named
 from simloader.views.layout.blocks import (
     Layout,
     Table,
 )
 from simloader.views.screens.sweep import curve_account, sweep_csv
 from simloader.views.text import IDLE, idle_label, key_figures
-from simloader.workspace.controls import CONTROLS, differences, trial_values
+from simloader.workspace.controls import CONTROLS, differences, problem_text, trial_values
 from simloader.workspace.item import without_removed
 from simloader_ui import charts, layouts, panels
 from simloader_ui.messages import literal, problems_shown, said
@@ -44,7 +43,10 @@ refinements: list[Callable[[], None]] = []
 
 
 def first_problem(points: Iterable[Glance]) -> str:
-    return next((with_keys_named(point.problem.sentence) for point in points if point.problem), "")
+    problem = next((point.problem for point in points if point.problem), None)
+    if isinstance(problem, Impossible) and problem.error:
+        return problem_text(problem.error)
+    return problem.sentence if problem else ""
 
 
 @st.cache_resource(max_entries=32, hash_funcs=BY_CONTENT, show_spinner=False)

@@ -6,7 +6,6 @@ import streamlit as st
 
 from simloader.api.validating import Comparison
 from simloader.flags import READERS
-from simloader.views.box_names import PAGE_LABELS
 from simloader.views.layout.blocks import (
     Findings,
     Layout,
@@ -16,6 +15,7 @@ from simloader.views.layout.blocks import (
 )
 from simloader.views.screens.calibration import describe_measurement
 from simloader.workspace.background import Task
+from simloader.workspace.controls import PAGE_LABELS
 from simloader.workspace.item import Item
 from simloader.workspace.measuring import CALIBRATION_BOXES, VALIDATION_BOXES, start_calibration, start_validation
 from simloader.workspace.opening import open_path, open_upload, open_uploaded_folder

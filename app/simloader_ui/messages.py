@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import streamlit as st
 
 from simloader.errors import SimloaderError
-from simloader.views.box_names import with_flags_named
 from simloader.views.text import printable
+from simloader.workspace.controls import problem_text
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>()#+\-.!|~$&=]")
 # Streamlit finds addresses, emoji codes and arrows after it has read the escapes; a word joiner hides them.
@@ -30,9 +30,8 @@ def literal(text: str) -> str:
 
 
 def said(text: str) -> str:
-    """Markdown for one of the package's sentences, which names boxes where the terminal names flags."""
-    shown = literal(with_flags_named(text))
-    return _QUOTED_COMMAND.sub(lambda command: command[0].replace("\\", ""), shown)
+    """Markdown for one of the package's sentences, in which a quoted command shows as code."""
+    return _QUOTED_COMMAND.sub(lambda command: command[0].replace("\\", ""), literal(text))
 
 
 @contextmanager
@@ -42,7 +41,7 @@ def problems_shown() -> Iterator[None]:
     except NotYetError as news:
         st.info(literal(str(news)), icon=":material/info:")
     except SimloaderError as error:
-        st.error(said(str(error)), icon=":material/error:")
+        st.error(said(problem_text(error)), icon=":material/error:")
     except Exception as error:
         logging.getLogger("simloader").exception("The app failed")
         st.error(literal(f"simloader itself failed here ({type(error).__name__}). Its terminal has the details."))

@@ -10,10 +10,18 @@ from simloader.advice.tuning.sweep import value_of
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.scenario.stages import stage_costs
-from simloader.views.box_names import PAGE_LABELS
 from simloader.views.screens.recording import describe_loader
 from simloader.views.text import printable
-from simloader.workspace.controls import CONTROLS, GROUPS, REMOVABLE, REMOVED, Control, spell
+from simloader.workspace.controls import (
+    CONTROLS,
+    GROUPS,
+    PAGE_LABELS,
+    REMOVABLE,
+    REMOVED,
+    Control,
+    hint_of,
+    spell,
+)
 from simloader.workspace.item import Item
 from simloader.workspace.sources import RecordingLoader
 from simloader_ui import tasks
@@ -181,7 +189,7 @@ def _stage_sliders(item: Item) -> None:
 
 
 def _widget(item: Item, control: Control, in_force: Any) -> None:
-    name, label, hint = control.name, control.label, control.help or None
+    name, label, hint = control.name, control.label, hint_of(control)
     value, record = item.changes.get(name, in_force), partial(item.change, name)
     # A number's box can be emptied only if it has no default, and then gives None.
     if control.kind == "workers":
@@ -211,6 +219,6 @@ def _box(item: Item, control: Control, in_force: Any) -> None:
     st.text_input(
         control.label,
         placeholder=_WHEN_EMPTY.get(control.name, "no limit"),
-        help=control.help or None,
+        help=hint_of(control),
         **_showing(control.name, text, partial(item.change, control.name)),
     )

@@ -10,7 +10,6 @@ import streamlit as st
 from simloader.api.opening import OPEN_AT_START
 from simloader.api.run import Run, predict
 from simloader.scenario.schema import Scenario
-from simloader.views.box_names import naming_boxes
 from simloader.workspace.item import Item
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.visit import Visit
@@ -20,9 +19,8 @@ BY_CONTENT: dict[str | type[Any], Any] = {Scenario: Scenario.model_dump_json}
 
 @st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Simulating")
 def predicted(scenario: Scenario) -> Run:
-    with naming_boxes():
-        run = predict(scenario)
-        _ = run.summary
+    run = predict(scenario)
+    _ = run.summary
     return run
 
 

@@ -24,7 +24,7 @@ def named(name: str, parse: Callable[..., Parsed], value: object, *limits: Any) 
     try:
         return parse(value, *limits)
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise error.about(name) from None
 
 
 def parse_hang_after(value: object) -> float:

@@ -112,5 +112,6 @@ def with_choices(error: InputError, names: Iterable[str]) -> InputError:
     listed = ", ".join(repr(name[:_LONGEST_NAME]) for name in names[:_MOST_LISTED])
     return InputError(
         f"{error} Fields that were seen: {listed}{more}. Name the wait for a batch with --wait-field NAME, "
-        "and a whole iteration's time with --time-field NAME (NAME:ms for milliseconds)."
+        "and a whole iteration's time with --time-field NAME (NAME:ms for milliseconds).",
+        mended_by=("wait_field", "time_field"),
     )

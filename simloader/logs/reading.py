@@ -36,7 +36,7 @@ def read_log(stream: IO[bytes], name: str, fields: Fields = NO_FIELDS) -> Log:
     try:
         return _Reader(name, fields).read(stream)
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise InputError(f"{name}: {error}", mended_by=error.mended_by) from None
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
 

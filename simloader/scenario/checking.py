@@ -23,10 +23,10 @@ def check(model: type[AnyTable], content: Mapping[str, Any], text: str = "") -> 
     except ValidationError as error:
         text = text if len(text) <= _MOST_SEARCHED_CHARACTERS else ""
         complaints = [_complaint(model, detail, text) for detail in error.errors()[:_MAX_COMPLAINTS]]
-        raise InputError("\n".join(complaints)) from None
+        raise (complaints[0] if len(complaints) == 1 else InputError("\n".join(map(str, complaints)))) from None
 
 
-def _complaint(model: type[Table], detail: Mapping[str, Any], text: str) -> str:
+def _complaint(model: type[Table], detail: Mapping[str, Any], text: str) -> InputError:
     keys = [key[:_SHOWN_KEY_CHARACTERS] for key in detail["loc"] if isinstance(key, str) and key != "[key]"]
     if detail["type"] == "extra_forbidden":
         problem = f"unknown key. {_nearest_key(model, keys)}"
@@ -39,9 +39,10 @@ def _complaint(model: type[Table], detail: Mapping[str, Any], text: str) -> str:
     else:
         problem = f"{quote(detail['input'])} does not fit. {detail['msg']}."
     if not keys:
-        return problem
-    line = _line_of(keys, text)
-    return f"{f'line {line}: ' if line else ''}{'.'.join(keys)[:_SHOWN_KEY_CHARACTERS]}: {problem}"
+        cause = detail.get("ctx", {}).get("error")
+        return cause if isinstance(cause, InputError) else InputError(problem)
+    key, line = ".".join(keys)[:_SHOWN_KEY_CHARACTERS], _line_of(keys, text)
+    return InputError(f"line {line}: {key}: {problem}") if line else InputError(problem, key)
 
 
 def _table_in(annotation: Any) -> type[Table] | None:

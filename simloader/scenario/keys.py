@@ -341,12 +341,14 @@ class ScenarioContent(Table):
         if trainer.ranks % trainer.nodes:
             raise InputError(
                 f"ranks = {trainer.ranks} cannot be spread evenly over nodes = {trainer.nodes}. "
-                "ranks counts all nodes together: make it a multiple of nodes."
+                "ranks counts all nodes together: make it a multiple of nodes.",
+                mended_by=("ranks", "nodes"),
             )
         if self.loader.drop_last and self.rank_samples < self.loader.batch_size:
             raise InputError(
                 f"drop_last leaves no batch: a rank has too few samples ({self.rank_samples}) for one of "
-                f"{self.loader.batch_size}. Lower batch_size, or turn drop_last off."
+                f"{self.loader.batch_size}. Lower batch_size, or turn drop_last off.",
+                mended_by=("batch_size", "drop_last"),
             )
         return self
 

@@ -51,7 +51,7 @@ def parse_node(given: object) -> NodeChoice:
         return NodeChoice({"node_name": name, **cores, **limits}, preset.accelerators)
     if not isinstance(given, str | os.PathLike) or not os.path.isfile(os.path.expanduser(given)):  # noqa: PTH111, PTH113
         hint = suggest(str(given), NODE_PRESETS)
-        raise InputError(f"{MACHINE}: {quote(given)} is neither a node's preset nor a scenario's file. {hint}")
+        raise InputError(f"{quote(given)} is neither a node's preset nor a scenario's file. {hint}", MACHINE)
     path = Path(given).expanduser()
     return _node_of(parse_content(ScenarioContent, read_bytes(path, MAX_FILE_BYTES), str(given)), path.name)
 

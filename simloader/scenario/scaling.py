@@ -27,7 +27,7 @@ def is_device_timed(scenario: ScenarioContent) -> bool:
 def on_other_accelerator(scenario: AnyScenario, factor: float) -> AnyScenario:
     """A faster accelerator does not launch its own work faster, so the host's part stays where it is known."""
     if not scenario.trainer.step_s:
-        raise InputError(f"{SCALE_STEP}: this scenario has no training step to scale. Give its time (--step-time).")
+        raise InputError("this scenario has no training step to scale. Give its time (--step-time).", SCALE_STEP)
     host = () if is_device_timed(scenario) else ("step_cpu", "launch_time")
     return scenario.edit(trainer=scaled_fields(scenario.trainer, factor, "step_time", "validation_step_time", *host))
 

@@ -47,7 +47,7 @@ def _parse_setting(key: str, value: Any) -> Any:
         try:
             return parse_number(value, *_FACTOR_LIMITS)
         except InputError as error:
-            raise InputError(f"{key}: {error}") from None
+            raise error.about(key) from None
     return parse_factors(value) if key == SCALE_STAGE else parse_node(value)
 
 

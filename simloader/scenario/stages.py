@@ -81,11 +81,11 @@ def parse_factors(given: object) -> dict[str, float]:
     factors = {}
     for name, factor in pairs:
         if not isinstance(name, str) or not name.strip():
-            raise InputError(f"scale_stage: {quote(given)} names no stage. Write NAME=FACTOR, as in ColorJitter=0.")
+            raise InputError(f"{quote(given)} names no stage. Write NAME=FACTOR, as in ColorJitter=0.", SCALE_STAGE)
         try:
             factors[name.strip()] = parse_number(factor, 0, _MOST_FACTOR)
         except InputError as error:
-            raise InputError(f"scale_stage: {error}") from None
+            raise error.about(SCALE_STAGE) from None
     return factors
 
 
@@ -96,13 +96,13 @@ def _find(scenario: ScenarioContent, name: str) -> Stage:
     found = found or [stage for stage in stages if name.casefold() in stage.name.casefold()]
     if len(found) > 1:
         listed = ", ".join(quote(stage.name) for stage in found[:5])
-        raise InputError(f"scale_stage: {quote(name)} fits several stages: {listed}. Give the whole name of one.")
+        raise InputError(f"{quote(name)} fits several stages: {listed}. Give the whole name of one.", SCALE_STAGE)
     if not found and not scenario.data.stages:
         raise InputError(
-            "scale_stage: this scenario has no stages. Calibrate the pipeline, or record it with --stages."
+            "this scenario has no stages. Calibrate the pipeline, or record it with --stages.", SCALE_STAGE
         )
     if not found:
-        raise InputError(f"scale_stage: {quote(name)} is no stage. {suggest(name, [stage.name for stage in stages])}")
+        raise InputError(f"{quote(name)} is no stage. {suggest(name, [stage.name for stage in stages])}", SCALE_STAGE)
     return found[0]
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from simloader.errors import SimloaderError
-from simloader.views.box_names import with_keys_named
 from simloader.views.progress import Report
+from simloader.workspace.controls import problem_text
 
 Result = TypeVar("Result")
 
@@ -53,7 +53,7 @@ class Task(Generic[Result]):
         except _Stopped:
             self.problem = "You stopped this before it had a result."
         except SimloaderError as error:
-            self.problem = with_keys_named(str(error))
+            self.problem = problem_text(error)
         except Exception as error:
             logging.getLogger("simloader").exception("%s failed", self.title)
             self.problem = f"simloader itself failed here ({type(error).__name__}). Its terminal has the details."

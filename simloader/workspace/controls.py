@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from simloader.advice.tuning.sweep import value_of
-from simloader.flags import FLAG_GROUPS, Kind
+from simloader.errors import InputError, SimloaderError
+from simloader.flags import FLAG_GROUPS, FLAG_NAMES, Kind
+from simloader.scenario.keys import Startup
 from simloader.scenario.nodes import NODE_PRESETS
 from simloader.scenario.schema import START_METHODS, Scenario
 from simloader.scenario.stages import stage_costs
@@ -60,6 +62,26 @@ _ADVANCED = (
 )
 GROUPS = _FLAGS | {"Advanced": _ADVANCED}
 CONTROLS = {control.name: control for controls in GROUPS.values() for control in controls}
+# The pages' own boxes, by the flag or keyword that each stands for
+PAGE_LABELS = {
+    "data": "Folder",
+    "reader": "Read as",
+    "budget": "Time limit",
+    "repeats": "Real runs",
+    "wait_field": "Wait field",
+    "time_field": "Time field",
+    "max_workers": "Most workers for each GPU",
+    "allow_reorder": "Batches may come in any order",
+    "loader": "Loader",
+}
+_LABELS = {name: control.label for name, control in CONTROLS.items()} | PAGE_LABELS
+# A scenario has start-up figures for each start method, and the app one set of boxes.
+_LABELS |= {
+    f"startup.{method}.{name}": _LABELS[f"startup.{name}"]
+    for method in START_METHODS
+    for name in Startup.model_fields
+    if f"startup.{name}" in _LABELS
+}
 # Emptying one of these boxes removes the scenario's own value, which a URL spells as REMOVED.
 REMOVABLE = ("max_batches", "gpu_price")
 REMOVED = "none"
@@ -74,6 +96,21 @@ _FIRST_TRIES: dict[str, tuple[float, ...]] = {
     "storage.crowding": (0, 0.1, 0.2, 0.4),
     "storage.slow_read_chance": (0, 0.001, 0.01, 0.1),
 }
+
+
+def problem_text(error: SimloaderError) -> str:
+    """The error's message, with the boxes that stand for its keys."""
+    if not isinstance(error, InputError):
+        return str(error)
+    text = f"{_LABELS[error.key]}: {error.problem}" if error.key in _LABELS else str(error)
+    boxes = [f"“{_LABELS[key]}”" for key in error.mended_by]
+    return f"{text} In the app, see {' and '.join(boxes)}." if boxes else text
+
+
+def hint_of(control: Control) -> str | None:
+    """Findings name a setting by its flag, so its box tells which that is."""
+    flag = f"Its flag is `--{control.name.replace('_', '-')}`." if control.name in FLAG_NAMES else ""
+    return f"{control.help} {flag}".strip() or None
 
 
 def spell(kind: Kind, value: Any) -> str:

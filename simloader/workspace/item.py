@@ -16,7 +16,6 @@ from simloader.scenario.saving import dump_scenario
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import TABLE_OF, parse_settings
 from simloader.scenario.stages import SCALE_STAGE, parse_factors
-from simloader.views.box_names import naming_boxes
 from simloader.views.snippets import simulate_command
 from simloader.views.text import printable
 from simloader.workspace.background import Task
@@ -40,8 +39,7 @@ def without_removed(scenario: Scenario, changes: Mapping[str, Any]) -> tuple[Sce
 
 
 def changed(scenario: Scenario, changes: Mapping[str, Any]) -> Scenario:
-    with naming_boxes():
-        return vary(*without_removed(scenario, changes))
+    return vary(*without_removed(scenario, changes))
 
 
 def _changed_where_valid(scenario: Scenario, changes: Mapping[str, Any]) -> Scenario:
@@ -96,8 +94,7 @@ class Item:
 
     def real_run(self) -> Run:
         price = self.changes.get("gpu_price")
-        with naming_boxes():
-            parsed = parse_settings({"gpu_price": None if price == REMOVED else price})
+        parsed = parse_settings({"gpu_price": None if price == REMOVED else price})
         return self.source.real_run(parsed.get("gpu_price"))
 
     def scenario(self) -> Scenario:

@@ -10,7 +10,6 @@ from simloader.errors import InputError
 from simloader.flags import DEFAULT_CALIBRATE_BUDGET_S, DEFAULT_REPEATS, DEFAULT_VALIDATE_BUDGET_S, REAL_NAMES
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
-from simloader.views.box_names import naming_boxes
 from simloader.workspace.background import Task
 from simloader.workspace.controls import CONTROLS
 from simloader.workspace.item import Item
@@ -37,8 +36,8 @@ def _checked_folder(items: ItemList, text: str, reader: str) -> str:
     if running := items.running:
         raise InputError(f"{running[0].title} is still going on, and a second run would slow both. Wait, or stop it.")
     if not (folder := typed_path(text)):
-        raise InputError("Folder: type the path of your data first.")
-    return str(named("Folder", lambda path: make_source(None, path, reader, None), folder).data)
+        raise InputError("type the path of your data first.", "data")
+    return str(named("data", lambda path: make_source(None, path, reader, None), folder).data)
 
 
 def start_calibration(items: ItemList) -> Item:
@@ -47,11 +46,10 @@ def start_calibration(items: ItemList) -> Item:
     reader = boxes["reader"]
     folder = _checked_folder(items, boxes["folder"], reader)
     if not boxes["probe_batch_size"]:
-        raise InputError("Batch size: type the batch size that you train with, such as 32.")
+        raise InputError("type the batch size that you train with, such as 32.", "batch_size")
     settings: dict[str, Any] = {"batch_size": boxes["probe_batch_size"], "step_time": boxes["probe_step_time"] or None}
-    with naming_boxes():
-        parse_settings(settings)
-        budget_s = named("budget", parse_seconds, boxes["probe_budget"] or DEFAULT_CALIBRATE_BUDGET_S, 0.1)
+    parse_settings(settings)
+    budget_s = named("budget", parse_seconds, boxes["probe_budget"] or DEFAULT_CALIBRATE_BUDGET_S, 0.1)
     name = items.free_name(Path(folder).name or folder)
     task = Task(
         f"Measuring {name}",

@@ -16,7 +16,6 @@ from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.trace.recording import Recording
-from simloader.views.box_names import naming_boxes
 from simloader.workspace.background import Task
 
 LOG_FIELDS = ("wait_field", "time_field")
@@ -99,8 +98,7 @@ class TrainingLog(Source):
         if self._read is None or self._read[0] != fields:
             self._read = fields, open_log(self._opened(), **fields)
         if self._set_up is None or self._set_up[0] != typed:
-            with naming_boxes():
-                self._set_up = typed, _with_settings(self._read[1], settings)
+            self._set_up = typed, _with_settings(self._read[1], settings)
         return self._set_up[1]
 
     def model(self) -> Scenario:

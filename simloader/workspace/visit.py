@@ -7,8 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 from simloader.errors import InputError, quote
 from simloader.scenario.documents import EXAMPLES, load_example
 from simloader.scenario.settings import parse_settings
-from simloader.views.box_names import with_keys_named
-from simloader.workspace.controls import CONTROLS, spell
+from simloader.workspace.controls import CONTROLS, problem_text, spell
 from simloader.workspace.item import Item, Pin
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.opening import open_path
@@ -147,5 +146,5 @@ def _changes_in(link: Mapping[str, Any], problems: list[str]) -> dict[str, Any]:
             parsed = value if is_typed else parse_settings({name: value})[name]
             changes[name] = parsed.name if name == "storage" else parsed
         except InputError as error:
-            problems.append(with_keys_named(str(error)))
+            problems.append(problem_text(error))
     return changes

@@ -90,7 +90,7 @@ def test_a_bad_value_gives_a_message_and_the_controls_keep_theirs(visit):
 @pytest.mark.parametrize(
     ("link", "words"),
     [
-        ({"ranks": "3", "nodes": "2"}, "“Ranks” = 3"),
+        ({"ranks": "3", "nodes": "2"}, "In the app, see “Ranks” and “Nodes”."),
         ({"num_workers": "many"}, "left out"),
         ({"example": "every-other"}, "not a built-in example"),
         ({"file": "mine", "num_workers": "8"}, "not open"),
@@ -186,7 +186,7 @@ def test_a_log_that_tells_too_little_has_views_and_a_way_on(visit, tmp_path):
     app = visit("your_pipeline")
     app.text_input("path").set_value(f'"{path}"')
     app.button("open").click().run()
-    assert "“Training step”" in plain(app.info[0].value) and "--" not in plain(app.info[0].value)
+    assert plain(app.info[0].value).endswith("In the app, see “Training step”.")
     assert figures(app.switch_page("screens/watch.py").run())["Batches"] == "8"
     assert len(app.get("bidi_component")) == 1 and not app.slider and app.get("page_link")
     assert "“Training step”" in problem(app.switch_page("screens/what_if.py").run()) and app.get("page_link")

@@ -12,10 +12,9 @@ import pytest
 import simloader
 from simloader.errors import InputError
 from simloader.scenario.documents import parse_scenario
-from simloader.views.box_names import with_flags_named, with_keys_named
 from simloader.workspace import measuring, unpacking
 from simloader.workspace.contenders import contenders, first_pair
-from simloader.workspace.controls import CONTROLS
+from simloader.workspace.controls import CONTROLS, hint_of, problem_text
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.opening import open_path, open_upload
 from simloader.workspace.sources import ScenarioFile
@@ -95,17 +94,27 @@ def test_a_batch_limit_can_be_removed_also_in_a_link_and_a_file(items):
 @pytest.mark.parametrize("name", [name for name, each in CONTROLS.items() if each.kind not in ("switch", "choice")])
 def test_an_error_names_its_box(item, name):
     item.changes[name] = "wrong"
-    with pytest.raises(InputError, match=f"^{CONTROLS[name].label}: "):
+    with pytest.raises(InputError) as raised:
         item.scenario()
+    assert problem_text(raised.value).startswith(f"{CONTROLS[name].label}: ")
 
 
-def test_flags_become_boxes_but_commands_paths_and_typed_values_stay():
-    assert with_flags_named("Give --num-workers and --step-time.") == "Give “Workers” and “Training step”."
-    assert with_keys_named("Lower batch_size, or turn drop_last off.") == (
-        "Lower “Batch size”, or turn “Drop a short last batch” off."
-    )
-    for kept in ("Run simloader tune --max-workers 4.", "--shm-size", "'--cores' is no time", "/a/batch_size/b"):
-        assert with_keys_named(kept) == kept
+def test_an_error_names_the_boxes_that_mend_it(item):
+    item.changes |= {"batch_size": 100, "drop_last": True}
+    with pytest.raises(InputError) as raised:
+        item.scenario()
+    assert problem_text(raised.value) == f"{raised.value} In the app, see “Batch size” and “Drop a short last batch”."
+
+
+def test_an_error_in_a_file_keeps_the_files_keys():
+    with pytest.raises(InputError) as raised:
+        parse_scenario(b"[loader]\nbatch_size = 'many'", "batch_size")
+    assert problem_text(raised.value).startswith("batch_size: line 2: loader.batch_size: 'many'")
+
+
+def test_a_box_tells_the_flag_by_which_findings_name_it():
+    assert hint_of(CONTROLS["step_time"]).endswith("`--step-time`.")
+    assert hint_of(CONTROLS["storage.latency"]) is None
 
 
 def test_a_log_gets_no_other_logs_boxes(items):
@@ -190,8 +199,9 @@ def test_a_changed_item_is_first_compared_with_its_past(items, item):
 )
 def test_a_wrong_box_starts_nothing(items, tmp_path, box, text, label):
     items.boxes |= {"folder": str(tmp_path), box: text}
-    with pytest.raises(InputError, match=f"^{label}: "):
+    with pytest.raises(InputError) as raised:
         measuring.start_calibration(items)
+    assert problem_text(raised.value).startswith(f"{label}: ")
     assert not items.own
 
 

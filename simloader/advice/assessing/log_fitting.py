@@ -116,10 +116,11 @@ def starved_loop(analysis: LogAnalysis) -> Starved:
             "the loop hardly waited, so the log hides what a batch costs" if len(settled) else "it ends in start-up"
         )
         raise InputError(f"No scenario can be fitted: {reason}. {_MEASURE}")
-    needed = {"--num-workers": analysis.workers.number, "--step-time": step_s}
-    missing = [flag for flag, value in needed.items() if value is None]
+    needed = {"num_workers": analysis.workers.number, "step_time": step_s}
+    missing = [key for key, value in needed.items() if value is None]
     if step_s is None or analysis.workers.number is None:
-        raise InputError(f"The log tells too little for a scenario. Give the logged run's {' and '.join(missing)}.")
+        flags = " and ".join(f"--{key.replace('_', '-')}" for key in missing)
+        raise InputError(f"The log tells too little for a scenario. Give the logged run's {flags}.", mended_by=missing)
     change = analysis.change
     if change and change.before.mean_wait_s > change.after.mean_wait_s and not analysis.matters(settled):
         settled = change.before

@@ -138,7 +138,10 @@ def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambd
         return NodePlan(target, given)
     if not given.trainer.step_time.mean:
         ran = "ran on the CPU" if given.trainer.step_s else "is not known"
-        raise InputError(f"A plan needs the accelerator's step, and this scenario's {ran}. Give it (--step-time).")
+        raise InputError(
+            f"A plan needs the accelerator's step, and this scenario's {ran}. Give it (--step-time).",
+            mended_by=("step_time",),
+        )
     base = _with_room(variants.with_safe_start(given))
     sizing, unhindered, notes = _reach(base, target, storage_load(given, target), report)
     if base.loader.start_method != given.loader.start_method:

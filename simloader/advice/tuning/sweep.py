@@ -79,6 +79,7 @@ def kept_changes(changes: Mapping[str, Any], chosen: Collection[str]) -> dict[st
 @dataclass(frozen=True)
 class Impossible(Finding):
     reason: str  # the message of the error that stopped the simulation
+    error: InputError | None = None
 
     @property
     def sentence(self) -> str:
@@ -115,7 +116,7 @@ def glance(scenario: Scenario, settings: Mapping[str, Any], is_rough: bool = Fal
         varied = vary(scenario, settings)
         predicted = forecast(varied, QUICK_EFFORT if is_rough else FULL_EFFORT)
     except InputError as error:
-        return Glance(problem=Impossible(str(error)))
+        return Glance(problem=Impossible(str(error), error))
     if failure := first_failure(varied, predicted):
         return Glance(problem=failure)
     figures = figures_of(predicted.trace, predicted.totals)
