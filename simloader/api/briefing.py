@@ -8,6 +8,7 @@ from simloader.advice.tuning.recommendation import Advice, advise, steady_speedu
 from simloader.advice.tuning.stage_gains import StageTable
 from simloader.api.run import Run, predict
 from simloader.scenario.schema import Scenario
+from simloader.trace.summary import Summary
 from simloader.views.layout.blocks import Layout
 from simloader.views.layout.laid_out import LaidOut
 from simloader.views.screens.calibration import calibration_layout
@@ -18,6 +19,7 @@ from simloader.views.snippets import changed_settings
 class Briefing(LaidOut):
     scenario: Scenario
     run: Run
+    summary: Summary  # the run's, which takes further simulations
     speeds: list[Speed]
     advice: Advice
     speedup: float  # of the tuned settings, past the warm-up
@@ -36,7 +38,7 @@ class Briefing(LaidOut):
         return trial
 
     def layout(self) -> Layout:
-        return calibration_layout(self.scenario, self.run.summary, self.speeds, self.advice, self.speedup, self.stages)
+        return calibration_layout(self.scenario, self.summary, self.speeds, self.advice, self.speedup, self.stages)
 
 
 def brief_on(scenario: Scenario) -> Briefing:
@@ -44,4 +46,4 @@ def brief_on(scenario: Scenario) -> Briefing:
     if speeds:
         run = run.with_notes(LoaderSpeed(cheapest_fast(speeds)))
     advice = advise(scenario, brief=True)
-    return Briefing(scenario, run, speeds, advice, steady_speedup(scenario, advice.tuned), run.stage_table)
+    return Briefing(scenario, run, run.summary, speeds, advice, steady_speedup(scenario, advice.tuned), run.stage_table)

@@ -165,6 +165,7 @@ def test_a_loss_is_never_worded_as_a_gain():
     ]
     given = simloader.example("every-nth")
     tuning = Record(current=Record(findings=[]), speedup=1.05, steady_speedup=1.05, speedup_range=[0.9, 1.2])
+    tuning.update(edits=[{"setting": "num_workers", "value": 4}], was_slower=False)
     assert "(90%: 11% slower to 1.20x)" in gain_text(tuning, given, given.replace(num_workers=4))
 
 

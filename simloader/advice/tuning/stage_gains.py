@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN, NOTICEABLE_WAIT, evidence_of_totals
 from simloader.advice.experiments import variants
-from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.experiments.quick_runs import prepare_quick, quick_totals
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import StageCost, scale_stages, stage_costs
 from simloader.scenario.units import format_speedup
@@ -61,8 +61,8 @@ def stage_table(scenario: Scenario, has_gains: bool = True) -> StageTable:
     if not costs or not (has_gains and scenario.can_promise_gains):
         return StageTable([StageGain(cost, cost.total_s / total_s, None, False) for cost in costs], None)
     base, has_step, gains = quick_totals(scenario), scenario.trainer.step_s > 0, []
-    for cost in costs:
-        without = quick_totals(scale_stages(scenario, {cost.stage.name: 0.0}))
+    prepare_quick(relieved := [scale_stages(scenario, {cost.stage.name: 0.0}) for cost in costs])
+    for cost, without in zip(costs, map(quick_totals, relieved), strict=True):
         ends_starving = has_step and _keeps_up(without) and not _keeps_up(base)
         gains.append(StageGain(cost, cost.total_s / total_s, _speedup(base, without), ends_starving))
     return StageTable(gains, _next_limit(scenario, base, costs) if has_step else None)

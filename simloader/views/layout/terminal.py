@@ -27,7 +27,6 @@ from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.text import printable
 
 _MOST_COLUMNS = 110
-_LONGEST_UNBROKEN_LABEL = 44
 _NOTES = ("measurement", "loader-speed")  # findings whose code tells the reader nothing
 
 
@@ -38,8 +37,8 @@ def _plain(text: str, style: str = "") -> Text:
 
 def _grid(table: Table, label_style: str = "dim") -> Grid:
     grid = Grid.grid(padding=(0, 3))
-    is_short = all(len(row[0]) <= _LONGEST_UNBROKEN_LABEL for row in table.rows)
-    grid.add_column(style=label_style, no_wrap=is_short, overflow="fold")
+    # A label stays whole beside a sentence, and gives way to columns of figures.
+    grid.add_column(style=label_style, no_wrap=not table.columns, overflow="fold")
     if table.columns:
         grid.add_row(*(_plain(name, "bold") for name in table.columns))
     for row in table.rows:

@@ -1,1 +1,1 @@
-"""What each command says: functions that turn a finished result into a layout, and compute nothing."""
+"""What each command says: one file for each, with the function that turns its result into a layout."""

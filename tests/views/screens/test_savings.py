@@ -5,7 +5,7 @@ import pytest
 import simloader
 from simloader.api.reporting import tuning_and_savings
 
-STARVED = Path(__file__).parents[1] / "record" / "saved" / "starved"
+STARVED = Path(__file__).parents[2] / "record" / "saved" / "starved"
 # Each of four ranks trains for 1 h, and loads for 3 h more.
 IDLING = {
     "samples": 1440,

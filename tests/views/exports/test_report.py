@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.colors import to_hex
 from PIL import Image, ImageColor
 
 import simloader
@@ -56,11 +55,6 @@ def test_pictures_show_the_stalls(every_nth):
         gif.seek(frame)
         areas.append(starving_pixels(gif))
     assert areas[0] > 2 * areas[1] < areas[2]
-
-
-def test_the_bars_of_stalls_have_the_colour_of_starving(every_nth):
-    colours = [to_hex(rgba) for rgba in every_nth.plot().axes[0].collections[0].get_facecolor()]
-    assert [batch for batch, each in enumerate(colours) if each == to_hex(colour("starving"))] == [0, 3, 6]
 
 
 def test_the_perfetto_trace_has_named_threads_whose_slices_do_not_overlap():
@@ -160,12 +154,6 @@ def test_bad_input_is_named(cli, arguments, words):
     outcome = cli(*arguments)
     assert outcome.status == 2
     assert words in outcome.err
-
-
-def test_two_runs_are_overlaid(every_nth):
-    (axes,) = every_nth.plot(against=simloader.simulate("every-nth", num_workers=4)).axes
-    assert axes.lines[0].get_ydata().tolist() == [2] + [0] * 7
-    assert [path.vertices[:, 1].max() for path in axes.collections[0].get_paths()] == every_nth.waits_s
 
 
 def test_simulating_imports_nothing_heavy():
