@@ -156,11 +156,7 @@ def show_answer(item: Item, run: Run) -> None:
     else:
         with problems_shown():
             show_fitted(item, run)
-    tables = layout.only(Table).blocks
-    for column, table in zip(st.columns(len(tables), gap="large"), tables, strict=True):
-        with column:
-            draw(Layout.of(table))
-    draw(layout.only(Findings))
+    draw(layout.only(Table, Findings))
 
 
 item = visit().log
