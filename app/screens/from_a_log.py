@@ -17,7 +17,6 @@ from simloader.scenario.units import plural
 from simloader.views.layout.blocks import (
     Findings,
     KeyFigures,
-    Layout,
     Table,
     Verdict,
 )
