@@ -11,14 +11,13 @@ from simloader.errors import InputError, quote
 from simloader.files import atomic_write, check_writable
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Summary
-from simloader.views.advice_screens import Sections
-from simloader.views.cause_sections import at_most
-from simloader.views.scenes import Scene, Showing
+from simloader.views.layout.blocks import Layout
+from simloader.views.playback.scenes import Scene, Showing
+from simloader.views.screens.savings import SavingsSheet, savings_sheet
+from simloader.views.screens.tuning import advice_beside_run
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from simloader.views.savings_sheet import SavingsSheet
 
 
 class Reportable(Protocol):
@@ -30,7 +29,7 @@ class Reportable(Protocol):
     @property
     def summary(self) -> Summary: ...
 
-    def model(self) -> Scenario: ...
+    def fit(self) -> Scenario: ...
 
     @property
     def showing(self) -> Showing: ...
@@ -38,11 +37,7 @@ class Reportable(Protocol):
     @property
     def batches(self) -> "pd.DataFrame": ...
 
-    @property
-    def explained(self) -> Summary: ...
-
-    @property
-    def explanation_sections(self) -> Sections: ...
+    def explanation_layout(self) -> Layout: ...
 
     @property
     def stage_table(self) -> StageTable: ...
@@ -53,35 +48,26 @@ class Report(NamedTuple):
     notes: list[str]  # what it leaves out
 
 
-def tuning_and_savings(run: Reportable, tuning: Tuning | None = None) -> "tuple[Tuning | None, SavingsSheet]":
+def tuning_and_savings(run: Reportable, tuning: Tuning | None = None) -> tuple[Tuning | None, SavingsSheet]:
     """A real run is tuned by way of the scenario that is fitted to it, if one can be."""
-    from simloader.views.savings_sheet import savings_sheet
-
     try:
-        tuning = tuning or tune_scenario(run.model())
+        tuning = tuning or tune_scenario(run.fit())
     except InputError as error:
         return None, savings_sheet(run.summary, run.assessment.figures, None, str(error))
     return tuning, savings_sheet(run.summary, run.assessment.figures, tuning)
 
 
 def _html(run: Reportable) -> Report:
-    from simloader.views.advice_page import explanation_section, tuning_section
-    from simloader.views.flame_graph import flame_html
-    from simloader.views.page import Section, report_page
+    from simloader.views.exports.page import report_page
 
-    sections = [explanation_section(run.explained, run.explanation_sections)]
-    if run.stage_table.gains:
-        sections.insert(
-            0, Section("Where a sample's time goes", flame_html(run.stage_table, bool(at_most(run.explained))))
-        )
     tuning, savings = tuning_and_savings(run)
-    if tuning:
-        sections.append(tuning_section(tuning, tuning.given, tuning.scenario))
-    return Report(report_page(run.showing, sections, savings.html()).encode(), run.showing.notes)
+    advice = advice_beside_run(tuning) if tuning else Layout.of()
+    page = report_page(run.showing, run.explanation_layout(), savings.layout(), advice)
+    return Report(page.encode(), run.showing.notes)
 
 
 def _picture(run: Reportable, file_format: str) -> Report:
-    from simloader.views.figures import render, run_figure
+    from simloader.views.plots.run_figure import render, run_figure
 
     return Report(
         render(run_figure(run.showing, False), file_format), [*run.showing.shortening_notes, *run.showing.bar_notes]
@@ -95,13 +81,13 @@ def _first_scene(run: Reportable) -> Scene:
 
 
 def _gif(run: Reportable) -> Report:
-    from simloader.views.gif import gif_of
+    from simloader.views.plots.gif import gif_of
 
     return Report(*gif_of(run.showing, _first_scene(run)))
 
 
 def _perfetto(run: Reportable) -> Report:
-    from simloader.views.perfetto import perfetto_trace
+    from simloader.views.exports.perfetto import perfetto_trace
 
     _first_scene(run)
     return Report(*perfetto_trace(run.showing))
@@ -114,7 +100,7 @@ def sampled_stages(run: Reportable) -> StageTable:
 
 
 def _speedscope(run: Reportable) -> Report:
-    from simloader.views.flame_graph import speedscope_file
+    from simloader.views.exports.speedscope import speedscope_file
 
     return Report(speedscope_file(sampled_stages(run), run.showing.title), [])
 

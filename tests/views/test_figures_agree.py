@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import simloader
+from simloader.advice.assessing.log_fitting import overlay_waits
 from simloader.advice.diagnosis.wait_breakdown import WorkersFinishTogether
 from simloader.advice.tuning.sweep import glance, kept_changes, vary, worker_curve
 from simloader.advice.tuning.worker_count import enough_workers, more_workers
@@ -19,12 +20,12 @@ from simloader.scenario.documents import EXAMPLES
 from simloader.scenario.keys import Origin
 from simloader.scenario.units import format_bytes, format_speedup
 from simloader.trace.summary import Record
-from simloader.views.advice_screens import gain_text
-from simloader.views.calibration_screen import describe_measurement
-from simloader.views.controls import spelled_value
-from simloader.views.example_stories import STORIES
-from simloader.views.sweeps import sweep_csv
+from simloader.views.screens.calibration import describe_measurement
+from simloader.views.screens.sweep import sweep_csv
+from simloader.views.screens.tuning import gain_text
 from simloader.views.text import key_figures
+from simloader.workspace.controls import spelled_value
+from simloader.workspace.example_stories import STORIES
 
 VOLUMES = simloader.example("npy-volumes")
 
@@ -115,7 +116,7 @@ def test_a_scenario_from_a_log_claims_no_measurement():
 @pytest.mark.parametrize("every", [1, 10])
 def test_a_late_excerpt_fills_its_charts(every):
     run = meter_log(first=400, last=500, every=every, batch_s=4)
-    overlay = run.overlay(run.fit())
+    overlay = overlay_waits(run.log, run.fit())
     assert (overlay.first[0], overlay.last[-1]) == (400, 499) and np.isfinite(overlay.simulated_s).all()
     assert run.showing.waits["position"][[0, -1]].tolist() == [400, 499]
     assert run.summary.batches == 500
@@ -164,6 +165,7 @@ def test_a_loss_is_never_worded_as_a_gain():
     ]
     given = simloader.example("every-nth")
     tuning = Record(current=Record(findings=[]), speedup=1.05, steady_speedup=1.05, speedup_range=[0.9, 1.2])
+    tuning.update(edits=[{"setting": "num_workers", "value": 4}], was_slower=False)
     assert "(90%: 11% slower to 1.20x)" in gain_text(tuning, given, given.replace(num_workers=4))
 
 
@@ -201,7 +203,7 @@ def test_the_picture_shows_reading_only_where_a_read_was_seen(sample_bytes, stat
 
 def test_waiting_without_reads_is_a_delay_in_the_player_the_causes_and_the_box():
     explained = simloader.explain(Path(__file__).parents[1] / "released" / "saved" / "recording-2")
-    shown, model = explained.run.showing.trace.batches, explained.run.model()
+    shown, model = explained.run.showing.trace.batches, explained.run.fit()
     assert shown["read_s"].sum() == 0 and "storage" not in explained.wait_causes_s
     assert shown["delay_s"].sum() == pytest.approx(explained.run.batches.read_s.sum())
     assert explained.wait_causes_s["delay"] > 0

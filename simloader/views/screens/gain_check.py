@@ -1,0 +1,43 @@
+"""The predicted gain beside the measured one."""
+
+from simloader.scenario.units import format_rate, format_speedup
+from simloader.trace.summary import Record
+from simloader.views.layout.blocks import (
+    Findings,
+    Heading,
+    Layout,
+    Paragraph,
+    Table,
+)
+
+
+def _cells(rates: list[float | None], speedup: float | None) -> list[str]:
+    shown = ["unknown" if rate is None else format_rate(rate) for rate in rates]
+    return [*shown, "unknown" if speedup is None else format_speedup(speedup)]
+
+
+def _samples_text(check: Record) -> str:
+    if check.same_samples is None:
+        why = "they differ from load to load, or are all alike" if check.compared_samples else "none could be compared"
+        return f"Whether both settings give the same samples cannot be told: {why}."
+    if check.same_samples:
+        return f"Both settings give the same samples, each as often ({check.compared_samples:,} were compared)."
+    return "The tuned settings gave other samples than the present ones, so that advice was withdrawn."
+
+
+def check_layout(check: Record) -> Layout:
+    if check.error:
+        return Layout.of(Heading("The check failed, so the gain above is only predicted."), Paragraph(check.error))
+    has_change = check.best is not check.current
+    predicted = ["Predicted", *_cells(check.predicted_samples_per_s, check.predicted_speedup)]
+    measured = ["Measured", *_cells(check.measured_samples_per_s, check.measured_speedup)]
+    count = 4 if has_change else 2
+    columns = ("Samples a second", "Now", "Tuned", "Gain")[:count]
+    too_short = "A real run was too short to show its steady speed, or did not have the settings asked for."
+    findings = {each.message: each for summary in (check.current, check.best) for each in summary.findings}
+    return Layout.of(
+        Table([predicted[:count], measured[:count]], columns, "Checked against real runs, past warm-up"),
+        Paragraph(_samples_text(check), is_strong=not check.same_samples) if has_change else None,
+        Paragraph(too_short) if None in check.measured_samples_per_s else None,
+        Findings(list(findings.values())),
+    )

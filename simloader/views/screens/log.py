@@ -1,0 +1,204 @@
+"""A log's analysis in words, and its screen."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from simloader.advice.assessing.log_analysis import LogAnalysis
+from simloader.advice.assessing.log_fitting import starved_loop
+from simloader.advice.diagnosis.verdict import percent
+from simloader.advice.findings.self_check import poor_fit
+from simloader.advice.tuning.worker_count import enough_workers
+from simloader.scenario.schema import Scenario
+from simloader.scenario.units import format_seconds, format_speedup, plural
+from simloader.trace.logged import Log, Loop, Meaning, Windows
+from simloader.trace.summary import Summary
+from simloader.trace.tables import Trace
+from simloader.views.layout.blocks import (
+    Findings,
+    KeyFigures,
+    Layout,
+    Title,
+    Verdict,
+)
+from simloader.views.layout.wait_strip import BatchStrip, MeansStrip, WaitStrip
+from simloader.views.screens.common import Sections, titled_tables
+from simloader.views.text import UNKNOWN_FIGURE, KeyFigure, key_figure_parts
+
+Rows = Iterator[tuple[str, str]]
+
+_MEANINGS = {
+    Meaning.SINGLE: "one batch's wait",
+    Meaning.RUNNING: "one batch's wait and a running mean, from which the waits between lines follow",
+    Meaning.RECENT: "the mean of the last {window} batches",
+    Meaning.SINCE_LAST_LINE: "the mean since the last line",
+    Meaning.MEDIAN: "the median of the last {window} batches",
+    Meaning.TOTAL: "a total over the run",
+}
+_MOST_COLUMNS = 64
+
+
+def log_sections(analysis: LogAnalysis, fitted: Scenario | None) -> dict[str, list[tuple[str, str]]]:
+    return {
+        "What the log shows": [*_shown(analysis), *_gain(analysis, fitted)],
+        "What was read": list(_read(analysis)),
+        "What it cannot tell": list(_untold(analysis)),
+    }
+
+
+def _waiting(windows: Windows) -> str:
+    share = "" if windows.share is None else f"{percent(windows.share)} of the time, "
+    return f"{share}{format_seconds(windows.mean_wait_s)} a batch"
+
+
+def _shown(analysis: LogAnalysis) -> Rows:
+    log, loop = analysis.log, analysis.loop
+    windows, steady = loop.windows, loop.windows.steady
+    if (clock := analysis.clock) and (analysis.clock_mismatch or not loop.is_clocked):
+        text = f"{format_seconds(clock.clock_s / clock.batches)} an iteration"
+        if log.loop.windows.total_s is not None:
+            text += f", against {format_seconds(clock.logged_s / clock.batches)} by the logged figures"
+        yield "Timestamps", text
+    if log.logger.meaning is Meaning.MEDIAN:
+        yield "Median wait", f"{format_seconds(float(np.median(windows.wait_s / windows.batches)))}, in a typical line"
+    if not log.has_totals:
+        return
+    if len(starts := loop.head[loop.head.is_start]):
+        size = int(starts.batches[0])
+        text = f"{format_seconds(max(0.0, float(starts.wait_s[0])))} of waiting "
+        text += "for the first batch" if size == 1 else f"in the first {size:,} batches"
+        if len(starts) > 1:
+            later = "in later epochs" if loop.launches == 1 else "at later starts"
+            text += f"; {format_seconds(max(0.0, float(starts.wait_s[1:].mean())))} {later}"
+        if log.logger.sleep_s:
+            text += (
+                f" (less the {log.logger.sleep_s:g} s that {log.logger.name} itself sleeps, where the log shows them)"
+            )
+        yield "Start-up", text
+    else:
+        yield "Start-up", "cannot be told apart" if log.logger.meaning is Meaning.TOTAL else "no line covers it"
+    if len(steady) and log.logger.meaning is not Meaning.TOTAL:
+        yield "Steady state", f"waiting {_waiting(steady)}, over {plural(steady.count, 'batch')}"
+    if change := analysis.change:
+        yield "Change", f"from {_waiting(change.before)}, to {_waiting(change.after)}"
+    elif len(steady) >= 8:
+        yield "Change", "none that stands out"
+    if analysis.step_s is not None and log.logger.meaning is not Meaning.TOTAL:
+        source = "from --step-time" if analysis.is_step_given else "the logged time less the wait"
+        source = "the time less the accelerator's wait for data" if log.device_idle else source
+        yield "Step", f"{format_seconds(analysis.step_s)}, {source}"
+
+
+def _gain(analysis: LogAnalysis, fitted: Scenario | None) -> Rows:
+    if not analysis.log.has_totals or analysis.clock_mismatch or (fitted and poor_fit(fitted)):
+        return
+    windows = analysis.loop.windows
+    if (share := analysis.lost_fraction) is not None and share < 1:
+        scope = " from this rank's loader" if analysis.may_wait_for_other_rank else ""
+        yield (
+            "Largest possible gain",
+            f"{format_speedup(1 / (1 - share))}{scope}, if no batch ever had to be waited for",
+        )
+    else:
+        yield "Largest possible gain", f"the {format_seconds(windows.total_wait_s)} of waiting"
+    if fitted is None:
+        return
+    starved = starved_loop(analysis)
+    is_short_of_workers = starved.step_s > 0 and (analysis.period == starved.workers or starved.workers == 0)
+    if is_short_of_workers and (workers := enough_workers(fitted) or 0) > starved.workers:
+        limit = " No logged epoch has batches for more." if workers == analysis.loop.longest_epoch else ""
+        yield (
+            "What would help",
+            (
+                f"{plural(workers, 'worker')}, if cores and storage have room for them: a worker needs "
+                f"about {format_seconds(starved.batch_s)} for a batch.{limit}"
+            ),
+        )
+    if analysis.period == starved.workers:
+        yield (
+            "What would not",
+            (
+                "A larger prefetch_factor. Nothing is special about the batch that stalls: the workers finish "
+                "together, and the loop uses up their batches before the next round is ready."
+            ),
+        )
+
+
+def _describe_loop(loop: Loop) -> str:
+    return f"{loop.phase}, waiting {_waiting(loop.windows)}{' in its lines' if loop.is_sampled else ''}"
+
+
+def _read(analysis: LogAnalysis) -> Rows:
+    log, loop = analysis.log, analysis.loop
+    yield "Format", log.logger.name
+    slowest = ", on the slowest rank" if log.logger.covers_all_ranks else ""
+    yield "Its data time is", _MEANINGS[log.logger.meaning].format(window=log.logger.window) + slowest
+    if log.logger.meaning is not Meaning.TOTAL:
+        each = "one for each batch" if loop.interval == 1 else f"one every {loop.interval:,} batches"
+        parts = [plural(loop.epochs, "epoch")] if loop.launches == 1 or loop.starts_epochs_anew else []
+        if loop.launches > 1:
+            parts.append(f"{loop.launches:,} launches")
+        yield "Entries", f"{loop.lines:,} on {loop.phase}, {each}, in {' of '.join(parts)}"
+    if log.other_ranks:
+        yield "Ranks", f"{len(log.other_ranks) + 1:,}; the figures are those of rank {loop.rank or 0}"
+    for other in log.other_loaders[:4]:
+        yield "Left out", _describe_loop(other) if log.has_totals else other.phase
+    yield "Workers", _workers(analysis)
+
+
+def _workers(analysis: LogAnalysis) -> str:
+    (count, source), period = analysis.workers, analysis.period
+    if count is None:
+        stated = " and ".join(map(str, analysis.log.stated.get("num_workers", ())))
+        return f"{f'the log names {stated}' if stated else UNKNOWN_FIGURE}; give --num-workers"
+    origin = {"flag": "from --num-workers", "log": "named in the log", "period": "assumed from the stall period"}[
+        source
+    ]
+    mismatch = f", although the stalls recur every {period} batches" if period and period != count else ""
+    return f"{count:,}, {origin}{mismatch}"
+
+
+def _untold(analysis: LogAnalysis) -> Rows:
+    log = analysis.log
+    if log.logger.meaning is Meaning.MEDIAN:
+        yield "Any share", "A median is blind to stalls in under half of the batches. detectron2's log.txt has means."
+    if not analysis.shows_periods and analysis.period is None:
+        yield "The period", "That needs a line for every batch."
+    if analysis.is_starved or not log.has_totals:
+        yield "Disk or CPU", "A log shows that the loop waited, not what the workers did meanwhile."
+    if not log.other_ranks and not log.logger.covers_all_ranks and not analysis.is_starved:
+        yield "Other ranks", "If there are any, their loaders may stall, which here would look like a slow step."
+    yield "To find out", "simloader tune -- python train.py\nor: simloader calibrate --dataset FILE.py:NAME"
+
+
+def _figures(summary: Summary) -> KeyFigures:
+    figures = key_figure_parts(summary)
+    if summary.wait_fraction is not None and summary.wait_s is None:
+        figures["Waiting for data"] = KeyFigure(f"about {summary.wait_fraction:.0%}")
+    elif summary.wait_fraction is None and summary.wait_s is not None:
+        figures["Waiting for data"] = KeyFigure(format_seconds(summary.wait_s))
+    if summary.samples_per_s is None:
+        del figures["Samples a second"]
+    return KeyFigures(figures)
+
+
+def _strip(log: Log, trace: Trace) -> WaitStrip | None:
+    if log.has_each_batch:
+        return BatchStrip(trace, "Wait before each batch", rows=3)
+    if not log.has_totals or len(steady := log.loop.windows.steady) < 2:
+        return None
+    merged = steady.merged(-(-len(steady) // _MOST_COLUMNS))
+    means_s = np.maximum(merged.wait_s / merged.batches, 0.0)
+    title = f"Mean wait after start-up, about {plural(round(steady.count / len(merged)), 'batch')} a column"
+    return MeansStrip(means_s, title) if means_s.any() else None
+
+
+def log_layout(summary: Summary, log: Log, trace: Trace, sections: Sections) -> Layout:
+    return Layout.of(
+        Title("From a log", log.name),
+        Verdict(summary.verdict),
+        _figures(summary),
+        _strip(log, trace),
+        *titled_tables(sections),
+        Findings(summary.findings),
+    )
