@@ -3,19 +3,18 @@
 import gc
 import io
 import os
-import re
-import shutil
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Annotated, Any
+from itertools import takewhile
+from typing import Annotated
 
 import typer
 
 import simloader
 from simloader.cli import advising, comparing, measuring, predicting, record_command, showing, sweeping
-from simloader.cli.options import PROGRAM_FLAG, PROGRAM_PLACEHOLDER
+from simloader.cli.options import Command
 from simloader.cli.output import print_json
 
 _OBJECTS_A_COLLECTION = 20_000  # imports make many objects and little garbage
@@ -24,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": lambda flag: flag.replace("_", "-")},
 )
 for _command in (
     measuring.demo,
@@ -40,8 +39,13 @@ for _command in (
     showing.report,
     showing.app,
 ):
-    # calibrate has its own message for a path that lacks its flag.
-    app.command(context_settings={"allow_extra_args": _command is measuring.calibrate})(_command)
+    _parsing = {
+        # calibrate has its own message for a path that lacks its flag.
+        "allow_extra_args": _command is measuring.calibrate,
+        # From the program's name on, every word is the program's.
+        "allow_interspersed_args": _command is not record_command.record,
+    }
+    app.command(cls=Command, context_settings=_parsing)(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,50 +61,9 @@ def _root(
     """Measure a PyTorch data pipeline, simulate it, and see why it stalls."""
 
 
-def with_separator(group: Any, arguments: Sequence[str]) -> list[str]:
-    """Put in the -- that a user left out, so that a program's flags stay its own and keep their spelling."""
-    words = list(arguments)
-    parameters = group.commands[words[0]].params if words and words[0] in group.commands else []
-    positionals = [each.metavar for each in parameters if each.param_type_name == "argument"]
-    if PROGRAM_PLACEHOLDER not in positionals:
-        return words
-    declared = [each for each in parameters if each.param_type_name == "option"]
-    with_values = {flag for option in declared if not option.is_flag for flag in option.opts}
-    place, own_positionals = 1, positionals.index(PROGRAM_PLACEHOLDER)
-    while place < len(words) and words[place] != "--":
-        if not words[place].startswith("-"):
-            if not own_positionals:
-                return [*words[:place], "--", *words[place:]]
-            own_positionals -= 1
-        place += 2 if words[place].replace("_", "-") in with_values else 1
-    return words
-
-
-def _with_program_as_option(group: Any, words: list[str]) -> list[str]:
-    """Typer cannot tell which positional arguments followed the --, so those become values of a hidden option."""
-    parameters = group.commands[words[0]].params if words and words[0] in group.commands else []
-    if "--" not in words or not any(PROGRAM_FLAG in each.opts for each in parameters):
-        return words
-    own, program = words[: words.index("--")], words[words.index("--") + 1 :]
-    return words if _is_scenario(program) else [*own, *(f"{PROGRAM_FLAG}={word}" for word in program)]
-
-
-def _is_scenario(words: list[str]) -> bool:
-    """A -- may also come before a scenario's name, as it must where that begins with a dash."""
-    return len(words) == 1 and shutil.which(words[0]) is None and not words[0].endswith((".py", ".sh"))
-
-
-def _with_hyphens(arguments: Sequence[str]) -> list[str]:
-    """--num_workers is --num-workers. What follows a bare -- is another program's."""
-    own = arguments.index("--") if "--" in arguments else len(arguments)
-    respelled = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in arguments[:own]]
-    return [*respelled, *arguments[own:]]
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    group = typer.main.get_command(app)
-    arguments = _with_hyphens(with_separator(group, sys.argv[1:] if argv is None else argv))
-    arguments = _with_program_as_option(group, arguments)
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    own_arguments = list(takewhile(lambda word: word != "--", arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if argv is None and threading.current_thread() is threading.main_thread():
@@ -108,14 +71,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:
-        group(arguments, prog_name="simloader")
+        typer.main.get_command(app)(arguments, prog_name="simloader")
     except SystemExit as ending:
         return int(ending.code or 0)
     except simloader.SimloaderError as error:
         from simloader.views.text import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
-        if isinstance(error, simloader.PipelineError) and "--json" in arguments:
+        if isinstance(error, simloader.PipelineError) and "--json" in own_arguments:
             print_json({"findings": [{"code": error.code, "message": str(error)}]})
         return error.exit_status
     except BrokenPipeError:

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from simloader.flags import DEFAULT_CALIBRATE_BUDGET_S, DEFAULT_HANG_AFTER_S, FLAG_GROUPS, READERS, Flag
 
@@ -16,7 +17,20 @@ _PLACEHOLDERS = {
     "factor": "FACTOR",
     "factors": "NAME=FACTOR",
 }  # by kind; the others are numbers
-PROGRAM_PLACEHOLDER = "-- COMMAND..."
+_PROGRAM_FLAG = "--program"
+
+
+class Command(TyperCommand):
+    """Typer does not tell which words followed the --, so they go to the `ProgramAfterDashes` parameter here."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        program = next((each.name for each in self.params if _PROGRAM_FLAG in each.opts), None)
+        if program is None or "--" not in args:
+            return super().parse_args(ctx, args)
+        dashes = args.index("--")
+        extra = super().parse_args(ctx, args[:dashes])
+        ctx.params[program] = args[dashes + 1 :]
+        return extra
 
 
 def switch(flag: str, help_text: str, panel: str | None = None) -> Any:
@@ -72,13 +86,12 @@ def seconds(default_s: float) -> str:
 
 CALIBRATE_BUDGET = seconds(DEFAULT_CALIBRATE_BUDGET_S)
 HANG_AFTER = seconds(DEFAULT_HANG_AFTER_S)
-# A command with this argument takes a program after its flags, with or without the --.
+# record takes a program after its flags, with or without the --.
 Program = Annotated[
-    list[str] | None, typer.Argument(metavar=PROGRAM_PLACEHOLDER, help="As you run it: python train.py, torchrun ...")
+    list[str] | None, typer.Argument(metavar="-- COMMAND...", help="As you run it: python train.py, torchrun ...")
 ]
 # A command with this option has positional arguments of its own, so a program comes only after --.
-PROGRAM_FLAG = "--program"
-ProgramAfterDashes = Annotated[list[str] | None, typer.Option(PROGRAM_FLAG, hidden=True)]
+ProgramAfterDashes = Annotated[list[str] | None, typer.Option(_PROGRAM_FLAG, hidden=True)]
 LoaderNumber = Annotated[
     str | None, text_option("--loader", "N", "Which of a program's or a recording's loaders, counted from 0.")
 ]
