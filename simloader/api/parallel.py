@@ -1,37 +1,27 @@
 """Calling one function on many points, on all cores or on the user's executor, without losing any to another."""
 
-import multiprocessing
-import os
+import math
 import queue
-import signal
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from typing import Generic, TypeVar
 
-import psutil
-
+from simloader.api.process_pool import process_pool, usable_cores
 from simloader.errors import InputError
 from simloader.views.progress import Report
 
 Point = TypeVar("Point")
 Result = TypeVar("Result")
 
-# About what it costs to start the processes and import the model in them
+# About what processes take to start. The caller works alone for so long, and as long again while they start.
 START_S = 1.0
 # Enough to keep a cluster busy, without a copy of the scenario in flight for every point
 _MOST_IN_FLIGHT = 4096
-_WORKER_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "PYTHONSAFEPATH": "1",  # a random.py in the current folder must not stand in for the standard library's
-}
-_OWNER_POLL_S = 0.25
 _DIED = "The process that simulated this died. It may have run out of memory."
+_NOT_STARTED = "The sweep's processes did not start. Set LOKY_MAX_CPU_COUNT=1 to simulate without them."
 
 
 def map_points(
@@ -46,18 +36,16 @@ def map_points(
 
     `keep` gets each result as it comes, so that an interruption loses none.
     """
-    work = _Work(function, points, failed, report, keep)
-    if executor is not None:
-        work.share_among(executor)
+    work, began_s = _Work(function, points, failed, report, keep), time.monotonic()
+    if executor is None:
+        work.do_here(until_s=began_s + START_S)
+        if work.left == 1:
+            work.do_here()
+        work.do_on_all_cores(here_until_s=began_s + 2 * START_S)
     else:
-        work.do_here(until_processes_pay=True)
-    while work.left:
-        with _own_processes(work.left) as pool:
-            if pool is not None:
-                with suppress(_RefusedError):
-                    work.share(*pool)
-                    continue
-        work.do_here()
+        work.do_on_executor(executor)
+        # One of the points that are left may have broken it, and would kill this process too.
+        work.do_on_all_cores(here_until_s=began_s)
     return [work.results[number] for number in range(len(points))]
 
 
@@ -77,13 +65,13 @@ class _Work(Generic[Point, Result]):
         # A death takes other points with it, so each of those gets a second try alone.
         self._suspects: deque[int] = deque()
         self._in_flight: dict[Future[Result], int] = {}
-        self._tell()
+        self._report_progress()
 
     @property
     def left(self) -> int:
         return len(self._points) - len(self.results)
 
-    def _tell(self) -> None:
+    def _report_progress(self) -> None:
         done, total = len(self.results), len(self._points)
         if total and (done % max(1, total // 500) == 0 or done == total):
             self._report(f"Simulated {done:,} of {total:,}", done / total)
@@ -91,40 +79,44 @@ class _Work(Generic[Point, Result]):
     def _finish(self, number: int, result: Result) -> None:
         self.results[number] = result
         self._keep(self._points[number], result)
-        self._tell()
+        self._report_progress()
 
-    def do_here(self, until_processes_pay: bool = False) -> None:
-        began_s = time.monotonic()
-        while self._suspects:
-            self._finish(self._suspects.popleft(), self._failed(_DIED))
-        while self._waiting:
-            if until_processes_pay and do_processes_pay(time.monotonic() - began_s, len(self.results), self.left):
-                return
+    def do_here(self, until_s: float = math.inf) -> None:
+        while self._waiting and time.monotonic() < until_s:
             number = self._waiting.popleft()
             self._finish(number, self._function(self._points[number]))
 
-    def share_among(self, executor: Executor) -> None:
+    def do_on_all_cores(self, here_until_s: float) -> None:
+        """A death breaks the pool, and a new one goes on."""
+        if self.left and usable_cores() == 1:
+            self.do_here()
+        while self.left:
+            with process_pool(min(usable_cores(), self.left)) as pool:
+                self.do_here(here_until_s)
+                if self.left and (error := pool.startups[0].exception()):
+                    raise InputError(_NOT_STARTED) from error
+                with suppress(BrokenExecutor):
+                    self._share(pool.executor, 2 * len(pool.startups))
+
+    def do_on_executor(self, executor: Executor) -> None:
         """The user's executor cannot be started anew, so what it leaves is for this machine."""
         try:
-            self.share(executor, _MOST_IN_FLIGHT)
-        except _RefusedError as error:
+            self._share(executor, _MOST_IN_FLIGHT)
+        except BrokenExecutor as error:
             if not self.results and not self._suspects:
                 raise InputError(f"The executor takes no work: {error}. Pass one that is running.") from None
+            self._report(f"The executor stopped. The other {self.left:,} are simulated on this machine.", None)
+            self._waiting.extendleft(reversed(self._suspects))
+            self._suspects.clear()
         finally:
             # Only here: loky fails to kill the workers of a pool that holds a cancelled future.
             for future in self._in_flight:
                 future.cancel()
-        if self.left:
-            self._report(f"The executor stopped. The other {self.left:,} are simulated on this machine.", None)
-            self._waiting.extendleft(reversed(self._suspects))
-            self._suspects.clear()
 
-    def share(self, executor: Executor, most_in_flight: int) -> None:
-        """Until all is done, or the executor is broken."""
-        with suppress(BrokenExecutor):
-            self._try_suspects(executor)
-            self._try_waiting(executor, most_in_flight)
-            self._try_suspects(executor)
+    def _share(self, executor: Executor, most_in_flight: int) -> None:
+        self._try_suspects(executor)
+        self._try_waiting(executor, most_in_flight)
+        self._try_suspects(executor)
 
     def _try_waiting(self, executor: Executor, most_in_flight: int) -> None:
         in_flight = self._in_flight
@@ -157,96 +149,14 @@ class _Work(Generic[Point, Result]):
             self._finish(self._suspects.popleft(), result)
 
 
-def do_processes_pay(spent_s: float, done: int, left: int) -> bool:
-    """Two processes save half of the time that is left, which is judged by the points so far."""
-    if left < 2 or spent_s < START_S / 4 or spent_s * left < 2 * START_S * done:
-        return False
-    import loky
-
-    return bool(loky.cpu_count() > 1)
-
-
-class _RefusedError(Exception):
-    """An executor was shut down, or has lost its cluster."""
-
-
 def _submit(executor: Executor, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+    """Each kind of executor has its own error for being shut down, or for having lost its cluster."""
     try:
         return executor.submit(function, *arguments)
-    except BrokenExecutor:
-        raise
     except Exception as error:
-        raise _RefusedError(str(error).rstrip(".")) from error
+        raise BrokenExecutor(str(error).rstrip(".")) from error
 
 
 def _again(function: Callable[[Point], Result], point: Point) -> Result:
     """Dask knows a task by its function and arguments, and would answer the same one with its first failure."""
     return function(point)
-
-
-@contextmanager
-def _own_processes(most: int) -> Iterator[tuple[Executor, int] | None]:
-    """A pool and how many points to keep in it, or None where no process can be started.
-
-    loky's processes neither fork this one, with its threads, nor import the user's script.
-    """
-    import loky
-
-    pool, count = None, min(loky.cpu_count(), most)
-    try:
-        has_started = False
-        if not multiprocessing.current_process().daemon:
-            with suppress(OSError, RuntimeError):
-                pool, (greeting,) = start_pool(count, [partial(bool, 1)])
-                has_started = greeting.result()
-        yield (pool, 2 * count) if pool and has_started else None
-    finally:
-        if pool is not None:
-            pool.shutdown(kill_workers=True)
-
-
-def start_pool(count: int, first_tasks: Sequence[Callable[[], Result]]) -> tuple[Any, list[Future[Result]]]:
-    """Processes that end with this one. The first task starts them."""
-    import loky
-
-    with _ctrl_c_held_back():
-        pool = loky.ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT)
-        try:
-            return pool, [pool.submit(task) for task in first_tasks]
-        except BaseException:
-            pool.shutdown(kill_workers=True)
-            raise
-
-
-@contextmanager
-def _ctrl_c_held_back() -> Iterator[None]:
-    """Workers inherit the mask. Without it, Ctrl-C during their start has each print a traceback."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    from multiprocessing import resource_tracker
-
-    import loky.backend.resource_tracker
-
-    # Starting either of them lifts the mask.
-    resource_tracker.ensure_running()
-    loky.backend.resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _serve(owner_pid: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_die_with, args=(owner_pid,), daemon=True).start()
-
-
-def _die_with(owner_pid: int) -> None:
-    """An owner that is killed cannot end its workers."""
-    with suppress(psutil.Error):
-        owner = psutil.Process(owner_pid)
-        while owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(_OWNER_POLL_S)
-    os._exit(1)

@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import loky
 import pandas as pd
@@ -15,6 +16,7 @@ from distributed import Client, LocalCluster
 
 import simloader
 from simloader.api import parallel
+from simloader.api.process_pool import process_pool
 
 RANGES = {"num_workers": [-1, 2, 6], "seed": [0, 1], "samples": 512}
 
@@ -63,12 +65,33 @@ def test_own_processes_give_the_same_table_and_are_gone_afterwards(serial, eager
 
 
 @pytest.mark.parametrize(
-    ("spent_s", "done", "left", "pays"),
-    [(0.01, 1, 10**5, False), (0.5, 50, 50, False), (9, 1, 1, False), (0.5, 5, 50, True)],
+    ("point_s", "points", "here", "pools"),
+    [(0.125, 8, 8, 0), (0.125, 12, 12, 1), (0.125, 20, 16, 1), (9, 2, 2, 0), (9, 3, 1, 1)],
 )
-def test_processes_are_for_long_sweeps(spent_s, done, left, pays, monkeypatch):
+def test_a_sweep_moves_to_processes_once_it_has_proved_long(point_s, points, here, pools, monkeypatch):
+    clock, started = [0.0], []
+
+    def point(_):
+        clock[0] += point_s
+        return os.getpid()
+
     monkeypatch.setattr(loky, "cpu_count", lambda: 2)
-    assert parallel.do_processes_pay(spent_s, done, left) == pays
+    monkeypatch.setattr(parallel, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(parallel, "process_pool", lambda count: started.append(count) or process_pool(count))
+    pids = parallel.map_points(point, range(points), str, print)
+    assert (pids.count(os.getpid()), len(started)) == (here, pools)
+    assert not workers_of(psutil.Process())
+
+
+def test_one_usable_core_turns_the_processes_off(eager, monkeypatch):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 1)
+    assert parallel.map_points(lambda _: os.getpid(), range(3), str, print) == [os.getpid()] * 3
+
+
+def test_processes_that_cannot_start_are_an_error_with_its_remedy(eager, monkeypatch):
+    monkeypatch.setattr("simloader.api.process_pool._serve", lambda _: os._exit(1))
+    with pytest.raises(simloader.InputError, match="LOKY_MAX_CPU_COUNT=1"):
+        simloader.sweep("every-nth", seed=[0, 1])
 
 
 def test_a_process_that_may_have_no_children_does_the_work_itself(serial, eager, monkeypatch):
