@@ -1,7 +1,6 @@
 """How much a scenario file may hold. It is judged before parsing, since parsers take far more than a file's size."""
 
 import re
-from itertools import islice
 
 from simloader.errors import InputError
 from simloader.scenario.fields import MAX_VALUES
@@ -25,7 +24,8 @@ _TEXT = re.compile(
     re.DOTALL,
 )
 _DOTTED_TOO_DEEP = re.compile(rf"\.(?:[ \t]*+[\w-]++[ \t]*+\.){{{MAX_DEPTH - 1}}}")
-_BRACKET = re.compile(r"[\[\]{}]")
+# Brackets that open with none closing between. JSON has the document's own braces too.
+_OPENED_TOO_DEEP = re.compile(rf"(?:[\[{{][^\[\]{{}}]*+){{{MAX_DEPTH + 2}}}")
 _SEPARATOR = re.compile(r"[,=:\[\]{}]")
 
 
@@ -38,32 +38,20 @@ def check_count(count: int, limit: int, things: str) -> None:
         raise InputError(f"has more than {limit:,} {things}, which no scenario needs. Is it the right file?")
 
 
-def check_lines(text: str) -> None:
+def check_text(text: str) -> None:
+    """Of TOML or JSON. The exact depth and a list's length are judged after parsing."""
     check_count(text.count("\n"), MAX_LINES, "lines")
-
-
-def check_structure(text: str) -> None:
-    """Of TOML or JSON, in a few passes that each take time in proportion to the text."""
     outline, texts = _TEXT.subn("_", text, count=MAX_TEXTS + 1)
     check_count(texts, MAX_TEXTS, "keys, texts and comments")
     check_count(len(text) - len(outline), MAX_TEXT_CHARACTERS, "characters of text")
     check_count(outline.count(","), MAX_COMMAS, "values")
-    _check_brackets(outline)
+    if _OPENED_TOO_DEEP.search(outline):
+        raise too_deep()
+    check_count(outline.count("[") + outline.count("{"), MAX_BRACKETS, "tables and lists")
     check_count(outline.count("=") + outline.count(":"), MAX_KEYS, "keys")
+    # tomllib's work grows as the square of a dotted key's parts, and it takes over 100 bytes for each digit.
     if _DOTTED_TOO_DEEP.search(outline):
         raise too_deep()
-    check_count(outline.count("."), MAX_LINES, "values")
     for start in range(0, len(outline) - _LONGEST_WORD, _LONGEST_WORD):
         if not _SEPARATOR.search(outline, start, start + _LONGEST_WORD):
             raise InputError(f"has a key or a value of over {_LONGEST_WORD:,} characters. Is it the right file?")
-
-
-def _check_brackets(outline: str) -> None:
-    depth = start = 0
-    for bracket in islice(_BRACKET.finditer(outline), 2 * MAX_BRACKETS):
-        check_count(outline.count(",", start, bracket.start()), MAX_VALUES, "values in one list")
-        depth, start = depth + (1 if bracket[0] in "[{" else -1), bracket.end()
-        if depth > MAX_DEPTH + 1:  # JSON has the document's own braces too.
-            raise too_deep()
-    check_count(outline.count("[") + outline.count("{"), MAX_BRACKETS, "tables and lists")
-    check_count(outline.count(",", start), MAX_VALUES, "values in one list")

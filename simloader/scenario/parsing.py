@@ -20,10 +20,9 @@ _MEASURED_LISTS = {"values"} | {
 
 def parse_content(kind: type[AnyScenario], content: bytes, label: str) -> AnyScenario:
     """`label` names the file in messages."""
-    text = decode_text(content)
+    text = as_typed(decode_text(content))
     try:
-        limits.check_lines(text)
-        limits.check_structure(text := as_typed(text))
+        limits.check_text(text)
         document = _parse_document(text)
         _check_version(document)
         limits.check_count(_count_other_items(document), limits.MAX_OTHER_ITEMS, "items in its lists")

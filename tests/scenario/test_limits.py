@@ -17,7 +17,7 @@ EXCESSIVE = {
     "bare keys": (lambda: "".join(f"k{number} = 1\n" for number in range(20_000)), "10,000 keys"),
     "tables": (lambda: "[[data.stages]]\n" * 20_000, "tables and lists"),
     "empty lists": (lambda: '{"data": [' + "[]," * 20_000 + "[]]}", "tables and lists"),
-    "one list": (lambda: "data.sample_cpu = [" + "1," * 200_000, "values in one list"),
+    "values": (lambda: "data.sample_cpu = [" + "1," * 1_000_001, "1,000,000 values"),
     "one number": (lambda: "data.cold_cpu = 0." + "1" * 200_000, "a key or a value of over"),
     "one text": (lambda: 'name = "' + '\\"' * 1_500_000, "characters of text"),
     "comments": (lambda: "#\n" * 60_000, "comments"),
@@ -31,6 +31,19 @@ def test_an_excessive_file_is_refused_before_it_is_parsed(case, monkeypatch):
     write, message = EXCESSIVE[case]
     with pytest.raises(InputError, match=message):
         parse_scenario(write().encode(), "file")
+
+
+def test_a_cost_with_too_many_values_is_refused_by_its_key():
+    with pytest.raises(InputError, match=r"data.sample_cpu: .* at most 100,000 numbers") as refusal:
+        parse_scenario(json.dumps({"data": {"sample_cpu": [1] * (MAX_VALUES + 1)}}).encode(), "file")
+    assert len(str(refusal.value)) < 500
+
+
+@pytest.mark.parametrize("depth", [10, 4000])
+@pytest.mark.parametrize("template", ["data = {}", '{{"data": {}}}'])
+def test_lists_that_nest_too_deeply_are_refused(template, depth):
+    with pytest.raises(InputError, match="at most 8 levels"):
+        parse_scenario(template.format("[[], " * depth + "[]" + "]" * depth).encode(), "file")
 
 
 def test_a_long_list_of_mistakes_is_refused_as_a_whole():
