@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from simloader.engine.heartbeat import listening
+from simloader.engine.batch_counter import listening
 from simloader.errors import InputError, quote
 from simloader.scenario.units import plural
 from simloader.views.progress import Report, show_progress_if_slow

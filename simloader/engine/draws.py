@@ -26,8 +26,10 @@ def is_random(scenario: Scenario) -> bool:
 class RandomStreams:
     """Random streams named by their purpose, so that two settings meet the same draws."""
 
-    def __init__(self, seed: int, replica: int = 0, epoch: int = 0, rank: int = 0, is_even: bool = False) -> None:
-        self._is_even = is_even
+    def __init__(
+        self, seed: int, replica: int = 0, epoch: int = 0, rank: int = 0, exact_rare_events: bool = False
+    ) -> None:
+        self._exact_rare_events = exact_rare_events
         self._rank = rank
         self.key = (seed, replica, epoch, rank)
 
@@ -62,8 +64,8 @@ class RandomStreams:
         return random.permutation(positions)
 
     def rare_count(self, expected: float) -> int:
-        """How many rare events befall this rank in this epoch. With `is_even`, the ranks get exactly their share."""
-        if self._is_even:
+        """How many rare events befall this rank in this epoch: by chance, or exactly its share."""
+        if self._exact_rare_events:
             return round((self._rank + 1) * expected) - round(self._rank * expected)
         return int(self.stream("rare_count").poisson(expected))
 
@@ -78,17 +80,17 @@ class FoldedStreams(RandomStreams):
     """The draws of all ranks at once, a row for each.
 
     They are counted from the epoch's end, so that runs of different lengths end alike and the luck of their last
-    stragglers cancels. With `is_level` each cost has exactly its mean over all rows, as it has in a long run.
+    stragglers cancels. With `exact_mean_costs` each cost has exactly its mean over all rows, as it has in a long run.
     """
 
-    def __init__(self, ranks: list[RandomStreams], is_level: bool) -> None:
+    def __init__(self, ranks: list[RandomStreams], exact_mean_costs: bool) -> None:
         super().__init__(*ranks[0].key)
         self._ranks = ranks
-        self._is_level = is_level
+        self._exact_mean_costs = exact_mean_costs
 
     def draw(self, purpose: str, cost: Cost, counts: NDArray[Any], offsets: NDArray[Any]) -> Floats:
         drawn = super().draw(purpose, cost, counts := np.broadcast_to(counts, offsets.shape), offsets)
-        if self._is_level and cost.varies and (total := drawn.sum()):
+        if self._exact_mean_costs and cost.varies and (total := drawn.sum()):
             drawn *= counts.sum() * cost.mean / total
         return drawn
 

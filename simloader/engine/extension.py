@@ -8,9 +8,9 @@ import numpy as np
 
 from simloader.engine.cache import miss_chance
 from simloader.engine.draws import RandomStreams, costs_vary
+from simloader.engine.fetch_plan import draw_demand
 from simloader.engine.layout import count_batches
 from simloader.engine.middle import carry_middle
-from simloader.engine.plan import draw_demand
 from simloader.engine.simulation import Excerpt, simulate_events
 from simloader.scenario.schema import Scenario
 from simloader.trace.tables import Floats, Trace
@@ -274,12 +274,12 @@ def _add_stuck_reads(
     room = before.batches.min() // (_WINDOWS_A_STUCK_READ * _window(scenario))
     boost = max(1.0, np.clip(room, 1, _LEAST_STUCK_READS) / expected.max())
     trace = simulate_events(
-        _with_stuck_chance(scenario, storage.slow_read_chance * boost), replace(excerpt, is_even=True)
+        _with_stuck_chance(scenario, storage.slow_read_chance * boost), replace(excerpt, exact_rare_events=True)
     )
     after, met = totals_of(trace), np.round(expected * boost).sum()
 
     counts = epochs.for_all(expected / before.batches) * totals.batches
-    if not excerpt.is_even and len(counts) * ranks <= _MOST_COUNTED_EPOCHS:
+    if not excerpt.exact_rare_events and len(counts) * ranks <= _MOST_COUNTED_EPOCHS:
         for epoch, count in enumerate(counts):
             counts[epoch] = sum(RandomStreams(seed, 0, epoch, rank).rare_count(count / ranks) for rank in range(ranks))
     lost_s = counts * max(0.0, after.total_s - before.total_s) / met

@@ -8,8 +8,8 @@ from simloader.engine.cores import spare
 from simloader.engine.draws import is_random
 from simloader.engine.extension import extend, least_batches
 from simloader.engine.layout import count_batches
+from simloader.engine.lru_cache import LruCache
 from simloader.engine.peers import can_fold
-from simloader.engine.recent import Recent
 from simloader.engine.simulation import Excerpt, simulate_events
 from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
@@ -65,10 +65,10 @@ class Request(NamedTuple):
 
     scenario: Scenario
     effort: float = FULL_EFFORT
-    is_even: bool = False
+    exact_rare_events: bool = False
 
 
-_RECENT: Recent[Forecast] = Recent(most_weight=_KEPT_BATCHES, most_items=_KEPT_FORECASTS)
+_RECENT: LruCache[Forecast] = LruCache(most_weight=_KEPT_BATCHES, most_items=_KEPT_FORECASTS)
 
 
 def quick_effort(scenario: Scenario) -> float:
@@ -92,15 +92,15 @@ def settled_error(scenario: Scenario) -> float:
     return _MEASURED_SETTLED_ERROR if scenario.origin else SETTLED_ERROR
 
 
-def forecast(scenario: Scenario, effort: float = FULL_EFFORT, is_even: bool = False) -> Forecast:
+def forecast(scenario: Scenario, effort: float = FULL_EFFORT, exact_rare_events: bool = False) -> Forecast:
     """Predict a run by simulating about `effort` batches, or more until it settles. Infinite effort is every event.
 
     With less than full effort the forecast is quick: it does not wait to settle, one rank stands for the others,
-    and a few nodes for many. Recent forecasts are kept, since advice asks for many of them more than once.
+    and a few nodes for many. LruCache forecasts are kept, since advice asks for many of them more than once.
     """
-    key = _key(Request(scenario, effort, is_even))
+    key = _key(Request(scenario, effort, exact_rare_events))
     if (known := _RECENT.get(key)) is None:
-        _keep(key, known := _forecast(scenario, effort, is_even))
+        _keep(key, known := _forecast(scenario, effort, exact_rare_events))
     return known
 
 
@@ -141,11 +141,16 @@ def _folds(scenario: Scenario, effort: float) -> bool:
     return can_fold(scenario) and min(batches, least_batches(scenario)) * trainer.ranks > 2 * effort
 
 
-def _forecast(scenario: Scenario, effort: float, is_even: bool) -> Forecast:
+def _forecast(scenario: Scenario, effort: float, exact_rare_events: bool) -> Forecast:
     trainer, storage = scenario.trainer, scenario.machine.storage
     nodes = quick_nodes(scenario) if effort < FULL_EFFORT else trainer.nodes
     folds = _folds(scenario, effort)
-    excerpt = Excerpt(nodes=nodes, is_even=is_even, is_folded=folds, is_level=folds and is_even and is_random(scenario))
+    excerpt = Excerpt(
+        nodes=nodes,
+        exact_rare_events=exact_rare_events,
+        is_folded=folds,
+        exact_mean_costs=folds and exact_rare_events and is_random(scenario),
+    )
     if nodes < trainer.nodes:
         # A stuck read anywhere holds up every rank, so those of the absent nodes befall the present ones.
         chance = storage.slow_read_chance * trainer.nodes / nodes

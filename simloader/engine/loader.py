@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import simpy
 
+from simloader.engine.dispatcher import Dispatcher
+from simloader.engine.fetch_plan import Payload, Plan, fetch_threads
 from simloader.engine.node import Node
-from simloader.engine.plan import Payload, Plan, fetch_threads
-from simloader.engine.protocol import Dispatcher
 from simloader.engine.signals import Process, Signal
 from simloader.engine.worker import Batch, Worker, load, spend
 from simloader.scenario.schema import Scenario

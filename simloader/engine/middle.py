@@ -1,4 +1,8 @@
-"""A long epoch's totals from one short epoch, whose middle is carried on. That is rougher and cheaper than two runs."""
+"""A long epoch's totals from one short epoch, whose middle is carried on. Only quick, folded forecasts use this.
+
+There it is cheaper than the two runs of `extension`, and has half their noise. It cannot replace them: it needs
+a single simulated rank and a steady cache, and is off by up to 1% where a buffer drains or the loop runs ahead.
+"""
 
 import numpy as np
 

@@ -13,8 +13,8 @@ import numpy as np
 import simpy
 
 from simloader.engine.draws import FoldedStreams, is_random
+from simloader.engine.fetch_plan import Demand, draw_steps, fetch_threads
 from simloader.engine.layout import Counts, Layout, busy_workers
-from simloader.engine.plan import Demand, draw_steps, fetch_threads
 from simloader.engine.signals import Process
 from simloader.engine.worker import Batch
 from simloader.scenario.schema import Scenario

@@ -2,8 +2,8 @@
 
 import simpy
 
+from simloader.engine.fetch_plan import Plan
 from simloader.engine.loader import Deliveries, InlineLoader, WorkerLoader
-from simloader.engine.plan import Plan
 from simloader.engine.signals import Process
 from simloader.engine.worker import Batch
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simloader.engine.recent import Recent
+from simloader.engine.lru_cache import LruCache
 from simloader.scenario.hyper_threads import sharing_factor
 from simloader.scenario.schema import Machine
 from simloader.trace.tables import Floats
@@ -133,7 +133,7 @@ class RateTable(dict[tuple[float, int, int], Rates]):
         return rates
 
 
-_TABLES: Recent[RateTable] = Recent(most_weight=_KEPT_JOBS, most_items=_KEPT_JOBS // _LEAST_TABLE_JOBS)
+_TABLES: LruCache[RateTable] = LruCache(most_weight=_KEPT_JOBS, most_items=_KEPT_JOBS // _LEAST_TABLE_JOBS)
 
 
 def rounded(mix: Mix, streams: float) -> tuple[Mix, float]:

@@ -11,10 +11,10 @@ import simpy
 
 from simloader.engine.accelerator import Barrier
 from simloader.engine.draws import FoldedStreams, RandomStreams, is_random
+from simloader.engine.fetch_plan import Demand, Plan, draw_demand, make_plan, mix_of
 from simloader.engine.layout import count_batches
 from simloader.engine.node import Node
 from simloader.engine.peers import Peers, with_mean_load
-from simloader.engine.plan import Demand, Plan, draw_demand, make_plan, mix_of
 from simloader.engine.rates import Mix, RateTable, rounded, shared_table
 from simloader.engine.signals import Process
 from simloader.engine.trainer import Rank
@@ -37,9 +37,9 @@ class Excerpt:
     nodes: int | None = None
     epochs: tuple[int, ...] | None = None  # the trace numbers them from 0
     replica: int = 0  # another one has other draws
-    is_even: bool = False  # meets exactly its share of rare events, so that it can stand for other runs
+    exact_rare_events: bool = False  # meets exactly its share of rare events, so that it can stand for other runs
     is_folded: bool = False  # one rank is simulated, and stands for all
-    is_level: bool = False  # of a folded run: each epoch's costs have exactly their mean
+    exact_mean_costs: bool = False  # of a folded run: each epoch's costs have exactly their mean
     middle: tuple[int, int] | None = None  # and so have the batches between these, for the simulated rank
     first_samples: int | None = None  # in place of `rank_samples`, for the first of the epochs
 
@@ -148,7 +148,7 @@ class _Simulation:
             samples = self._rank_samples if position else self._excerpt.first_samples or self._rank_samples
             draws = self._draws(epoch, self._drawn_ranks)
             if len(draws) > len(self._ranks):
-                folded = FoldedStreams(draws, self._excerpt.is_level)
+                folded = FoldedStreams(draws, self._excerpt.exact_mean_costs)
                 has_new_workers = not (position and scenario.loader.persistent_workers)
                 of_all = draw_demand(scenario, samples, epoch, folded)
                 demands = [with_mean_load(of_all, self._excerpt.middle or ())]
@@ -169,11 +169,11 @@ class _Simulation:
 
     def _draws(self, epoch: int, ranks: int) -> list[RandomStreams]:
         seed, excerpt = self._scenario.trainer.seed, self._excerpt
-        return [RandomStreams(seed, excerpt.replica, epoch, rank, excerpt.is_even) for rank in range(ranks)]
+        return [RandomStreams(seed, excerpt.replica, epoch, rank, excerpt.exact_rare_events) for rank in range(ranks)]
 
     def _plans(self, scenario: Scenario, demands: list[Demand]) -> list[tuple[Rank, Plan]]:
         mix, streams = mix_of(scenario, demands[0]), demands[0].streams
-        if self._excerpt.is_level:
+        if self._excerpt.exact_mean_costs:
             mix, streams = rounded(mix, streams)
         table = shared_table(scenario.machine, streams, mix, self._most_jobs, self._copies)
         for node in self._nodes:

@@ -6,12 +6,12 @@ import numpy as np
 import simpy
 
 from simloader.engine.accelerator import DEVICE_ACCOUNT, Accelerator, Barrier
+from simloader.engine.batch_counter import note_batches
 from simloader.engine.draws import RandomStreams
-from simloader.engine.heartbeat import beat
+from simloader.engine.fetch_plan import Plan, draw_steps
 from simloader.engine.loader import InlineLoader, WorkerLoader
 from simloader.engine.node import Node
 from simloader.engine.peers import Peers
-from simloader.engine.plan import Plan, draw_steps
 from simloader.engine.prefetch_thread import PrefetchThread
 from simloader.engine.signals import Process
 from simloader.engine.worker import ACCOUNT, Batch
@@ -19,7 +19,7 @@ from simloader.scenario.schema import Scenario
 from simloader.trace.tables import TRAINER, Columns, Span
 
 _ROW = ("asked_s", "delivered_s", "receive_s", "sampler_s", "stepped_s", "free_s", "copy_s", *ACCOUNT)
-_BATCHES_A_BEAT = 64
+_BATCHES_PER_NOTE = 64
 _MOST_SPINS = 8
 _SPIN_RESOLUTION = 100  # spinning for less than this part of a step is left out
 
@@ -84,8 +84,8 @@ class Rank:
             assert payload is not None
             host_s, device_s, free_s, copy_s = host_times_s[taken], device_times_s[taken], 0.0, 0.0
             taken += 1
-            if not taken % _BATCHES_A_BEAT:
-                beat(_BATCHES_A_BEAT)
+            if not taken % _BATCHES_PER_NOTE:
+                note_batches(_BATCHES_PER_NOTE)
             if peers:
                 peers.follow(batch, asked_s, delivered_s, loader.receive_s, loader.sampler_s)
                 if peers.has_sent_all:
@@ -131,7 +131,7 @@ class Rank:
         yield from loader.end()
         self._note(TRAINER, "stopping", asked_s)
         yield from self._wait_for(accelerator.awaited(0))
-        beat(taken % _BATCHES_A_BEAT)
+        note_batches(taken % _BATCHES_PER_NOTE)
         table = self._table(epoch, plan, rows) | _columns(DEVICE_ACCOUNT, accelerator.account)
         if peers:
             # The trace lacks the ranks whose longer steps would show that this part is not the loader's doing.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import simpy
 
+from simloader.engine.fetch_plan import Fetch, Payload, Plan, fetch_threads
 from simloader.engine.node import Node
-from simloader.engine.plan import Fetch, Payload, Plan, fetch_threads
 from simloader.engine.signals import Process, Signal
 from simloader.scenario.schema import Scenario
 from simloader.scenario.typical import startup_of

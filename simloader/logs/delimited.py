@@ -10,8 +10,8 @@ from simloader.errors import InputError, quote
 from simloader.files import as_typed
 from simloader.logs import timing_names
 from simloader.logs.fields import Fields, UnknownFieldError
+from simloader.logs.line_shapes import UNREADABLE, LineLayout, number_at
 from simloader.logs.loggers import LIST, TABLE
-from simloader.logs.shapes import UNREADABLE, LineLayout, number_at
 from simloader.trace.logged import Logger
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
@@ -61,7 +61,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableLayout:
     """`columns` gives each role's place in a row and the seconds in its unit."""
 
     delimiter: str  # empty for a single column
@@ -116,11 +116,11 @@ class Table:
         return TABLE if self.has_header or self.width > 1 else LIST
 
 
-def find_table(head: str, fields: Fields) -> Table | None:
+def find_table(head: str, fields: Fields) -> TableLayout | None:
     """The table that a file's first lines show, if any.
 
     Any line may be the header, and the delimiter is the one that gives a column of waits. csv.Sniffer misjudges
-    aligned columns and titles with punctuation; clevercsv, asked at each such line, adds up to 1.5 s to a plain log.
+    aligned columns and lines above the header; clevercsv, asked at each such line, adds up to 1.5 s to a plain log.
     """
     lines = [line for line in head.lower().split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip()]
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
@@ -139,7 +139,7 @@ def _plain_title(title: str) -> str:
     return "#" if not plain and "#" in title else plain
 
 
-def _under_header(header: str, lines: list[str], delimiter: str, fields: Fields) -> Table | None:
+def _under_header(header: str, lines: list[str], delimiter: str, fields: Fields) -> TableLayout | None:
     patterns = {role: pattern for role, pattern in _COLUMN.items() if not fields.time or role not in ("step", "time")}
     patterns |= {role: _NAMED_COLUMN[role] for role in fields.roles}
     titles = [_plain_title(title) for title in _split(header, delimiter)]
@@ -180,7 +180,7 @@ def _under_header(header: str, lines: list[str], delimiter: str, fields: Fields)
         if re.fullmatch(rf"{_CLOCK_TITLE}|date|time|date[ _]?time", title)
         and _DATE.fullmatch(re.sub(r"\d+", "0", cell))
     )
-    return Table(delimiter, len(titles), columns, marks, True, (), next(dates, None), may_hold_labels)
+    return TableLayout(delimiter, len(titles), columns, marks, True, (), next(dates, None), may_hold_labels)
 
 
 def _suits(role: str, cells: Sequence[re.Match[str]], title: re.Match[str]) -> bool:
@@ -241,7 +241,7 @@ def _decimal_marks(cells: Sequence[re.Match[str]], delimiter: str) -> str:
     return ".,"
 
 
-def _without_header(lines: list[str]) -> Table | None:
+def _without_header(lines: list[str]) -> TableLayout | None:
     if sum(bool(_NUMBERS_ONLY.fullmatch(line)) for line in lines[:50]) < min(len(lines), 50) / 4:
         return None
     single = _cells([[line] for line in lines], 0)
@@ -252,7 +252,7 @@ def _without_header(lines: list[str]) -> Table | None:
     if is_column and not (len(pairs) == len(single) > 3 and _counts(pairs)):
         _refuse_other_column(lines, single)
         is_named = _title_unit(lines[0]) or re.search("wait|time", lines[0])
-        return Table(
+        return TableLayout(
             "",
             1,
             {"wait": (0, timing_names.seconds_in(_title_unit(lines[0])))},
@@ -277,7 +277,9 @@ def _without_header(lines: list[str]) -> Table | None:
         cells = [cell for place in range(width) for cell in _cells(rows, place)]
         columns = {role: (place, 1.0) for place, role in enumerate(roles[:width])}
         note = f"The columns have no header, and were taken to be: {', '.join(columns)} (in seconds)."
-        return Table(delimiter, width, columns, _decimal_marks(cells, delimiter), False, (note,), None, may_hold_labels)
+        return TableLayout(
+            delimiter, width, columns, _decimal_marks(cells, delimiter), False, (note,), None, may_hold_labels
+        )
     return None
 
 

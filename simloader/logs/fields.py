@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from simloader.errors import InputError, quote
 from simloader.logs import timing_names
-from simloader.logs.shapes import shape_of
+from simloader.logs.line_shapes import shape_of
 
 _MOST_LISTED = 30
 _LONGEST_NAME = 200

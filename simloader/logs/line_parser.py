@@ -4,8 +4,8 @@ import re
 
 from simloader.logs import timing_names
 from simloader.logs.fields import NO_FIELDS, Fields
+from simloader.logs.line_shapes import NUMBER, UNREADABLE, LineLayout, Number, number_at
 from simloader.logs.loggers import FORMATS, HOME_MADE, METER, PROGRESS_BAR, TIMM, Format
-from simloader.logs.shapes import NUMBER, UNREADABLE, LineLayout, Number, number_at
 from simloader.trace.logged import Logger, Meaning
 
 _ASSIGN = r"""['"]? ?(?:[:=]|took)? ?['"]?"""

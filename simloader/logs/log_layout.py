@@ -46,7 +46,7 @@ class LogLayout:
     time_kind: str = "includes"
     notes: tuple[str, ...] = ()
 
-    def noting(self, note: str, **changes: Any) -> "LogLayout":
+    def with_note(self, note: str, **changes: Any) -> "LogLayout":
         return replace(self, notes=(*self.notes, note), **changes)
 
     def positions(self, lines: Columns) -> Floats:
@@ -169,12 +169,12 @@ def _with_counter(lines: Columns, layout: LogLayout) -> LogLayout:
         each = one_line_each(lines, layout)
         ranks = round(len(counter) / len(each["counter"]))
         if ranks > 1 and logger in (HOME_MADE, TABLE):
-            return layout.noting(
+            return layout.with_note(
                 f"{ranks} lines share each step's number. They were taken for ranks without a label, and averaged. If "
                 f"they are accumulated batches, the share of waiting holds and the totals are {ranks} times these."
             )
         if ranks > 1 and logger != PROGRESS_BAR and not np.isin(lines["wait"], each["wait"]).all():
-            return layout.noting(f"{ranks} ranks print without a label; the figures are their mean.")
+            return layout.with_note(f"{ranks} ranks print without a label; the figures are their mean.")
     return layout
 
 
@@ -192,7 +192,7 @@ def _rounded_interval(counter: Floats, stated: int | None, layout: LogLayout) ->
     is_default = abs(_LEROBOT_INTERVAL * lines - rise) <= rounding
     interval = _LEROBOT_INTERVAL if is_default else max(1, round(float(f"{rise / lines:.2g}")))
     note = f"The steps are rounded, so the {interval:,} batches between lines, and the totals, are an estimate."
-    return layout.noting(note, interval=interval)
+    return layout.with_note(note, interval=interval)
 
 
 def _refuse_mixed_counters(lines: Columns, layout: LogLayout) -> None:
@@ -224,12 +224,12 @@ def _with_reset(lines: Columns, layout: LogLayout) -> LogLayout:
     alone = np.flatnonzero(is_first & (position == 1))
     differs = np.abs(lines["wait"] - mean_s)[alone] > 3 * lines["rounding"][alone]
     if len(alone) > 1 and alone[0] == 0 and not differs[0] and differs[1:].all() and "length" in lines:
-        return layout.noting("The mean in brackets runs on across epochs, and was read so.", reset="never")
+        return layout.with_note("The mean in brackets runs on across epochs, and was read so.", reset="never")
     # A total cannot fall.
     falls = ~is_first[1:] & (np.diff(position * mean_s) < -3 * position[1:] * lines["rounding"][1:])
     seconds = is_first[:-1] & ~is_first[1:]
     if falls.sum() > _RESET_LINE_SHARE * len(falls) or falls[seconds].sum() > _RESET_SECOND_LINE_SHARE * seconds.sum():
-        return layout.noting("The mean in brackets starts afresh at every line, and was read so.", reset="line")
+        return layout.with_note("The mean in brackets starts afresh at every line, and was read so.", reset="line")
     return layout
 
 
@@ -245,7 +245,7 @@ def _with_time_column(lines: Columns, layout: LogLayout) -> LogLayout:
     column = given[0]
     layout = replace(layout, time_column=column, time_kind="includes" if column == "time" else "excludes")
     if layout.logger == DETECTRON2:
-        return layout.noting("Without timestamps to go by, the times come from the running mean `time`.")
+        return layout.with_note("Without timestamps to go by, the times come from the running mean `time`.")
     if layout.logger.meaning not in (Meaning.SINGLE, Meaning.RUNNING) or layout.logger == PROFILER:
         return layout
 
@@ -254,12 +254,12 @@ def _with_time_column(lines: Columns, layout: LogLayout) -> LogLayout:
     if len(time_s) >= 8 and (np.diff(time_s) > 0).all() and layout.logger.meaning is Meaning.SINGLE:
         if column == "step":
             return replace(layout, time_column=None)  # a counter that was written as 3.0
-        return layout.noting("The time only ever grows, so it was read as a clock.", time_kind="clock")
+        return layout.with_note("The time only ever grows, so it was read as a clock.", time_kind="clock")
     is_shorter = time_s < _CLEARLY_SHORTER * wait_s - 4 * known["rounding"]
     if column == "time" and is_shorter.mean() > _STRAY_LINE_SHARE:
-        return layout.noting("The time is shorter than some waits, so it leaves the wait out.", time_kind="excludes")
+        return layout.with_note("The time is shorter than some waits, so it leaves the wait out.", time_kind="excludes")
     if column == "step" and not is_shorter.any() and _follows(time_s[1:], wait_s[1:]):
-        return layout.noting("The step's time rises with each wait, so it includes the wait.", time_kind="includes")
+        return layout.with_note("The step's time rises with each wait, so it includes the wait.", time_kind="includes")
     return layout
 
 

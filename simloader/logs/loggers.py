@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from simloader.logs.shapes import NUMBER
+from simloader.logs.line_shapes import NUMBER
 from simloader.trace.logged import Logger, Meaning
 
 

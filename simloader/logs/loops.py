@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from simloader.errors import InputError
 from simloader.logs.log_layout import select
-from simloader.logs.tally import ALIKE, Key, Tally, joined
+from simloader.logs.loop_accumulator import ALIKE, LoopAccumulator, LoopKey, joined
 from simloader.trace.logged import MAX_TRACE_BATCHES, Logger, Loop
 from simloader.trace.tables import Columns
 
@@ -20,13 +20,13 @@ _BRIEF_WINDOWS = 500
 
 class Loops:
     def __init__(self, stated: Mapping[str, tuple[int, ...]]) -> None:
-        self._stated = stated
+        self._printed = stated
         self._kinds: dict[tuple[Logger, str], int] = {}
         self._lengths: dict[int, list[float]] = {}
         self._has_ranks: dict[int, bool] = {}
         self._held: list[Columns] = []
         self._held_lines = 0
-        self._tallies: dict[Key, Tally] = {}
+        self._accumulators: dict[LoopKey, LoopAccumulator] = {}
 
     def kind(self, logger: Logger, phase: str) -> int:
         """The number by which lines name their logger and phase, in the column `kind`."""
@@ -50,8 +50,8 @@ class Loops:
             labels = self._labels(lines, kind)
             order = np.lexsort(labels)
             for group in np.split(order, np.flatnonzero(np.diff(labels[:, order]).any(axis=0)) + 1):
-                key = Key(logger, phase, *labels[:, group[0]].tolist())
-                self._tally(key).add(lines if len(group) == len(order) else select(lines, group))
+                key = LoopKey(logger, phase, *labels[:, group[0]].tolist())
+                self._accumulator(key).add(lines if len(group) == len(order) else select(lines, group))
 
     def _labels(self, lines: Columns, kind: int) -> NDArray[np.int64]:
         absent = np.full(len(lines["wait"]), np.nan)
@@ -70,25 +70,32 @@ class Loops:
         labels[0] = distinct[places]
         return np.asarray(labels)
 
-    def _tally(self, key: Key) -> Tally:
-        if key not in self._tallies:
-            if len(self._tallies) >= MAX_LOOPS:
+    def _accumulator(self, key: LoopKey) -> LoopAccumulator:
+        if key not in self._accumulators:
+            if len(self._accumulators) >= MAX_LOOPS:
                 raise InputError(f"it mixes over {MAX_LOOPS:,} ranks and loaders. Keep the lines of a few, with grep.")
-            is_detailed = key.rank <= 0 and sum(other.rank <= 0 for other in self._tallies) < _DETAILED_LOOPS
-            most_unmerged = MAX_TRACE_BATCHES if is_detailed or not self._tallies else _BRIEF_WINDOWS
-            self._tallies[key] = Tally(key, most_unmerged, self._stated)
-        return self._tallies[key]
+            is_detailed = key.rank <= 0 and sum(other.rank <= 0 for other in self._accumulators) < _DETAILED_LOOPS
+            most_unmerged = MAX_TRACE_BATCHES if is_detailed or not self._accumulators else _BRIEF_WINDOWS
+            self._accumulators[key] = LoopAccumulator(key, most_unmerged, self._printed)
+        return self._accumulators[key]
 
-    def finish(self) -> list["Found"]:
+    def finish(self) -> list["FoundLoop"]:
         self._sort()
         return [
-            Found(key, tally.finish(), tally.logger, tally.lines, tally.fault, tally.uncounted_lines)
-            for key, tally in self._tallies.items()
+            FoundLoop(
+                key,
+                accumulator.finish(),
+                accumulator.logger,
+                accumulator.lines,
+                accumulator.fault,
+                accumulator.uncounted_lines,
+            )
+            for key, accumulator in self._accumulators.items()
         ]
 
 
-class Found(NamedTuple):
-    key: Key
+class FoundLoop(NamedTuple):
+    key: LoopKey
     loop: Loop | None
     logger: Logger  # with the window that the log names
     lines: int

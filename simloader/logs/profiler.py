@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simloader.errors import InputError
-from simloader.logs.kernels import DEVICE_CATEGORIES, idle_between
+from simloader.logs.device_idle import DEVICE_CATEGORIES, idle_between
 from simloader.logs.source import MAX_LINE_BYTES
 from simloader.trace.logged import DeviceIdle
 from simloader.trace.tables import Columns, Floats

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 
 from simloader.errors import InputError, quote
 from simloader.logs import loggers
-from simloader.logs.delimited import Table, as_column, find_table
+from simloader.logs.delimited import TableLayout, as_column, find_table
 from simloader.logs.fields import NO_FIELDS, Fields, UnknownFieldError, fields_in, with_choices
 from simloader.logs.line_parser import parse_line
+from simloader.logs.line_shapes import UNREADABLE, LineLayout, Shapes, shape_of
 from simloader.logs.log_layout import select
-from simloader.logs.loops import Found, Loops
+from simloader.logs.loops import FoundLoop, Loops
+from simloader.logs.printed_facts import PrintedFacts
 from simloader.logs.profiler import is_profiler_trace, read_trace
 from simloader.logs.scalars import Series, is_wandb_export, lines_of, read_events, read_wandb
-from simloader.logs.shapes import UNREADABLE, LineLayout, Shapes, shape_of
 from simloader.logs.source import clean, is_event_file, line_blocks, text_chunks
-from simloader.logs.stated import Stated
 from simloader.scenario.units import MAX_SECONDS
 from simloader.trace.logged import Log, Logger, SkippedLines
 from simloader.trace.tables import Columns
@@ -46,10 +46,10 @@ class _Reader:
         self._fields = fields
         self._name = name
         self._notes: list[str] = []
-        self._stated = Stated()
-        self._loops = Loops(self._stated.settings)
+        self._printed = PrintedFacts()
+        self._loops = Loops(self._printed.settings)
         self._shapes = Shapes(self._parse)
-        self._table: Table | None = None
+        self._table: TableLayout | None = None
         self._lines_read = 0
         self._roles_seen: set[str] = set()
         self._skipped = SkippedLines()
@@ -79,7 +79,7 @@ class _Reader:
         lines["kind"] = kinds[lines.pop("is_validation").astype(int)]
         self._loops.add(lines)
         if not has_workers:
-            self._stated.settings["num_workers"] = (0,)
+            self._printed.settings["num_workers"] = (0,)
         log = self._choose()
         return replace(log, loop=replace(log.loop, accumulate=accumulate), device_idle=device_idle)
 
@@ -128,7 +128,7 @@ class _Reader:
                 self._shapes.skipped[self._shapes.skipped > (lines["line"].min(initial=count) if is_above else -1)]
             )
             if self._lines_read == 0 or len(lines["line"]) < count:
-                self._stated.read(block)
+                self._printed.read(block)
             if len(lines["line"]):
                 self._loops.add(self._checked(lines, block))
             self._lines_read += count
@@ -187,7 +187,7 @@ class _Reader:
             for each in every
             if (each.loop or each.fault) and (each.logger != loggers.HOME_MADE or each.lines >= _LEAST_HOME_MADE_LINES)
         ]
-        profiled, settings = self._stated.profiled_loops(), self._stated.settings
+        profiled, settings = self._printed.profiled_loops(), self._printed.settings
         if profiled and all(each.logger in _LOOSE[1:] for each in found):
             return Log(
                 self._name, loggers.LIGHTNING, profiled[0], (), tuple(profiled[1:]), settings, tuple(self._notes)
@@ -197,7 +197,7 @@ class _Reader:
                 f"no timings were found. Looked for: {loggers.LOOKED_FOR}. "
                 "To measure the waits without a logger, run `simloader tune -- python train.py`."
             )
-        best = max(found, key=_merit)
+        best = max(found, key=_preference)
         if self._table and self._table.may_hold_labels and best.logger in (loggers.TABLE, loggers.LIST):
             raise InputError(
                 "its numbers are all whole, as class labels or counts are, and nothing says that they are waits. "
@@ -238,7 +238,7 @@ def _is_impossible(lines: Columns) -> NDArray[np.bool_]:
     return is_bad
 
 
-def _merit(found: Found) -> tuple[bool, bool, bool, int]:
+def _preference(found: FoundLoop) -> tuple[bool, bool, bool, int]:
     is_training = found.key.phase.startswith("training")
     return found.logger not in _LOOSE, found.logger != loggers.LIST, is_training, found.lines
 

@@ -155,7 +155,7 @@ def _choose(names: Iterable[str], role: str, named: Field | None) -> Field | Non
     return found[0] if found else None
 
 
-def _beside(rows: Floats, other: Floats) -> Floats:
+def _at_same_steps(rows: Floats, other: Floats) -> Floats:
     """The values of `other` at the steps of `rows`. A step that comes again is paired in order."""
     import pandas as pd
 
@@ -182,11 +182,11 @@ def lines_of(series: Series, fields: Fields, notes: list[str]) -> Columns:
     rows = series[wait.name]
     lines = {"counter": rows[:, 0], "clock": rows[:, 1], "rounding": np.zeros(len(rows))}
     for role, (name, unit) in chosen.items():
-        lines[role] = _beside(rows, series[name]) * timing_names.seconds_in(unit)
+        lines[role] = _at_same_steps(rows, series[name]) * timing_names.seconds_in(unit)
     for name in others:
         if re.fullmatch(r"(?:train(?:er)?/)?epoch", _metric(name).lower()):
             # The Hugging Face Trainer counts fractions of an epoch, so its 1.0 ends the first.
-            epochs = _beside(rows, series[name])
+            epochs = _at_same_steps(rows, series[name])
             if np.isfinite(epochs).all():
                 lines["epoch"] = np.ceil(epochs)
     notes.append(f"The figures are those of {' and '.join(quote(field.name) for field in chosen.values())}.")

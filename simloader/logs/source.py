@@ -30,7 +30,7 @@ _FULL_WIDTH = re.compile(rb"\xef[\xbc\xbd][\x80-\xbf]")
 _LOOKALIKES = {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\ufeff": "", "\u200b": "", "\u201c": '"', "\u201d": '"'}
 
 
-class _Counted(io.RawIOBase):
+class _CountingStream(io.RawIOBase):
     """Makes any stream, a pipe too, one that can be peeked into, and counts what it gave."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -81,7 +81,7 @@ def _filled(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _unpacked(stream: IO[bytes], notes: list[str]) -> Iterator[bytes]:
-    counted = _Counted(stream)
+    counted = _CountingStream(stream)
     buffered = io.BufferedReader(counted)
     file = xopen(buffered, "rb", threads=0)
     unpacked_bytes = 0

@@ -12,7 +12,7 @@ from simloader.api import spare_cores
 from simloader.api.tuning import tune_scenario
 from simloader.engine import forecast
 from simloader.engine.cores import side_by_side, spare
-from simloader.engine.recent import Recent
+from simloader.engine.lru_cache import LruCache
 
 UNEVEN = simloader.Scenario().replace(
     samples=40, sample_cpu={"mean": 0.01, "spread": 1}, step_time=0.002, cores=2, num_workers=1
@@ -21,7 +21,7 @@ UNEVEN = simloader.Scenario().replace(
 
 def test_another_core_changes_no_result_and_may_be_lost(monkeypatch):
     def tuned_afresh():
-        monkeypatch.setattr(forecast, "_RECENT", Recent(10**6, 1000))
+        monkeypatch.setattr(forecast, "_RECENT", LruCache(10**6, 1000))
         return tune_scenario(UNEVEN)
 
     alone, owner = tuned_afresh(), os.getpid()

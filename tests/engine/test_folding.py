@@ -9,8 +9,8 @@ import simloader
 from simloader import Scenario
 from simloader.advice.experiments.quick_runs import quick_forecast
 from simloader.engine.forecast import forecast
+from simloader.engine.lru_cache import LruCache
 from simloader.engine.memory import peaks_of
-from simloader.engine.recent import Recent
 from simloader.engine.simulation import Excerpt, simulate_events
 
 CALIBRATED = Path(__file__).parents[2] / "calibrate" / "scenarios"
@@ -61,7 +61,7 @@ def test_a_forecast_is_kept_only_for_the_same_scenario():
 
 
 def test_the_results_used_longest_ago_make_room():
-    recent = Recent(most_weight=10, most_items=10)
+    recent = LruCache(most_weight=10, most_items=10)
     recent.put("a", 1, 4)
     recent.put("b", 2, 4)
     recent.get("a")

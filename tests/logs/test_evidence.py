@@ -9,7 +9,7 @@ from writers import codes, read, rows, share, simulated
 
 import simloader
 from simloader import InputError
-from simloader.logs import loops, source, tally
+from simloader.logs import loop_accumulator, loops, source
 
 CALM = w.of_waits([0.001] * 200, 0.5)
 STAMPED = "{clock:%Y-%m-%d %H:%M:%S} step {step} data_time {wait:.3f} "
@@ -150,7 +150,7 @@ def test_equal_passes_without_a_label_are_epochs():
 def test_lines_that_count_optimizer_steps_are_each_a_batch(heading, line, waits_s, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
     monkeypatch.setattr(loops, "HELD_LINES", 1)
-    monkeypatch.setattr(tally, "_LEAST_LINES", 30)
+    monkeypatch.setattr(loop_accumulator, "_LEAST_LINES", 30)
     text = heading + "".join(
         line.format(step=batch // 3, wait=wait_s, time=wait_s + 0.8, minute=batch // 60, second=batch % 60) + "\n"
         for batch, wait_s in enumerate(waits_s * 40)

@@ -19,7 +19,7 @@ from xopen import xopen
 import simloader
 from simloader import InputError
 from simloader.api.logged_run import looks_like_scenario, open_log
-from simloader.logs import loops, source, tally
+from simloader.logs import loop_accumulator, loops, source
 
 RUN = simulated(batches=100)
 LOGS = {
@@ -135,7 +135,7 @@ def test_reading_in_small_pieces_changes_nothing(name, monkeypatch):
     whole = figures(text)
     monkeypatch.setattr(source, "CHUNK_BYTES", 701)
     monkeypatch.setattr(loops, "HELD_LINES", 1)
-    monkeypatch.setattr(tally, "_LEAST_LINES", 12)
+    monkeypatch.setattr(loop_accumulator, "_LEAST_LINES", 12)
     pieces = figures(text.replace("\n", "\r\n").encode("utf-16"))
     # These two estimate a window at the edge of each piece.
     assert pieces[:3] == pytest.approx(whole[:3], rel=0.01 if name in ("MetricLogger", "detectron2") else 1e-9)

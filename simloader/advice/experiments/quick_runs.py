@@ -27,7 +27,7 @@ _STILL_LIMITING = 3 * NOTICEABLE_GAIN  # a resource is a limit if relieving all 
 
 def quick_forecast(scenario: Scenario) -> Forecast:
     """For comparing scenarios with one another."""
-    return forecast(scenario, quick_effort(scenario), is_even=True)
+    return forecast(scenario, quick_effort(scenario), exact_rare_events=True)
 
 
 def prepare_quick(scenarios: Iterable[Scenario]) -> None:

@@ -18,6 +18,6 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def beat(batches: int) -> None:
+def note_batches(batches: int) -> None:
     if listener := _listener.get():
         listener(batches)

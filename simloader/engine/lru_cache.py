@@ -1,4 +1,4 @@
-"""A store of recent results that is bounded by their size as well as their number."""
+"""A cache that is bounded by its items' size. functools.lru_cache only counts them, and one trace may take 1 GB."""
 
 import threading
 from collections import OrderedDict
@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 
-class Recent(Generic[Item]):
+class LruCache(Generic[Item]):
     def __init__(self, most_weight: int, most_items: int) -> None:
         self._most_weight = most_weight
         self._least_weight = most_weight // most_items

@@ -100,7 +100,7 @@ class Shapes(dict[bytes, int]):
             return columns
 
         edges = np.flatnonzero(is_digit[1:] != is_digit[:-1]) + 1
-        runs = _Runs(text, edges[0::2].copy(), edges[1::2].copy())
+        runs = _DigitRuns(text, edges[0::2].copy(), edges[1::2].copy())
         first_runs = np.searchsorted(runs.starts, np.flatnonzero(text == 10)[lines])
         used = np.flatnonzero(np.bincount(columns["layout"]))
         kinds = np.searchsorted(used, columns["layout"])
@@ -118,7 +118,7 @@ class Shapes(dict[bytes, int]):
         return columns
 
 
-class _Runs(NamedTuple):
+class _DigitRuns(NamedTuple):
     """The runs of digits in a text."""
 
     text: NDArray[np.uint8]

@@ -17,8 +17,8 @@ from simloader.logs.log_layout import (
     starts_pass,
 )
 from simloader.logs.loggers import LEROBOT, MMENGINE, OPEN_CLIP, PROGRESS_BAR
-from simloader.logs.meanings import to_windows
 from simloader.logs.micro_batches import BatchNumbers, accumulation_in
+from simloader.logs.to_windows import to_windows
 from simloader.logs.unrolling import is_precise, unroll, window_shown
 from simloader.scenario.units import plural
 from simloader.trace.logged import ClockCheck, Logger, Loop, Meaning, Windows, by_epoch
@@ -37,7 +37,7 @@ def joined(parts: Sequence[Columns]) -> Columns:
     }
 
 
-class Key(NamedTuple):
+class LoopKey(NamedTuple):
     logger: Logger
     phase: str
     length: int  # -1 for what the lines do not give
@@ -45,15 +45,15 @@ class Key(NamedTuple):
     rank: int
 
 
-class Tally:
+class LoopAccumulator:
     """One loop. A fault in its lines is kept for later: it matters only if this turns out to be the loop."""
 
-    def __init__(self, key: Key, most_unmerged: int, stated: Mapping[str, tuple[int, ...]]) -> None:
+    def __init__(self, key: LoopKey, most_unmerged: int, stated: Mapping[str, tuple[int, ...]]) -> None:
         self.key = key
         self.lines = self.uncounted_lines = 0
         self.fault: InputError | None = None
         self._most_unmerged = most_unmerged
-        self._stated = stated
+        self._printed = stated
         self._held: list[Columns] = []
         self._context: list[Columns] = []
         self._layout: LogLayout | None = None
@@ -153,26 +153,26 @@ class Tally:
     def _numbered_by_batch(self, lines: Columns) -> Columns:
         logger = self.key.logger
         if self._layout is None and logger.meaning is Meaning.SINGLE and logger != PROGRESS_BAR:
-            self._accumulate = accumulation_in(lines, self._stated.get("accumulate", ()))
+            self._accumulate = accumulation_in(lines, self._printed.get("accumulate", ()))
             if self._accumulate > 1:
                 self._batch_numbers = BatchNumbers(self._accumulate, min(1.0, float(lines["counter"].min())))
         return lines | {"counter": self._batch_numbers.of(lines)} if self._batch_numbers else lines
 
     def _learn(self, lines: Columns) -> LogLayout:
         logger = self.key.logger
-        if logger == MMENGINE and "window" in self._stated:
-            logger = logger._replace(window=self._stated["window"][0])
-        layout = infer_layout(lines, logger, self._stated.get("log_freq", (None,))[0])
-        if self.key.logger != MMENGINE or "window" in self._stated:
+        if logger == MMENGINE and "window" in self._printed:
+            logger = logger._replace(window=self._printed["window"][0])
+        layout = infer_layout(lines, logger, self._printed.get("log_freq", (None,))[0])
+        if self.key.logger != MMENGINE or "window" in self._printed:
             return layout
         window = window_shown(one_line_each(lines, layout), layout)
         self._is_window_known = window is not None
         if window and window != logger.window:
             note = f"The log does not name mmengine's window_size; its means fit one of {window}."
-            return layout.noting(note, logger=logger._replace(window=window))
+            return layout.with_note(note, logger=logger._replace(window=window))
         if not window and layout.interval != logger.window:
             note = f"The log does not name mmengine's window_size; its default, {logger.window}, is assumed."
-            return layout.noting(note)
+            return layout.with_note(note)
         return layout
 
     def _keep(self, windows: Windows) -> None:

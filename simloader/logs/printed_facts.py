@@ -32,7 +32,7 @@ _KEYWORDS = (
 _PRINTED_ERROR = 0.01  # relative: the table rounds its means and totals
 
 
-class Stated:
+class PrintedFacts:
     def __init__(self) -> None:
         self.settings: dict[str, tuple[int, ...]] = {}
         self._owner = "train"
