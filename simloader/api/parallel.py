@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from simloader.api.process_pool import process_pool, usable_cores
+from simloader.api.process_pool import NotStartedError, process_pool, usable_cores
 from simloader.errors import InputError
 from simloader.views.progress import Report
 
@@ -21,7 +21,6 @@ START_S = 1.0
 # Enough to keep a cluster busy, without a copy of the scenario in flight for every point
 _MOST_IN_FLIGHT = 4096
 _DIED = "The process that simulated this died. It may have run out of memory."
-_NOT_STARTED = "The sweep's processes did not start. Set LOKY_MAX_CPU_COUNT=1 to simulate without them."
 
 
 def map_points(
@@ -94,7 +93,7 @@ class _Work(Generic[Point, Result]):
             with process_pool(min(usable_cores(), self.left)) as pool:
                 self.do_here(here_until_s)
                 if self.left and (error := pool.startups[0].exception()):
-                    raise InputError(_NOT_STARTED) from error
+                    raise NotStartedError from error
                 with suppress(BrokenExecutor):
                     self._share(pool.executor, 2 * len(pool.startups))
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from simloader.engine.forecast import quick_effort
+from simloader.errors import SimloaderError
 from simloader.scenario.schema import Scenario
 
 _WORKER_ENVIRONMENT = {
@@ -21,6 +22,11 @@ _WORKER_ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",  # a random.py in the current folder must not stand in for the standard library's
 }
 _OWNER_POLL_S = 0.25
+
+
+class NotStartedError(SimloaderError):
+    def __str__(self) -> str:
+        return "The processes that share the work did not start. Set LOKY_MAX_CPU_COUNT=1 to do without them."
 
 
 class ProcessPool(NamedTuple):
@@ -44,12 +50,15 @@ def process_pool(count: int) -> Iterator[ProcessPool]:
     import loky
 
     with ExitStack() as stack:
-        with _ctrl_c_held_back():
-            executor = loky.ProcessPoolExecutor(
-                count, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
-            )
-            stack.callback(executor.shutdown, kill_workers=True)
-            startups = [executor.submit(quick_effort, Scenario()) for _ in range(count)]
+        try:
+            with _ctrl_c_held_back():
+                executor = loky.ProcessPoolExecutor(
+                    count, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+                )
+                stack.callback(executor.shutdown, kill_workers=True)
+                startups = [executor.submit(quick_effort, Scenario()) for _ in range(count)]
+        except (OSError, RuntimeError) as error:
+            raise NotStartedError from error
         yield ProcessPool(executor, startups)
 
 

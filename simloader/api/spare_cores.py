@@ -7,7 +7,7 @@ from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from simloader.api.process_pool import ProcessPool, process_pool, usable_cores
+from simloader.api.process_pool import NotStartedError, ProcessPool, process_pool, usable_cores
 from simloader.engine.cores import Item, Result, lending
 
 WORTH_S = 0.5  # a search that has run so long mostly outlasts the pool's start
@@ -29,7 +29,7 @@ class _SpareCores:
             self._start_at_s = math.inf
             if others := min(usable_cores(), _MOST_CORES) - 1:
                 # A machine that allows no more processes must not cost the user a finished calibration.
-                with suppress(OSError, RuntimeError):
+                with suppress(NotStartedError):
                     self._pool = self._stack.enter_context(process_pool(others))
         return 1 + sum(each.done() and not each.exception() for each in self._pool.startups) if self._pool else 1
 

@@ -88,9 +88,14 @@ def test_one_usable_core_turns_the_processes_off(eager, monkeypatch):
     assert parallel.map_points(lambda _: os.getpid(), range(3), str, print) == [os.getpid()] * 3
 
 
-def test_processes_that_cannot_start_are_an_error_with_its_remedy(eager, monkeypatch):
-    monkeypatch.setattr("simloader.api.process_pool._serve", lambda _: os._exit(1))
-    with pytest.raises(simloader.InputError, match="LOKY_MAX_CPU_COUNT=1"):
+def refuse(*_, **__):
+    raise OSError("No semaphores here")
+
+
+@pytest.mark.parametrize("step", ["loky.ProcessPoolExecutor", "simloader.api.process_pool._serve"])
+def test_processes_that_cannot_start_are_an_error_with_its_remedy(step, eager, monkeypatch):
+    monkeypatch.setattr(step, refuse)
+    with pytest.raises(simloader.SimloaderError, match="LOKY_MAX_CPU_COUNT=1"):
         simloader.sweep("every-nth", seed=[0, 1])
 
 
@@ -107,6 +112,19 @@ def test_an_executor_changes_nothing(make, serial):
         )
     with pytest.raises(simloader.InputError, match="takes no work"):
         simloader.sweep("npy-volumes", executor=executor, **RANGES)
+
+
+def test_what_a_stopped_executor_leaves_is_simulated_on_this_machine(serial, eager):
+    class Stopping(ThreadPoolExecutor):
+        def submit(self, *task):
+            future = super().submit(*task)
+            self.shutdown()
+            return future
+
+    said = []
+    table = simloader.sweep("npy-volumes", executor=Stopping(1), progress=lambda text, _: said.append(text), **RANGES)
+    pd.testing.assert_frame_equal(table, serial, check_exact=True)
+    assert "The executor stopped. The other 5 are simulated on this machine." in said
 
 
 @pytest.mark.slow
