@@ -49,7 +49,7 @@ def test_the_totals_are_the_simulated_runs(write, every, name):
     assert summary.wait_fraction == pytest.approx(share(RUN), abs=0.01)
     assert summary.stall_period == (4 if every == 1 else None)
     assert summary.bottleneck == "unknown"
-    assert "Disk or CPU" in rows(run) and "simloader record" in rows(run)["To find out"]
+    assert "Disk or CPU" in rows(run) and "simloader tune -- python" in rows(run)["To find out"]
 
 
 @settings(max_examples=120)

@@ -287,7 +287,7 @@ def test_a_decompression_bomb_is_refused_early(filling):
     ("content", "message"),
     [
         ("", "it is empty"),
-        ("loss 0.5\n", "no timings were found. Looked for.*data_time.*simloader record"),
+        ("loss 0.5\n", "no timings were found. Looked for.*data_time.*simloader tune"),
         ("\n".join(NOISE), "no timings were found"),
         (bytes(range(256)) * 9, "no timings were found"),
         (b"PK\x03\x04....", "zip archive"),
