@@ -1,6 +1,5 @@
 """Calling one function on many points, on all cores or on the user's executor, without losing any to another."""
 
-import math
 import queue
 import time
 from collections import deque
@@ -16,7 +15,7 @@ from simloader.views.progress import Report
 Point = TypeVar("Point")
 Result = TypeVar("Result")
 
-# About what processes take to start. The caller works alone for so long, and as long again while they start.
+# About what it costs to start the processes and import the model in them
 START_S = 1.0
 # Enough to keep a cluster busy, without a copy of the scenario in flight for every point
 _MOST_IN_FLIGHT = 4096
@@ -35,16 +34,12 @@ def map_points(
 
     `keep` gets each result as it comes, so that an interruption loses none.
     """
-    work, began_s = _Work(function, points, failed, report, keep), time.monotonic()
+    work = _Work(function, points, failed, report, keep)
     if executor is None:
-        work.do_here(until_s=began_s + START_S)
-        if work.left == 1:
-            work.do_here()
-        work.do_on_all_cores(here_until_s=began_s + 2 * START_S)
+        work.begin_here()
     else:
         work.do_on_executor(executor)
-        # One of the points that are left may have broken it, and would kill this process too.
-        work.do_on_all_cores(here_until_s=began_s)
+    work.finish_on_all_cores()
     return [work.results[number] for number in range(len(points))]
 
 
@@ -80,19 +75,27 @@ class _Work(Generic[Point, Result]):
         self._keep(self._points[number], result)
         self._report_progress()
 
-    def do_here(self, until_s: float = math.inf) -> None:
-        while self._waiting and time.monotonic() < until_s:
-            number = self._waiting.popleft()
-            self._finish(number, self._function(self._points[number]))
+    def _do_next_here(self) -> None:
+        number = self._waiting.popleft()
+        self._finish(number, self._function(self._points[number]))
 
-    def do_on_all_cores(self, here_until_s: float) -> None:
+    def begin_here(self) -> None:
+        """Until the rest, at the pace so far, would take so long that two processes make up for their start."""
+        began_s = time.monotonic()
+        while self.left:
+            spent_s = time.monotonic() - began_s
+            if self.left > 1 and spent_s >= START_S / 4 and spent_s * self.left >= 2 * START_S * len(self.results):
+                return
+            self._do_next_here()
+
+    def finish_on_all_cores(self) -> None:
         """A death breaks the pool, and a new one goes on."""
         if self.left and usable_cores() == 1:
-            self.do_here()
+            while self.left:
+                self._do_next_here()
         while self.left:
             with process_pool(min(usable_cores(), self.left)) as pool:
-                self.do_here(here_until_s)
-                if self.left and (error := pool.startups[0].exception()):
+                if error := pool.startups[0].exception():
                     raise NotStartedError from error
                 with suppress(BrokenExecutor):
                     self._share(pool.executor, 2 * len(pool.startups))

@@ -66,9 +66,9 @@ def test_own_processes_give_the_same_table_and_are_gone_afterwards(serial, eager
 
 @pytest.mark.parametrize(
     ("point_s", "points", "here", "pools"),
-    [(0.125, 8, 8, 0), (0.125, 12, 12, 1), (0.125, 20, 16, 1), (9, 2, 2, 0), (9, 3, 1, 1)],
+    [(0.125, 17, 17, 0), (0.125, 18, 2, 1), (9, 2, 2, 0), (9, 3, 1, 1)],
 )
-def test_a_sweep_moves_to_processes_once_it_has_proved_long(point_s, points, here, pools, monkeypatch):
+def test_a_sweep_moves_to_processes_once_the_rest_would_take_two_seconds(point_s, points, here, pools, monkeypatch):
     clock, started = [0.0], []
 
     def point(_):
