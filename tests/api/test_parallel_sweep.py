@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import loky
 import pandas as pd
@@ -15,6 +16,7 @@ from distributed import Client, LocalCluster
 
 import simloader
 from simloader.api import parallel
+from simloader.api.process_pool import process_pool
 
 RANGES = {"num_workers": [-1, 2, 6], "seed": [0, 1], "samples": 512}
 
@@ -63,12 +65,38 @@ def test_own_processes_give_the_same_table_and_are_gone_afterwards(serial, eager
 
 
 @pytest.mark.parametrize(
-    ("spent_s", "done", "left", "pays"),
-    [(0.01, 1, 10**5, False), (0.5, 50, 50, False), (9, 1, 1, False), (0.5, 5, 50, True)],
+    ("point_s", "points", "here", "pools"),
+    [(0.125, 17, 17, 0), (0.125, 18, 2, 1), (9, 2, 2, 0), (9, 3, 1, 1)],
 )
-def test_processes_are_for_long_sweeps(spent_s, done, left, pays, monkeypatch):
+def test_a_sweep_moves_to_processes_once_the_rest_would_take_two_seconds(point_s, points, here, pools, monkeypatch):
+    clock, started = [0.0], []
+
+    def point(_):
+        clock[0] += point_s
+        return os.getpid()
+
     monkeypatch.setattr(loky, "cpu_count", lambda: 2)
-    assert parallel.do_processes_pay(spent_s, done, left) == pays
+    monkeypatch.setattr(parallel, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(parallel, "process_pool", lambda count: started.append(count) or process_pool(count))
+    pids = parallel.map_points(point, range(points), str, print)
+    assert (pids.count(os.getpid()), len(started)) == (here, pools)
+    assert not workers_of(psutil.Process())
+
+
+def test_one_usable_core_turns_the_processes_off(eager, monkeypatch):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 1)
+    assert parallel.map_points(lambda _: os.getpid(), range(3), str, print) == [os.getpid()] * 3
+
+
+def refuse(*_, **__):
+    raise OSError("No semaphores here")
+
+
+@pytest.mark.parametrize("step", ["loky.ProcessPoolExecutor", "simloader.api.process_pool._serve"])
+def test_processes_that_cannot_start_are_an_error_with_its_remedy(step, eager, monkeypatch):
+    monkeypatch.setattr(step, refuse)
+    with pytest.raises(simloader.SimloaderError, match="LOKY_MAX_CPU_COUNT=1"):
+        simloader.sweep("every-nth", seed=[0, 1])
 
 
 def test_a_process_that_may_have_no_children_does_the_work_itself(serial, eager, monkeypatch):
@@ -84,6 +112,19 @@ def test_an_executor_changes_nothing(make, serial):
         )
     with pytest.raises(simloader.InputError, match="takes no work"):
         simloader.sweep("npy-volumes", executor=executor, **RANGES)
+
+
+def test_what_a_stopped_executor_leaves_is_simulated_on_this_machine(serial, eager):
+    class Stopping(ThreadPoolExecutor):
+        def submit(self, *task):
+            future = super().submit(*task)
+            self.shutdown()
+            return future
+
+    said = []
+    table = simloader.sweep("npy-volumes", executor=Stopping(1), progress=lambda text, _: said.append(text), **RANGES)
+    pd.testing.assert_frame_equal(table, serial, check_exact=True)
+    assert "The executor stopped. The other 5 are simulated on this machine." in said
 
 
 @pytest.mark.slow
