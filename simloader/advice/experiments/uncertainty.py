@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from simloader.advice.experiments import variants
-from simloader.advice.experiments.quick_runs import prepare_quick, quick_totals
+from simloader.advice.experiments.quick_runs import prepare_quick, quick_forecast, quick_totals
 from simloader.engine.cache import cacheable_share
 from simloader.engine.forecast import Forecast, Request, forecast, is_random, prepare, quick_effort
 from simloader.scenario.schema import Origin, Scenario
@@ -124,6 +124,11 @@ def luck_error(scenario: Scenario, predicted: Forecast) -> float:
         totals_s = tuple(run.totals.total_s for run in runs)
         longer = max(1.0, min(longer, float(predicted.totals.batches.sum()) / len(runs[0].trace.rank(0)["rank"])))
     return math.hypot(stdev(totals_s) / fmean(totals_s) / math.sqrt(longer), predicted.standard_error)
+
+
+def luck_of_difference(scenario: Scenario) -> float:
+    """By how much two quick runs may differ through their draws, at two standard errors."""
+    return 2 * math.sqrt(2) * luck_error(scenario, quick_forecast(scenario))
 
 
 def _model_error(predicted: Forecast) -> float:

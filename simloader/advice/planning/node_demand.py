@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from simloader.advice.experiments.uncertainty import CROWDED_MODEL_ERROR, Z_90, cost_errors
 from simloader.advice.findings.carried_over import has_measured_thread_gain
+from simloader.advice.tuning.limits import safe_workers
 from simloader.engine.cache import cacheable_share
 from simloader.engine.memory import Peaks, full_window
 from simloader.scenario.schema import Scenario
@@ -70,12 +71,14 @@ def needs_ranges(planned: Scenario, needs: Needs, cpu_share: float, held_bytes: 
     is_gain_assumed = planned.machine.threads_per_core > 1 and not has_measured_thread_gain(planned)
     cpu = math.hypot(errors["machine"], errors["cpu"], _THREAD_GAIN_ERROR * is_gain_assumed)
     loading = math.hypot(cpu_share * cpu, (1 - cpu_share) * max(errors["storage"], errors["delay"]))
+    safe = safe_workers(planned)
 
     def end(side: int) -> Needs:
         def moved(value: float | None, *parts: float) -> int | None:
             return None if value is None else max(round(value * math.exp(side * Z_90 * math.hypot(*parts))), value > 0)
 
         workers = moved(needs.num_workers, pace, loading)
+        workers = None if workers is None else max(safe[0], min(workers, safe[-1]))
         at_end = full_window(planned.edit(loader={"num_workers": workers or 0}))
         grown = [then / now if now else 1.0 for then, now in zip(at_end, full_window(planned), strict=True)]
         memory = needs.memory and moved((needs.memory - held_bytes) * grown[0], _MEMORY_ERROR * is_measured)

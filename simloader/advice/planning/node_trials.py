@@ -8,6 +8,7 @@ import numpy as np
 from simloader.advice.experiments.quick_runs import quick_forecast
 from simloader.advice.planning.least_amount import least_count
 from simloader.advice.planning.node_demand import samples_per_s
+from simloader.advice.tuning.limits import safe_workers
 from simloader.engine.forecast import Forecast
 from simloader.errors import InputError
 from simloader.scenario.hyper_threads import sharing_factor
@@ -53,8 +54,7 @@ class Sizing:
     def __init__(self, scenario: Scenario, target: float, report: Callable[[], None]) -> None:
         self.scenario, self.target, self._report = scenario, target, report
         self._busy: dict[tuple[float | None, int], float] = {}
-        is_unsharded = scenario.data.kind == "iterable" and scenario.data.sharding == "none"
-        self.most_workers = min(scenario.most_safe_workers, 1 if is_unsharded else scenario.most_workers)
+        self.most_workers = safe_workers(scenario)[-1]
         alone = sized(scenario, None, min(1, self.most_workers)).edit(
             loader={"drop_last": False}, trainer={"ranks": 1, "nodes": 1, "epochs": min(scenario.trainer.epochs, 2)}
         )
@@ -85,6 +85,8 @@ class Sizing:
         return busy, -fewer
 
     def least_workers(self, cores: float | None, start: int | None = None, most: int | None = None) -> int | None:
+        if self.scenario.holds_workers:
+            return self.most_workers if self.busy(cores, self.most_workers) >= self.target else None
         on_rank_per_s = samples_per_s(self.scenario, self.target) / self.scenario.trainer.ranks_per_node
         guess = math.ceil(on_rank_per_s * self._loading_s)
         if most is None:
@@ -113,6 +115,8 @@ class Sizing:
 
     def worker_choices(self, cores: float, unhindered: int) -> list[int]:
         """As many as fill the cores, and some to spare. `unhindered` are enough where cores are to spare."""
+        if self.scenario.holds_workers:
+            return [self.most_workers]
         if not unhindered:
             return [0, *([1] if self.most_workers else [])]
         stretched = 1 + self.cpu_share * (self._slowdown() - 1)

@@ -253,7 +253,7 @@ def _reach(
 
 
 def _changes(base: Scenario) -> Iterator[tuple[Callable[[Scenario], Scenario], Finding | None]]:
-    if base.trainer.epochs > 1:
+    if base.trainer.epochs > 1 and base.may_keep_workers:
         yield (
             lambda each: each.edit(loader={"persistent_workers": True}),
             PlanChangesSetting("persistent_workers", True),

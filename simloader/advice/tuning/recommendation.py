@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
 from simloader.advice.experiments import variants
-from simloader.advice.experiments.quick_runs import quick_forecast, quick_totals
-from simloader.advice.experiments.uncertainty import is_blind_to_limits, luck_error
+from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.experiments.uncertainty import is_blind_to_limits, luck_of_difference
+from simloader.advice.tuning.limits import feasible_total_s, search_bounds, worker_cap
 from simloader.advice.tuning.remedies import Remedy, rank_remedies
-from simloader.advice.tuning.search import Search, feasible_total_s, search_bounds, worker_cap
-from simloader.advice.tuning.worker_count import stall_free_workers
+from simloader.advice.tuning.search import Search
 from simloader.engine.forecast import Request, forecast, prepare
 from simloader.scenario.arguments import training_arguments
-from simloader.scenario.schema import Loader, Scenario
+from simloader.scenario.schema import Scenario
 from simloader.trace.findings import Finding
 from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT
 
 _ROUNDING = 1e-9
-_FEW_MORE = 1.1  # times the workers that the search chose
 
 
 @dataclass(frozen=True)
@@ -160,27 +159,17 @@ def advise(
     if best is None:
         tuned = scenario if scenario.holds_workers else scenario.edit(loader={"num_workers": 0})
         return Advice(tuned, [], [], [NothingFits()])
-    best = _past_the_stall(steady.but(loader=best), scenario.loader.num_workers, cap)
     if not best.num_workers:
         best = best.but(start_method=scenario.loader.start_method)
     if scenario.loader.num_workers <= cap and _is_slower(scenario.but(loader=best), scenario):
         best = scenario.loader
     tuned, steady = scenario.but(loader=best), variants.with_safe_start(steady.but(loader=best))
     tried = rank_remedies(steady, max_workers, with_pairs=not brief)
-    # The difference of two runs, at two standard errors
-    noise = max(NOTICEABLE_GAIN, 2 * math.sqrt(2) * luck_error(steady, quick_forecast(steady))) if tried else 0.0
+    noise = max(NOTICEABLE_GAIN, luck_of_difference(steady)) if tried else 0.0
     remedies = [remedy for remedy in tried if remedy.speedup > 1 + noise]
     futile = [remedy for remedy in tried if remedy not in remedies and not remedy.is_guess]
     notes = [*_notes(scenario, tuned, cap), *search_bounds(steady, cap, cap == max_workers)]
     return Advice(tuned, remedies, futile, notes)
-
-
-def _past_the_stall(tuned: Scenario, present_workers: int, cap: int) -> Loader:
-    """The search takes the last percent for noise, which may leave a short stall that a worker more would end."""
-    workers = tuned.loader.num_workers
-    most = min(cap if workers > present_workers else present_workers, cap, math.ceil(workers * _FEW_MORE))
-    enough = stall_free_workers(tuned, most) if most > workers else None
-    return tuned.loader.but(num_workers=max(workers, enough or 0))
 
 
 def _is_slower(tuned: Scenario, given: Scenario) -> bool:

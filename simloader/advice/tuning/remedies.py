@@ -10,9 +10,11 @@ from simloader.advice.cures import cure_for
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
 from simloader.advice.experiments import variants
 from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.experiments.uncertainty import luck_of_difference
 from simloader.advice.findings.iterator_restarts import restarts_iterator, with_kept_iterator
 from simloader.advice.findings.streams import SplitStream
-from simloader.advice.tuning.search import feasible_total_s, prepare_feasible, worker_cap
+from simloader.advice.tuning.limits import feasible_total_s, prepare_feasible, worker_cap
+from simloader.advice.tuning.search import Search
 from simloader.engine.cache import cacheable_share
 from simloader.engine.layout import busy_workers
 from simloader.engine.memory import resident_bytes
@@ -268,22 +270,6 @@ def _changes(scenario: Scenario) -> list[_Change]:
     return changes
 
 
-def _with_doubled_workers(scenario: Scenario, cap: int) -> Scenario:
-    workers = scenario.loader.num_workers
-    return scenario.edit(loader={"num_workers": max(workers, min(cap, max(2, 2 * workers)))})
-
-
-def _retuned(changed: Scenario, cap: int) -> tuple[float, int]:
-    """The time and the workers, doubling these while that pays: a lifted limit may leave room for more."""
-    time_s = feasible_total_s(changed)
-    while changed.loader.num_workers < cap:
-        more_s = feasible_total_s(more := _with_doubled_workers(changed, cap))
-        if not more_s < time_s * (1 - NOTICEABLE_GAIN):
-            break
-        changed, time_s = more, more_s
-    return time_s, changed.loader.num_workers
-
-
 def rank_remedies(tuned: Scenario, max_workers: int | None, with_pairs: bool = True) -> list[Remedy]:
     """The remedies that apply, best first; then the best pair, if it beats them all."""
     base_s = feasible_total_s(tuned)
@@ -296,27 +282,39 @@ def rank_remedies(tuned: Scenario, max_workers: int | None, with_pairs: bool = T
     if keeps_up and not restarts_iterator(tuned):
         return []
 
-    def simulate(trials: Sequence[tuple[_Change, ...]]) -> list[Remedy]:
-        changed = [reduce(lambda before, change: change.apply(before), trial, tuned) for trial in trials]
-        caps = [worker_cap(each, max_workers) for each in changed]
-        prepare_feasible([*changed, *map(_with_doubled_workers, changed, caps)])
-        return [
-            Remedy(tuple(change.finding for change in trial), _speedup(base_s, time_s), workers)
-            for trial, (time_s, workers) in zip(trials, map(_retuned, changed, caps), strict=True)
-        ]
+    luck = luck_of_difference(tuned)
+
+    def searches(trials: Sequence[tuple[_Change, ...]], workers: int) -> list[Search]:
+        """A lifted limit may leave room for more workers."""
+        found = []
+        for trial in trials:
+            changed = reduce(lambda before, change: change.apply(before), trial, tuned)
+            cap = worker_cap(changed, max_workers)
+            found.append(Search(changed.edit(loader={"num_workers": workers}), cap, luck=luck))
+        prepare_feasible(trial for search in found for trial in search.first_trials())
+        return found
+
+    def remedy_of(trial: tuple[_Change, ...], search: Search) -> Remedy:
+        workers, time_s = search.added_workers(least=tuned.loader.num_workers)
+        return Remedy(tuple(change.finding for change in trial), _speedup(base_s, time_s), workers)
 
     changes = _changes(tuned)
+    alone = searches([(change,) for change in changes], tuned.loader.num_workers)
     singles = sorted(
-        zip(simulate([(change,) for change in changes]), changes, strict=True),
+        ((remedy_of((change,), search), change) for change, search in zip(changes, alone, strict=True)),
         key=lambda pair: (pair[0].is_guess, -pair[0].speedup),
     )
     remedies = [remedy for remedy, _ in singles]
-    if with_pairs and len(singles) > 1:
+    least_speedup = remedies[0].speedup * (1 + 2 * NOTICEABLE_GAIN) if remedies else 1.0
+    if with_pairs and len(singles) > 1 and (_speedup(base_s, free_s) > least_speedup or restarts_iterator(tuned)):
         # The next limit may be one whose remedy gains nothing alone.
         (top, first), *others = singles
-        pair = max(simulate([(first, second) for _, second in others]), key=lambda remedy: remedy.speedup)
-        if pair.speedup > top.speedup * (1 + 2 * NOTICEABLE_GAIN):
-            remedies.append(pair)
+        pairs = [(first, second) for _, second in others]
+        best, search = min(
+            zip(pairs, searches(pairs, top.num_workers), strict=True), key=lambda pair: pair[1].best_time_s()
+        )
+        if _speedup(base_s, search.best_time_s()) > least_speedup:
+            remedies.append(remedy_of(best, search))
     cache = next((change for change in changes if isinstance(change.finding, MemoryToCache)), None)
     if cache and tuned.trainer.epochs == 1 and tuned.machine.cache == "cold":
         uncached = [remedy for remedy in remedies if remedy.changes != (cache.finding,)]

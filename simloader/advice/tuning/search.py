@@ -1,134 +1,30 @@
-"""The search for the best loader settings within a machine's limits."""
+"""The search for the best loader settings. Whatever advises a number of workers for speed takes it from here."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache
 from statistics import fmean, stdev
 from typing import Any
 
-from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
-from simloader.advice.experiments.quick_runs import prepare_quick, quick_forecast
-from simloader.advice.findings.in_prediction import MemoryTooSmall, ShmTooSmall, TooManyOpenFiles, failures
+from simloader.advice.tuning.limits import (
+    AS_FAST,
+    PREFETCHES,
+    feasible_total_s,
+    is_as_fast,
+    prepare_feasible,
+    safe_workers,
+)
+from simloader.advice.tuning.stall_free import stall_free_workers
 from simloader.engine.cores import side_by_side
 from simloader.engine.forecast import is_random
 from simloader.engine.layout import count_batches
-from simloader.engine.memory import Peaks, peaks_of
-from simloader.errors import InputError
-from simloader.scenario.schema import MAX_WORKERS, Loader, Scenario
-from simloader.scenario.units import format_bytes, format_speedup
-from simloader.trace.findings import Finding
+from simloader.scenario.schema import Loader, Scenario
 
-_PREFETCHES = (2, 4, 8, 16, 32, 64)
-_WORKERS_PER_CORE = 16  # as far as the search goes unasked, for work that only waits
-_WORKERS_WITHOUT_CORES = 256  # on a rank, where the machine's cores are not given
-# Real runs of one setting differ by more than this, so a smaller gain is not worth a process.
-_MEASURED_NOISE = 0.02
-_IDEAL_NOISE = 0.01
 _CONTENDERS = 4  # of the fastest, and as many of the cheapest
 _REDRAWS = 4
 _LONG_CONTENDERS = 2
 _MANY_ROUNDS = 20  # of the workers in an epoch, beside which an uneven last one hardly counts
 _ROUNDING = 1e-9
-
-
-@dataclass(frozen=True)
-class SearchBound(Finding):
-    """A faster setting that the search could not take. `obstacle` is the failure that it would meet, or else a cap."""
-
-    setting: str
-    value: int
-    speedup: float
-    obstacle: Finding | None
-    is_users_cap: bool
-
-    @property
-    def sentence(self) -> str:
-        faster = f"{self.setting}={self.value} would make the tuned run {format_speedup(self.speedup)}"
-        match self.obstacle:
-            case ShmTooSmall(needed_bytes, available_bytes) | MemoryTooSmall(needed_bytes, available_bytes):
-                what, flag = ("/dev/shm", "shm") if isinstance(self.obstacle, ShmTooSmall) else ("memory", "memory")
-                return (
-                    f"The {format_bytes(available_bytes)} of {what} bound the search: {faster}, but needs "
-                    f"{format_bytes(needed_bytes)}. If the machine has more, give --{flag}."
-                )
-            case TooManyOpenFiles(needed, limit):
-                return (
-                    f"The limit of {limit:,} open files bound the search: {faster}, but needs {needed:,} (ulimit -n)."
-                )
-        if self.is_users_cap:
-            return f"Your limit on workers bound the search: {faster}."
-        further = " --max-workers takes it further." if self.setting == "num_workers" else ""
-        return f"The search stopped at its own limit: {faster}.{further}"
-
-
-def noise_of(scenario: Scenario) -> float:
-    return _MEASURED_NOISE if scenario.origin else _IDEAL_NOISE
-
-
-def worker_cap(scenario: Scenario, max_workers: int | None) -> int:
-    """For each rank."""
-    most = scenario.most_safe_workers
-    if scenario.holds_workers:
-        return most
-    if max_workers is not None:
-        return min(max_workers, most)
-    cores = scenario.machine.cores
-    on_rank = int(_WORKERS_PER_CORE * cores / scenario.trainer.ranks_per_node) if cores else _WORKERS_WITHOUT_CORES
-    return min(max(1, scenario.loader.num_workers, on_rank), most)
-
-
-def _may_run(scenario: Scenario) -> bool:
-    """As far as can be told without simulating it."""
-    data = scenario.data
-    repeats = data.kind == "iterable" and data.sharding == "none" and scenario.loader.num_workers > 1
-    return not (repeats or any(failures(scenario, Peaks(None, None, None))))
-
-
-def prepare_feasible(scenarios: Iterable[Scenario]) -> None:
-    """Their `feasible_total_s` will be asked for."""
-    prepare_quick(filter(_may_run, scenarios))
-
-
-def feasible_total_s(scenario: Scenario) -> float:
-    """Infinite for a run that would fail, or that would not deliver the samples that it should."""
-    data = scenario.data
-    if not _may_run(scenario):
-        return math.inf
-    try:
-        predicted = quick_forecast(scenario)
-    except InputError:
-        return math.inf
-    if any(failures(scenario, peaks_of(scenario, predicted.trace))):
-        return math.inf
-    totals = predicted.totals
-    # With drop_last each worker of an iterable dataset drops a batch, and less work is no gain.
-    expected = scenario.rank_samples * scenario.trainer.ranks * scenario.trainer.epochs
-    drops = scenario.loader.drop_last and data.kind == "iterable" and scenario.trainer.max_batches is None
-    return totals.total_s * (expected / float(totals.samples.sum()) if drops else 1.0)
-
-
-def search_bounds(tuned: Scenario, cap: int, is_users_cap: bool) -> Iterator[Finding]:
-    loader = tuned.loader
-    beyond = {"num_workers": min(max(1, 2 * loader.num_workers), MAX_WORKERS)}
-    if loader.num_workers:
-        beyond["prefetch_factor"] = 2 * loader.prefetch_factor
-    for setting, value in beyond.items():
-        freed = tuned.edit(loader={setting: value})
-        if freed.loader.num_workers > tuned.most_safe_workers or tuned.data.sharding == "none":
-            continue  # The dataset's own limits are findings already.
-        try:
-            predicted = quick_forecast(freed)
-        except InputError:
-            continue
-        obstacle = next(failures(freed, peaks_of(freed, predicted.trace)), None)
-        is_capped = value > (cap if setting == "num_workers" else _PREFETCHES[-1])
-        if (obstacle or is_capped) and predicted.totals.total_s:
-            speedup = quick_forecast(tuned).totals.total_s / predicted.totals.total_s
-            if speedup > 1 + NOTICEABLE_GAIN:
-                is_users = is_users_cap and is_capped and setting == "num_workers"
-                yield SearchBound(setting, value, speedup, None if is_users else obstacle, is_users)
-                return
 
 
 def _expense(loader: Loader, current: Loader) -> tuple[int, ...]:
@@ -145,14 +41,17 @@ def _expense(loader: Loader, current: Loader) -> tuple[int, ...]:
 class Search:
     """Each setting is searched in turn, from the fastest so far, until none moves."""
 
-    def __init__(self, scenario: Scenario, cap: int, allow_reorder: bool) -> None:
+    def __init__(self, scenario: Scenario, cap: int, allow_reorder: bool = False, luck: float = 0.0) -> None:
+        """`luck` is the share by which two runs are known to differ through their draws alone."""
         self._scenario = scenario
         self._cap = cap
         self._allow_reorder = allow_reorder
         self._may_prefetch_less = True
-        self._slack = 1 + noise_of(scenario)
+        self._slack = 1 + max(AS_FAST, luck)
         self._times_s: dict[Loader, float] = {}
-        self._present = self._as_tried(scenario.loader)
+        self._safe_workers = safe_workers(scenario)
+        # The setting that no answer may be slower than
+        self._present: Loader | None = self._as_tried(scenario.loader)
 
     def best(self) -> Loader | None:
         """The cheapest of the settings that are as fast as any, or None if none can run."""
@@ -176,17 +75,64 @@ class Search:
         self._vary_switches(self._cheapest())
         self._climb_prefetch(self._cheapest())
         self._discount_luck()
-        return self._cheapest()
+        best = self._cheapest()
+        # A present count that is as fast is not raised for the last short stall.
+        return self._past_the_stall(best, self._cap if best.num_workers > current.num_workers else start.num_workers)
 
     def best_workers(self) -> int | None:
-        """The same for the number of workers alone."""
-        self._may_prefetch_less = False
-        self._climb_workers(self._scenario.loader)
+        """The same for the number of workers alone, whatever the present number."""
+        self._may_prefetch_less, self._present, start = False, None, self._scenario.loader
+        # Where the stall can be ended, two rivals stand for the whole climb.
+        if enough := stall_free_workers(self._scenario, self._cap):
+            own_s, *rivals_s = (self._time_s(start.but(num_workers=each)) for each in (enough, 0, self._twice(enough)))
+            if math.isfinite(own_s) and own_s <= rivals_s[0] and is_as_fast(own_s, rivals_s[1]):
+                return enough
+        self._climb_workers(start)
         if math.isinf(self._fastest_s()):
             return None
         self._shed_workers()
         self._discount_luck()
-        return self._cheapest().num_workers
+        return self._past_the_stall(self._cheapest(), self._cap).num_workers
+
+    def first_trials(self) -> list[Scenario]:
+        """Those that `best_time_s` is sure to make, so that several searches can share the cores."""
+        more = self._twice(self._scenario.loader.num_workers)
+        return [self._scenario, self._scenario.edit(loader={"num_workers": more})]
+
+    def best_time_s(self) -> float:
+        """With the present workers doubled for as long as that pays. It is enough to rank changes by."""
+        loader = self._scenario.loader
+        time_s = self._time_s(loader)
+        while self._time_s(more := loader.but(num_workers=self._twice(loader.num_workers))) * self._slack < time_s:
+            loader, time_s = more, self._time_s(more)
+        return time_s
+
+    def added_workers(self, least: int) -> tuple[int, float]:
+        """The fewest from `least` up that are as fast as `best_time_s`, and their time."""
+        if math.isinf(self.best_time_s()):
+            return least, math.inf
+        # Speed grows at most in proportion to the workers, so each miss tells how many it takes at least.
+        enough_s = self._enough_s()
+        needed = [
+            each.num_workers * time_s / enough_s for each, time_s in self._times_s.items() if time_s > enough_s > 0
+        ]
+        guess = math.ceil(min(*needed, self._cheapest().num_workers)) if needed else least
+        if guess > least:
+            self._time_s(self._scenario.loader.but(num_workers=guess))
+        self._shed_workers(max(least, guess))
+        if (best := self._cheapest()).num_workers > least:
+            best = self._past_the_stall(best, self._cap)
+        return best.num_workers, self._time_s(best)
+
+    def _twice(self, workers: int) -> int:
+        return max(workers, min(self._cap, max(2, 2 * workers)))
+
+    def _past_the_stall(self, loader: Loader, most: int) -> Loader:
+        """The last 2% may be a short stall, which a worker or two more would end."""
+        scenario = self._scenario.but(loader=loader)
+        enough = stall_free_workers(scenario, most) if most > loader.num_workers else None
+        more = loader.but(num_workers=max(loader.num_workers, enough or 0))
+        return more if self._time_s(more) <= self._time_s(loader) else loader
 
     def _discount_luck(self) -> None:
         """The fastest of many draws is partly lucky. Where luck matters, the contenders run again with more."""
@@ -230,8 +176,8 @@ class Search:
     def _time_s(self, loader: Loader) -> float:
         loader = self._as_tried(loader)
         if loader not in self._times_s:
-            is_barred = self._scenario.holds_workers and loader.num_workers != self._present.num_workers
-            self._times_s[loader] = math.inf if is_barred else feasible_total_s(self._scenario.but(loader=loader))
+            is_safe = loader.num_workers in self._safe_workers
+            self._times_s[loader] = feasible_total_s(self._scenario.but(loader=loader)) if is_safe else math.inf
         return self._times_s[loader]
 
     def _fastest_s(self) -> float:
@@ -242,7 +188,7 @@ class Search:
 
     def _enough_s(self) -> float:
         """As fast as any, within the noise, and no slower than the present setting."""
-        present_s = self._times_s.get(self._present, math.inf) * (1 + _ROUNDING)
+        present_s = self._times_s.get(self._present, math.inf) * (1 + _ROUNDING) if self._present else math.inf
         return min(self._fastest_s() * self._slack, present_s)
 
     def _cheapest(self) -> Loader:
@@ -272,8 +218,9 @@ class Search:
         ladder = {1, self._cap, *(size * 2**power for size in (2, 3) for power in range(12))}
         # Few batches or shards divide unevenly, so one more worker may gain nothing where two more do.
         batches = count_batches(self._scenario, self._scenario.rank_samples)[0]
-        is_even = self._scenario.data.kind == "map" and batches >= _MANY_ROUNDS * self._cap
-        self._climb(start, "num_workers", sorted(count for count in ladder if 0 < count <= self._cap), 3 - is_even)
+        has_many_rounds = self._scenario.data.kind == "map" and batches >= _MANY_ROUNDS * self._cap
+        counts = sorted(count for count in ladder if 0 < count <= self._cap)
+        self._climb(start, "num_workers", counts, patience=2 if has_many_rounds else 3)
         self._time_s(start.but(num_workers=min(cores, self._cap)))
 
     def _climb_prefetch(self, start: Loader) -> None:
@@ -281,7 +228,7 @@ class Search:
         refill_batches = self._scenario.data.shard_samples / start.batch_size
         patience = 2 + (math.ceil(math.log2(refill_batches)) if refill_batches > 4 else 0)
         if start.num_workers:
-            self._climb(start, "prefetch_factor", _PREFETCHES, patience)
+            self._climb(start, "prefetch_factor", PREFETCHES, patience)
 
     def _vary_switches(self, start: Loader) -> None:
         scenario = self._scenario
@@ -293,10 +240,10 @@ class Search:
         if self._allow_reorder and scenario.loader.in_order:
             self._time_s(start.but(in_order=not start.in_order))
 
-    def _shed_workers(self) -> None:
+    def _shed_workers(self, least: int = 0) -> None:
         """Bisect between the ladder's rungs for the fewest workers that are as fast."""
         start, enough_s = self._cheapest(), self._enough_s()
-        too_few, enough = start.num_workers // 2, start.num_workers
+        too_few, enough = max(least - 1, start.num_workers // 2), start.num_workers
         while enough - too_few > 1:
             middle = (too_few + enough) // 2
             if self._time_s(start.but(num_workers=middle)) <= enough_s:

@@ -11,7 +11,9 @@ import numpy as np
 from simloader.advice.diagnosis.assessment import figures_of
 from simloader.advice.experiments.variants import with_safe_start
 from simloader.advice.findings.in_prediction import failures
-from simloader.advice.tuning.worker_count import enough_workers, rule_of_thumb
+from simloader.advice.tuning.limits import safe_workers
+from simloader.advice.tuning.stall_free import rule_of_thumb
+from simloader.advice.tuning.worker_count import enough_workers
 from simloader.engine.forecast import FULL_EFFORT, QUICK_EFFORT, Forecast, forecast, is_random
 from simloader.engine.layout import count_batches
 from simloader.engine.memory import peaks_of
@@ -133,6 +135,7 @@ class WorkerCurve:
 def curve_counts(scenario: Scenario) -> WorkerCurve:
     """The counts that are worth a point, none of them simulated yet."""
     rule, knee, current = rule_of_thumb(scenario), enough_workers(scenario), scenario.loader.num_workers
+    rule = rule if rule in safe_workers(scenario) else None
     cores = (scenario.machine.cores or 0) / scenario.trainer.ranks_per_node
     most = min(max(8, 2 * current, 2 * (rule or 0), math.ceil(_CURVE_WORKERS_PER_CORE * cores)), _MOST_CURVE_WORKERS)
     most = max(most, knee or 0)
