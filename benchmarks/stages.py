@@ -102,7 +102,7 @@ def rows_of(case):
 def cure_row(cure):
     pipeline = CURES[cure]
     gains, _ = calibrated(pipeline, CURE_STEP_S)
-    stages = [gain.cost.stage.name for gain in gains if cure_for(gain.cost.stage).cure == cure]
+    stages = [gain.cost.stage.name for gain in gains if cure_for(gain.cost.stage).code == cure]
     return cure, pipeline, ", ".join(stages), f"{answer(command(pipeline, CURE_STEP_S, 'cure', cure)):.2f}x"
 
 

@@ -1,75 +1,101 @@
-"""Known ways to make a stage cheaper. `benchmarks/stages.py cures` tries them."""
+"""Known ways to make a stage cheaper: a new one is a row of `_CURES`. `benchmarks/stages.py cures` tries them."""
 
 import re
 from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
 
 from simloader.scenario.schema import Stage
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Note
 
-# By code: what is looked for in a stage's name, and in the calls that it makes. The first that fits applies.
-_SIGNS = {
-    "freeze-objects": (r"^garbage collection$", None),
-    "move-sampling": (r"^the sampler$", None),
-    "smaller-batch": (r"^(sending|receiving|freeing) the batch$", None),
-    "tokenize-ahead": (
-        r"(?i)tokeniz|encode_batch",
-        r"^(transformers|tokenizers|sentencepiece|tiktoken)\.\w*(Token|Enc|Sent)",
-    ),
-    "open-once": (
-        r"(h5py\.File|zarr\.open\w*|sqlite3\.connect|lmdb\.open|ZipFile|tarfile\.open|ParquetFile)( #\d+)?$",
-        None,
-    ),
-    "draft-jpeg": (r"pil_loader|decoding images|Image\.open", r"^PIL\.(Jpeg)?ImageFile\.load"),
-    "send-uint8": (r"^(Maybe)?(ToTensor|Normalize|ToDtype|ConvertImageDtype|ToFloat)\b", None),
-    "cache-prefix": (
-        r"^(LoadImage|Orientation|Spacing|ScaleIntensity\w*|NormalizeIntensity|CropForeground|Resize)d?\b",
-        None,
-    ),
-    "augment-on-device": (r"^(ColorJitter|GaussianBlur|RandomAffine|RandomRotation|ElasticTransform)\b", None),
-}
-CURES = (*_SIGNS, "cheaper-stage")
-_CURES = {
-    "freeze-objects": "Call gc.freeze() in worker_init_fn, and take any gc.collect() out of the dataset.",
-    "move-sampling": "Let the sampler yield cheap seeds, and do its work in the dataset, where workers share it.",
-    "smaller-batch": "Send fewer bytes, such as uint8 in place of float32, in a few tensors.",
-    "tokenize-ahead": "Tokenize once before training, with dataset.map(..., batched=True), and pad in the loader.",
-    "open-once": "Open the file once in each worker, at its first sample, and keep it open.",
-    "draft-jpeg": (
-        "If these are JPEGs at least twice the size that you train on, call image.draft('RGB', size) before loading "
-        "them, or store them smaller. That changes the training data: small crops lose detail."
-    ),
-    "send-uint8": "Send uint8 images, and convert and normalize the whole batch on the accelerator.",
-    "cache-prefix": (
-        "If no random transform comes before it, compute it once and keep the result, as MONAI's CacheDataset and "
-        "PersistentDataset do."
-    ),
-    "augment-on-device": (
-        "Apply it to the batch on the accelerator, which lengthens the step. That changes the training data where "
-        "one random draw then serves a whole batch, as in torchvision."
-    ),
-    "cheaper-stage": "simloader knows no cure for it. If you drop or alter it, the training data changes.",
-}
+FREEZE_OBJECTS = "Call gc.freeze() in worker_init_fn, and take any gc.collect() out of the dataset."
+MOVE_SAMPLING = "Let the sampler yield cheap seeds, and do its work in the dataset, where workers share it."
 
 
-@dataclass(frozen=True)
-class CheaperStage(Finding):
+@dataclass(frozen=True, kw_only=True)
+class Proposal(Note):
+    """A change to the data, the code or the machine. Its sentence says how to make it."""
+
+    title: str
+    is_guess: bool = False  # it rests on reads that nobody saw
+
+
+class CheaperStage(Proposal):
     """Its gain is a bound: that of the stage costing nothing."""
 
-    stage: Stage
-    cure: str
 
-    @property
-    def code(self) -> str:
-        return self.cure
+class _Cure(NamedTuple):
+    code: str
+    stage: str  # a pattern for the stage's name
+    how: str
+    call: str | None = None  # or for the calls in which most of its time goes
 
-    @property
-    def sentence(self) -> str:
-        return _CURES[self.cure]
+    def fits(self, stage: Stage) -> bool:
+        shares = [
+            share for share, calls in stage.stacks if self.call and any(re.search(self.call, each) for each in calls)
+        ]
+        return bool(re.search(self.stage, stage.name)) or sum(shares) > 1 / 2
+
+
+# The first that fits applies.
+_CURES = (
+    _Cure("freeze-objects", stage=r"^garbage collection$", how=FREEZE_OBJECTS),
+    _Cure("move-sampling", stage=r"^the sampler$", how=MOVE_SAMPLING),
+    _Cure(
+        "smaller-batch",
+        stage=r"^(sending|receiving|freeing) the batch$",
+        how="Send fewer bytes, such as uint8 in place of float32, in a few tensors.",
+    ),
+    _Cure(
+        "tokenize-ahead",
+        stage=r"(?i)tokeniz|encode_batch",
+        call=r"^(transformers|tokenizers|sentencepiece|tiktoken)\.\w*(Token|Enc|Sent)",
+        how="Tokenize once before training, with dataset.map(..., batched=True), and pad in the loader.",
+    ),
+    _Cure(
+        "open-once",
+        stage=r"(h5py\.File|zarr\.open\w*|sqlite3\.connect|lmdb\.open|ZipFile|tarfile\.open|ParquetFile)( #\d+)?$",
+        how="Open the file once in each worker, at its first sample, and keep it open.",
+    ),
+    _Cure(
+        "draft-jpeg",
+        stage=r"pil_loader|decoding images|Image\.open",
+        call=r"^PIL\.(Jpeg)?ImageFile\.load",
+        how=(
+            "If these are JPEGs at least twice the size that you train on, call image.draft('RGB', size) before "
+            "loading them, or store them smaller. That changes the training data: small crops lose detail."
+        ),
+    ),
+    _Cure(
+        "send-uint8",
+        stage=r"^(Maybe)?(ToTensor|Normalize|ToDtype|ConvertImageDtype|ToFloat)\b",
+        how="Send uint8 images, and convert and normalize the whole batch on the accelerator.",
+    ),
+    _Cure(
+        "cache-prefix",
+        stage=r"^(LoadImage|Orientation|Spacing|ScaleIntensity\w*|NormalizeIntensity|CropForeground|Resize)d?\b",
+        how=(
+            "If no random transform comes before it, compute it once and keep the result, as MONAI's CacheDataset "
+            "and PersistentDataset do."
+        ),
+    ),
+    _Cure(
+        "augment-on-device",
+        stage=r"^(ColorJitter|GaussianBlur|RandomAffine|RandomRotation|ElasticTransform)\b",
+        how=(
+            "Apply it to the batch on the accelerator, which lengthens the step. That changes the training data "
+            "where one random draw then serves a whole batch, as in torchvision."
+        ),
+    ),
+    _Cure(
+        "cheaper-stage",
+        stage="",
+        how="simloader knows no cure for it. If you drop or alter it, the training data changes.",
+    ),
+)
 
 
 def cure_for(stage: Stage) -> CheaperStage:
-    for cure, (name, call) in _SIGNS.items():
-        in_calls = sum(share for share, calls in stage.stacks if call and any(re.search(call, each) for each in calls))
-        if re.search(name, stage.name) or in_calls > 1 / 2:
-            return CheaperStage(stage, cure)
-    return CheaperStage(stage, "cheaper-stage")
+    cure = next(cure for cure in _CURES if cure.fits(stage))
+    place = f" at {PurePath(stage.file).name}:{stage.line}" if stage.file else ""
+    return CheaperStage(cure.how, cure.code, title=f"Less time in {stage.name}{place}")

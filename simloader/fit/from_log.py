@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from simloader.scenario.fields import Cost
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.units import format_seconds
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.logged import Log, Loop, Windows
 from simloader.trace.patterns import as_batches
 from simloader.trace.stalls import stall_mask
@@ -33,21 +33,6 @@ _MOST_SAMPLE_SPREAD = 100.0  # that a scenario takes
 # Even costs are the simpler story, and keep a head start: their misfit is discounted, and some of it is forgiven.
 _EVEN_DISCOUNT = 0.7
 _EVEN_ALLOWANCE = 0.02  # of the time between batches
-
-
-@dataclass(frozen=True)
-class AssumedBatchCost(Finding):
-    batch_s: float
-    spread: float
-
-    @property
-    def sentence(self) -> str:
-        shape = f"varying by {self.spread:.0%}" if self.spread else "the same for every batch"
-        return (
-            f"Fitted to a log, not measured. Assumed: a batch takes a worker {format_seconds(self.batch_s)}, {shape}, "
-            "all of it spent waiting. If cores or storage are the limit, more workers will gain less than this "
-            "predicts, or nothing."
-        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +68,16 @@ def _whole_rounds(windows: Windows, stalls: NDArray[np.bool_]) -> Windows:
     return windows[follows_one & (before < before[last] + stalls[last])]
 
 
-def fit_logged(starved: Starved, settings: Mapping[str, Any], simulate: Simulate) -> tuple[Scenario, AssumedBatchCost]:
+def _assumed_batch_cost(batch_s: float, spread: float) -> Finding:
+    shape = f"varying by {spread:.0%}" if spread else "the same for every batch"
+    return Note(
+        f"Fitted to a log, not measured. Assumed: a batch takes a worker {format_seconds(batch_s)}, {shape}, "
+        "all of it spent waiting. If cores or storage are the limit, more workers will gain less than this "
+        "predicts, or nothing."
+    )
+
+
+def fit_logged(starved: Starved, settings: Mapping[str, Any], simulate: Simulate) -> tuple[Scenario, Finding]:
     """`settings` holds the `batch_size` and `prefetch_factor` of the logged run."""
     log, loop, batch_size = starved.log, starved.log.loop, settings["batch_size"]
     batches = loop.epoch_batches or round(loop.windows.count / loop.passes)
@@ -111,7 +105,7 @@ def fit_logged(starved: Starved, settings: Mapping[str, Any], simulate: Simulate
         extra_s = max(0.0, float(np.median(starts.wait_s)) - expected_s)
         scenario = scenario.replace(first_batch_time=float(f"{extra_s:.3g}"))
     origin = Origin(source=log.name, workers=(starved.workers,), start_methods=("fork",))
-    return scenario.but(origin=origin), AssumedBatchCost(mean_s, spread)
+    return scenario.but(origin=origin), _assumed_batch_cost(mean_s, spread)
 
 
 def replayed_s(scenario: Scenario, loop: Loop, simulate: Simulate) -> float:

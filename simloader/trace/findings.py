@@ -1,4 +1,4 @@
-"""A finding is a stable code, the figures behind it, and its sentence. No code reads a sentence to decide anything."""
+"""A finding is a stable code and a sentence. No code reads a sentence to decide anything."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import ClassVar
 
 @dataclass(frozen=True)
 class Finding(ABC):
-    """Each kind of finding is a subclass whose fields are its figures. Several kinds may share a public `CODE`."""
+    """Most are a `Note`. A kind has a subclass only where code decides by it or by its figures."""
 
     CODE: ClassVar[str] = "measurement"
 
@@ -21,26 +21,11 @@ class Finding(ABC):
 
 
 @dataclass(frozen=True)
-class SavedFinding(Finding):
-    """One that a scenario or a recording holds as text. It is shown as it stands, and nothing is read from it."""
-
-    saved_code: str
-    message: str
-
-    @property
-    def code(self) -> str:
-        return self.saved_code
-
-    @property
-    def sentence(self) -> str:
-        return self.message
-
-
-@dataclass(frozen=True)
 class Note(Finding):
-    """A remark on the measurement, in the words of the file or the reader that it comes from."""
+    """Worded where it is detected, or read from a scenario or a recording. Several may share a public `code`."""
 
     text: str
+    code: str = Finding.CODE
 
     @property
     def sentence(self) -> str:

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from pathlib import PurePath
 
 from simloader.advice.cures import CheaperStage
 from simloader.advice.diagnosis.assessment import Assessment
-from simloader.advice.tuning.remedies import REMEDY_TITLES, Remedy
+from simloader.advice.tuning.remedies import Remedy
 from simloader.masking import mask
 from simloader.trace.findings import Finding
 from simloader.trace.summary import Record, Summary, WordedFinding
@@ -66,18 +65,11 @@ def summary_of(assessment: Assessment) -> Summary:
     )
 
 
-def _title(change: Finding) -> str:
-    if not isinstance(change, CheaperStage):
-        return REMEDY_TITLES[change.code]
-    place = f" at {PurePath(change.stage.file).name}:{change.stage.line}" if change.stage.file else ""
-    return f"Less time in {change.stage.name}{place}"
-
-
 def worded_remedy(remedy: Remedy) -> WordedRemedy:
     first, *others = remedy.changes
     return WordedRemedy(
         code="+".join(change.code for change in remedy.changes),
-        title=" and ".join([_title(first), *(_title(other)[0].lower() + _title(other)[1:] for other in others)]),
+        title=" and ".join([first.title, *(other.title[0].lower() + other.title[1:] for other in others)]),
         speedup=remedy.speedup,
         num_workers=remedy.num_workers,
         how="Both together, simulated as one change." if others else first.sentence,

@@ -73,7 +73,9 @@ def test_a_stream_gets_no_more_workers_than_it_was_proven_for():
 
 @pytest.mark.parametrize(("epoch_change", "persists"), [("nothing", True), ("", False)])
 def test_workers_persist_only_where_that_is_shown_to_be_safe(epoch_change, persists):
-    typed = Scenario().replace(samples=200, epochs=50, sample_time=0.1, step_time=0.1, startup={"fork": {"boot_time": 3}})
+    typed = Scenario().replace(
+        samples=200, epochs=50, sample_time=0.1, step_time=0.1, startup={"fork": {"boot_time": 3}}
+    )
     scenario = typed.but(origin=Origin(built_at="train.py:3", epoch_change=epoch_change))
     assert simloader.tune(scenario).settings["persistent_workers"] == persists
     assert simloader.plan(scenario, progress=False).settings["persistent_workers"] == persists

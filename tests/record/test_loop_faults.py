@@ -11,7 +11,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import simloader
-from simloader.advice.findings.silent_faults import Growth, LoopMemoryGrowth
+from simloader.advice.findings.memory_growth import Growth, LoopMemoryGrowth
 from simloader.trace.patterns import rise_of_waits
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.tables import Trace, batch_table

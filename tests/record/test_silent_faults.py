@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import simloader
-from simloader.advice.findings.silent_faults import steady_growth
+from simloader.advice.findings.memory_growth import steady_growth
 from simloader.api.recording import record
 from simloader.trace.rows import VitalsRow
 

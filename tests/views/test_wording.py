@@ -1,11 +1,12 @@
 import io
 
 import simloader
-from simloader.advice.assessing.log import WaitsChange
+from simloader.advice.assessing.log import waits_change
 from simloader.advice.experiments.uncertainty import Extrapolation, Unmeasured
 from simloader.advice.findings.in_prediction import Extrapolated
 from simloader.advice.findings.in_recording import InOtherLoader
-from simloader.advice.findings.silent_faults import CopyOnWrite, Growth, IdleWorkers
+from simloader.advice.findings.memory_growth import CopyOnWrite, Growth
+from simloader.advice.findings.silent_faults import IdleWorkers
 from simloader.scenario.schema import Origin
 from simloader.views.advice_screens import tuning_caveats
 from simloader.views.summarizing import worded
@@ -31,7 +32,7 @@ def test_copying_that_ends_before_memory_does_says_so():
 
 
 def test_a_change_in_the_waits_says_where_and_which_way():
-    rise, fall = worded(WaitsChange(2, 1500, 0.01, 0.2)), worded(WaitsChange(1, None, 0.2, 0.01))
+    rise, fall = worded(waits_change(2, 1500, 0.01, 0.2)), worded(waits_change(1, None, 0.2, 0.01))
     assert (rise.code, fall.code) == ("waits-rise", "waits-fall")
     assert rise.message.startswith("After about batch 1,500 of the 2nd epoch, the mean wait goes from 10 ms to 200 ms")
     assert fall.message.startswith("After about the 1st epoch,")

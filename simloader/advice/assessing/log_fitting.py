@@ -1,6 +1,5 @@
 """Whether a log tells enough for a scenario, and what has to be assumed for one."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from simloader.errors import InputError
 from simloader.fit.from_log import Starved, fit_logged, replayed_s
 from simloader.scenario.schema import Loader, Scenario
 from simloader.scenario.units import MAX_SECONDS, format_seconds, plural
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.logged import Log, Meaning
 from simloader.trace.tables import Floats
 
@@ -21,52 +20,6 @@ _MOST_SINGLE_WAITS = 200
 _MOST_WINDOWS = 300
 _MOST_OVERLAID_BATCHES = 5000
 _SETTLING_ROUNDS = 10  # of the workers, simulated ahead of an excerpt
-
-
-@dataclass(frozen=True)
-class AssumedWorkers(Finding):
-    workers: int
-
-    @property
-    def sentence(self) -> str:
-        return f"Assumed: {plural(self.workers, 'worker')}, because stalls recur at that period."
-
-
-@dataclass(frozen=True)
-class AssumedSetting(Finding):
-    name: str
-    value: int
-
-    @property
-    def sentence(self) -> str:
-        flag = f"--{self.name.replace('_', '-')}"
-        return f"Assumed: {self.name} = {self.value}. If you know it, give {flag} with the log."
-
-
-@dataclass(frozen=True)
-class FittedToPart(Finding):
-    is_later: bool
-
-    @property
-    def sentence(self) -> str:
-        part = "later" if self.is_later else "earlier"
-        return f"The waits change within the run, and the scenario is fitted to the {part} part."
-
-
-@dataclass(frozen=True)
-class StepReplaced(Finding):
-    logged_step_s: float
-
-    @property
-    def sentence(self) -> str:
-        return f"The given step time replaces the log's own, which is {format_seconds(self.logged_step_s)}."
-
-
-@dataclass(frozen=True)
-class StepFromLog(Finding):
-    @property
-    def sentence(self) -> str:
-        return "The step is the logged time less the wait. An accelerator's real step may be longer."
 
 
 class Overlay(NamedTuple):
@@ -134,24 +87,32 @@ def _observed_s(analysis: LogAnalysis) -> float:
     return max(0.0, (windows.total_s or 0.0) - slept_s + (mismatch.clock_s - mismatch.logged_s if mismatch else 0.0))
 
 
+def _assumed_setting(name: str, value: int) -> Finding:
+    flag = f"--{name.replace('_', '-')}"
+    return Note(f"Assumed: {name} = {value}. If you know it, give {flag} with the log.")
+
+
 def fit_log(analysis: LogAnalysis) -> tuple[Scenario, list[Finding]]:
     """The scenario, and what had to be assumed for it."""
     starved, given, stated = starved_loop(analysis), analysis.settings, analysis.log.stated
     assumptions: list[Finding] = []
     settings = {}
     if analysis.workers.source == "period":
-        assumptions.append(AssumedWorkers(starved.workers))
+        assumptions.append(Note(f"Assumed: {plural(starved.workers, 'worker')}, because stalls recur at that period."))
     for name in ("batch_size", "prefetch_factor"):
         values = [given[name]] if name in given else stated.get(name, ())
         settings[name] = values[0] if len(values) == 1 else getattr(Loader(), name)
         if len(values) != 1:
-            assumptions.append(AssumedSetting(name, settings[name]))
+            assumptions.append(_assumed_setting(name, settings[name]))
     if analysis.change:
-        assumptions.append(FittedToPart(is_later=starved.settled is analysis.change.after))
+        part = "later" if starved.settled is analysis.change.after else "earlier"
+        assumptions.append(Note(f"The waits change within the run, and the scenario is fitted to the {part} part."))
     if "step_time" in given and not analysis.is_step_given:
-        assumptions.append(StepReplaced(starved.step_s))
+        assumptions.append(
+            Note(f"The given step time replaces the log's own, which is {format_seconds(starved.step_s)}.")
+        )
     elif not analysis.log.has_each_batch:
-        assumptions.append(StepFromLog())
+        assumptions.append(Note("The step is the logged time less the wait. An accelerator's real step may be longer."))
     scenario, cost = fit_logged(starved, settings, simulate_events)
     times = {"observed_s": _observed_s(analysis), "replayed_s": replayed_s(scenario, analysis.loop, simulate_events)}
     scenario = scenario.edit(origin={name: min(time_s, MAX_SECONDS) for name, time_s in times.items()})

@@ -4,15 +4,16 @@ import math
 from dataclasses import replace
 
 from simloader.advice.diagnosis.assessment import Assessment, figures_of
-from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN, Diagnosis, diagnose, evidence_of_totals
+from simloader.advice.diagnosis.bottleneck import (
+    NOTICEABLE_GAIN,
+    Diagnosis,
+    diagnose,
+    evidence_of_totals,
+)
 from simloader.advice.diagnosis.verdict import (
-    LoopLoadsAlone,
-    MoreWorkersFutile,
-    RestartsAreLimit,
-    TooFewShards,
-    TwoLimits,
-    WouldFail,
     past_warm_up,
+    too_few_shards,
+    two_limits,
     upper_bound,
     verdict_of,
 )
@@ -21,31 +22,34 @@ from simloader.advice.experiments.quick_runs import find_tie, quick_totals, reli
 from simloader.advice.experiments.uncertainty import Uncertainty, is_blind_to_limits, range_of, uncertainty_of
 from simloader.advice.findings.in_prediction import WOULD_FAIL, Prediction, find_in_prediction
 from simloader.advice.findings.iterator_restarts import IteratorRestarts
-from simloader.advice.findings.self_check import BusyMachine, QueueingUnseen, poor_fit
-from simloader.advice.findings.streams import StreamIsLimit, stream_repeats
+from simloader.advice.findings.self_check import BusyMachine, poor_fit
+from simloader.advice.findings.streams import stream_is_limit
 from simloader.advice.findings.undecoded import unless_undecoded
 from simloader.engine.forecast import Forecast
 from simloader.engine.layout import busy_workers
 from simloader.engine.memory import peaks_of
 from simloader.scenario.schema import Scenario
-from simloader.trace.findings import Finding
+from simloader.scenario.units import format_speedup
+from simloader.trace.findings import Finding, Note
 
 
 def limit_in_words(scenario: Scenario | None, diagnosis: Diagnosis, findings: list[Finding]) -> Finding | None:
     """What a verdict says in place of the bottleneck's name, if anything says more."""
     if restarts := next((each for each in findings if isinstance(each, IteratorRestarts)), None):
-        return RestartsAreLimit(restarts.speedup)
+        gain = "" if restarts.speedup is None else f": that is predicted to be {format_speedup(restarts.speedup)}"
+        return Note(f"The program makes a new iterator for every batch. Keep one{gain}.")
     if diagnosis.doubted == "storage":
-        return QueueingUnseen()
+        return Note("The workers wait, but this system does not tell whether for storage or for a core.")
     if diagnosis.tie:
-        return TwoLimits(*diagnosis.tie)
+        return two_limits(*diagnosis.tie)
     if scenario and diagnosis.bottleneck == "workers" and scenario.holds_workers:
-        return StreamIsLimit(stream_repeats(scenario))
+        return stream_is_limit(scenario)
     if scenario and diagnosis.bottleneck == "workers" and variants.is_short_of_shards(scenario):
-        return TooFewShards(busy_workers(scenario), scenario.loader.num_workers)
+        return too_few_shards(busy_workers(scenario), scenario.loader.num_workers)
     if scenario and diagnosis.bottleneck == "cpu" and not scenario.loader.num_workers:
         has_spare_core = (scenario.machine.cores or math.inf) > scenario.trainer.ranks_per_node
-        return LoopLoadsAlone() if has_spare_core else None
+        if has_spare_core:
+            return Note("Loading in the main process is the limit: less CPU work for each sample would help.")
     return None
 
 
@@ -84,6 +88,7 @@ def assess_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Assessme
         knows_limits=not is_blind_to_limits(scenario),
         steady=past_warm_up(figures, evidence, warm_up_s),
         has_reads=has_reads,
+        has_workers=scenario.loader.num_workers > 0,
         has_faults=_has_faults(scenario),
         limit=limit_in_words(scenario, diagnosis, findings),
     )
@@ -92,10 +97,13 @@ def assess_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Assessme
         and not diagnosis.tie
         and diagnosis.gains["workers"] < NOTICEABLE_GAIN
     ):
-        verdict.append(MoreWorkersFutile())
+        node_workers = scenario.loader.num_workers * scenario.trainer.ranks_per_node
+        are_cores_full = diagnosis.bottleneck == "cpu" and node_workers >= (scenario.machine.cores or math.inf)
+        reason = ": every core is busy" if are_cores_full else ""
+        verdict.append(Note(f"More workers will not help{reason}."))
     verdict += upper_bound(diagnosis.bottleneck, findings)
     if any(finding.code in WOULD_FAIL for finding in findings):
-        verdict.insert(0, WouldFail())
+        verdict.insert(0, Note("This run would fail, as noted below. The rest assumes that it does not."))
     verdict = poor_fit(scenario) or verdict
     assessment = Assessment(
         figures, diagnosis, verdict, findings, accumulate=scenario.trainer.accumulate, has_reads=has_reads

@@ -16,16 +16,10 @@ from simloader.advice.diagnosis.bottleneck import (
     evidence_of_waits,
 )
 from simloader.advice.diagnosis.verdict import (
-    Failed,
-    Hung,
-    InsideUnseen,
-    LoopUnseen,
-    RankHoldsUpOthers,
-    RanksStuck,
-    StorageMayBeSaturated,
-    TooFewShards,
-    UnrecordedRanks,
+    Unfinished,
     past_warm_up,
+    percent,
+    too_few_shards,
     upper_bound,
     verdict_of,
 )
@@ -33,8 +27,8 @@ from simloader.advice.diagnosis.whole_run import whole_run_of
 from simloader.advice.experiments import variants
 from simloader.advice.experiments.quick_runs import quick_totals, relief_gains
 from simloader.advice.findings.in_recording import (
+    OTHER_LOADER,
     InOtherLoader,
-    OtherLoaderWait,
     Recorded,
     find_in_recording,
     notable_waits,
@@ -42,7 +36,7 @@ from simloader.advice.findings.in_recording import (
 )
 from simloader.advice.findings.iterator_restarts import IteratorRestarts, iterator_restarts
 from simloader.advice.findings.rising_waits import rising_waits
-from simloader.advice.findings.self_check import CauseHidden, PoorFit, QuotaIsLimit, as_recorded, poor_fit, with_replay
+from simloader.advice.findings.self_check import PoorFit, as_recorded, poor_fit, with_replay
 from simloader.advice.findings.silent_faults import IdleWorkers
 from simloader.advice.tuning.stage_gains import StageTable, stage_table
 from simloader.errors import InputError
@@ -51,7 +45,8 @@ from simloader.fit.scenario_fit import Fit, fit
 from simloader.fit.stages import sampler_fields
 from simloader.hangs.hang_kinds import UnevenRanks
 from simloader.scenario.schema import Scenario
-from simloader.trace.findings import Finding
+from simloader.scenario.units import plural
+from simloader.trace.findings import Finding, Note
 from simloader.trace.idle import across_ranks
 from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
 from simloader.trace.replay import Replay, replays_of, slowest_of, trace_of
@@ -62,6 +57,10 @@ from simloader.trace.totals import totals_of
 _MUCH_WAITING = 0.3  # of the time that batches took to load: enough for the storage to be the limit
 _CLOCK_ROUNDING_S = 1e-6
 _MOST_DROPPED_EPOCHS = 10**6  # a damaged row must not make a list without end
+_LOOP_UNSEEN = Note(
+    "A prefetch thread takes this loader's batches, and the loop's own wait cannot be seen, so there is no verdict. To "
+    "get one, record a run that iterates the DataLoader directly."
+)
 
 
 def _ended_hanging(rank: RecordedRank) -> bool:
@@ -254,12 +253,14 @@ class RecordingAnalysis:
         if limit := limit_in_words(self._model if diagnosis.gains else None, diagnosis, findings):
             return limit
         if diagnosis.doubted == "cpu":
-            return CauseHidden()
+            return Note(
+                "The machine was busy with other work, so it cannot be told what limits the loader on a quiet one."
+            )
         if diagnosis.bottleneck == "cpu" and rank.interference.is_throttled:
-            return QuotaIsLimit(rank.host.cores)
+            return Note(f"The container's CPU quota, worth {plural(rank.host.cores, 'core')}, is the limit.")
         idle = next((finding for finding in findings if isinstance(finding, IdleWorkers)), None)
         if idle and rank.row.is_iterable and diagnosis.bottleneck == "unknown":
-            return TooFewShards(idle.busy, idle.workers)
+            return too_few_shards(idle.busy, idle.workers)
         return None
 
     def _verdict(
@@ -267,24 +268,27 @@ class RecordingAnalysis:
     ) -> list[Finding]:
         ranks, replay, bottleneck = self.loader.ranks, self._slowest, diagnosis.bottleneck
         if any(report.code == UnevenRanks.CODE for rank in ranks for report in rank.reports):
-            return [RanksStuck()]
+            cause = "one rank ran out of batches while another went on, and waited for it"
+            return [Unfinished(f"Training stood still: {cause}.")]
         if any(map(_ended_hanging, ranks)):
-            return [Hung(figures.batches)]
+            return [Unfinished(f"The loader hung after {plural(figures.batches, 'batch')}. The findings say where.")]
         if replay is None or any(map(_ended_failing, ranks)):
-            return [Failed(figures.batches)]
+            return [Unfinished(f"The loader failed after {plural(figures.batches, 'batch')}. The findings say why.")]
         if self._is_loop_unseen:
-            return [LoopUnseen()]
+            return [_LOOP_UNSEEN]
         verdict: list[Finding] = [finding for finding in findings if isinstance(finding, PoorFit)]
         if self._whole_run and notable_waits(self._whole_run):
             verdict.append(self._whole_run)
         wait_fraction, own_fraction = (_share(each.lost_s, each.total_s) for each in (replay, self.replays[0]))
         waits_more = wait_fraction > own_fraction + NOTICEABLE_GAIN
         if holds_up := waits_more and bottleneck != "trainer":
-            verdict.append(RankHoldsUpOthers(replay.rank.row.rank, wait_fraction))
+            waits = f"waits for data {percent(wait_fraction)} of the time"
+            verdict.append(Note(f"Rank {replay.rank.row.rank} {waits}, and holds up the others."))
         has_faults = (
             bool(self.faults)
             or any(rank.failures or rank.reports for rank in ranks)
-            or any(isinstance(finding, InOtherLoader | OtherLoaderWait | IteratorRestarts) for finding in findings)
+            or any(isinstance(finding, InOtherLoader | IteratorRestarts) for finding in findings)
+            or any(finding.code == OTHER_LOADER for finding in findings)
         )
         steady = None if holds_up else past_warm_up(figures, evidence, replay.warm_up_s)
         verdict += verdict_of(
@@ -294,10 +298,13 @@ class RecordingAnalysis:
             names_rank=holds_up,
             steady=steady,
             has_reads=replay.rank.has_reads,
+            has_workers=replay.rank.loader.num_workers > 0,
             limit=(limit := self._limit(replay.rank, diagnosis, findings)),
         )
         if not replay.rank.row.sees_fetches:
-            verdict.append(InsideUnseen(replay.rank.row.feed))
+            verdict.append(
+                Note(f"simloader can time this {replay.rank.row.feed} loader, but cannot see what its time goes to.")
+            )
         fetches = replay.rank.fetches
         loading_s = sum(fetch.wall_s for fetch in fetches)
         if (
@@ -305,7 +312,12 @@ class RecordingAnalysis:
             and limit is None
             and sum(fetch.wait_s for fetch in fetches) > _MUCH_WAITING * loading_s
         ):
-            verdict.append(StorageMayBeSaturated(replay.rank.has_reads))
+            what = "the storage" if replay.rank.has_reads else "what they wait for"
+            verdict.append(
+                Note(f"If {what} is already saturated, more workers will not help. `simloader calibrate` tests that.")
+            )
         if self._unrecorded_ranks:
-            verdict.append(UnrecordedRanks(self._unrecorded_ranks))
+            verdict.append(
+                Note(f"{plural(self._unrecorded_ranks, 'other rank')} went unrecorded, and may hold up each step.")
+            )
         return verdict + upper_bound(bottleneck, findings)

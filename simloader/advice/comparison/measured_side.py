@@ -10,11 +10,11 @@ from simloader.advice.assessing.recording import RecordingAnalysis
 from simloader.advice.comparison import side
 from simloader.advice.comparison.side import SampleCost, Side, Steady
 from simloader.advice.diagnosis.assessment import Assessment
-from simloader.advice.diagnosis.verdict import Failed, Hung, RanksStuck
+from simloader.advice.diagnosis.verdict import Unfinished
 from simloader.advice.findings.undecoded import NotDecoded
 from simloader.fit.stages import stages_by_key
 from simloader.scenario.stages import NOT_PLACED, SAMPLER
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedRank
 from simloader.trace.replay import slowest_of
 from simloader.trace.rows import NOT_READ, FetchRow
@@ -25,10 +25,10 @@ _ENDED_BY_HAND = {status for number in (signal.SIGINT, signal.SIGTERM) for statu
 
 
 def _unusable(rank_statuses: list[int | None], assessment: Assessment) -> Finding | None:
-    if any(isinstance(each, Failed | Hung | RanksStuck) for each in assessment.verdict):
-        return side.DidNotFinish(None)
+    if any(isinstance(each, Unfinished) for each in assessment.verdict):
+        return Note("Its loader failed or hung. `simloader explain` says why.")
     if failed := [status for status in rank_statuses if status and status not in _ENDED_BY_HAND]:
-        return side.DidNotFinish(failed[0])
+        return Note(f"Its program failed, with exit status {failed[0]}. Record a run that succeeds.")
     return next((each for each in assessment.findings if isinstance(each, NotDecoded)), None)
 
 

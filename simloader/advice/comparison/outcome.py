@@ -15,7 +15,7 @@ from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
 from simloader.advice.experiments.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
 from simloader.advice.findings.self_check import BusyMachine
 from simloader.scenario.units import format_bytes, format_seconds
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 
 # Standard errors of a speed between equal real runs, beyond what the blocks within one run show. They are allowances:
 # one for any run, and one for the share of its pace that depends on the cores. docs/compare.md checks them.
@@ -46,81 +46,6 @@ class CannotCompare(Finding):
 
 
 @dataclass(frozen=True)
-class OtherMachine(Finding):
-    CODE = "other-machine"
-    changes: tuple[Change, ...]
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The machines differ ({', '.join(map(change_text, self.changes))}), so a change in speed may be theirs. "
-            "To judge a change to the code, run both on one machine."
-        )
-
-
-@dataclass(frozen=True)
-class MachineSpeed(Finding):
-    CODE = "machine-speed"
-    cpu_factor: float
-    is_allowed_for: bool  # in the range. Where settings changed too, they may have crowded the cores.
-
-    @property
-    def sentence(self) -> str:
-        moved = f"{abs(self.cpu_factor - 1):.0%} {'more' if self.cpu_factor > 1 else 'less'}"
-        said = f"All stages take about {moved} CPU time alike, so no one of them is blamed for that."
-        if not self.is_allowed_for:
-            return f"{said} It comes from the machine's speed, or from how crowded the settings make its cores."
-        return f"{said} It points to the machine's speed, and the range allows for it. Record both again to be sure."
-
-
-@dataclass(frozen=True)
-class SharedCores(Finding):
-    CODE = BusyMachine.CODE
-    sides: tuple[str, ...]
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"Other programs or machines took some of the cores during {_runs(self.sides)}. The range allows for what "
-            "that cost, and may hide a real change. Record again on a quiet machine."
-        )
-
-
-@dataclass(frozen=True)
-class OtherCache(Finding):
-    CODE = "other-cache"
-    cold_side: str
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The {self.cold_side.upper()} run read its data from the disk, and the other found it in the page cache. "
-            "Run the program once before recording either."
-        )
-
-
-@dataclass(frozen=True)
-class MeasuredAgainstSimulated(Finding):
-    simulated_side: str
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The {self.simulated_side.upper()} run is simulated and the other measured, so a difference may be the "
-            "model's error. The range includes that."
-        )
-
-
-@dataclass(frozen=True)
-class StagesUnseen(Finding):
-    sides: tuple[str, ...]
-
-    @property
-    def sentence(self) -> str:
-        return f"To see which stage of loading changed, record {_runs(self.sides)} with --stages."
-
-
-@dataclass(frozen=True)
 class EpochStartChanged(Finding):
     before_s: float
     after_s: float
@@ -132,23 +57,6 @@ class EpochStartChanged(Finding):
             f"Starting an epoch takes {after} instead of {before}. "
             "The steady speed leaves that out, and short epochs feel it."
         )
-
-
-@dataclass(frozen=True)
-class OfRuns(Finding):
-    """One of the runs' own findings. With `is_alone`, it is a fault that the other side lacks."""
-
-    sides: tuple[str, ...]
-    finding: Finding
-    is_alone: bool
-
-    @property
-    def code(self) -> str:
-        return self.finding.code
-
-    @property
-    def sentence(self) -> str:
-        return f"{'Only in' if self.is_alone else 'In'} {_runs(self.sides)}: {self.finding.sentence}"
 
 
 def setting_text(name: str, value: object) -> str:
@@ -274,9 +182,18 @@ def _speedup(before: Side, after: Side, has_same_settings: bool, cpu_factor: flo
     return Speedup(*(float(f"{each:.9g}") for each in ends))
 
 
+def _of_runs(sides: tuple[str, ...], finding: Finding, is_alone: bool) -> Finding:
+    """One of the runs' own findings. With `is_alone`, it is a fault that the other side lacks."""
+    return Note(f"{'Only in' if is_alone else 'In'} {_runs(sides)}: {finding.sentence}", code=finding.code)
+
+
 def _findings_of_runs(sides: dict[str, Side]) -> Iterator[Finding]:
     if crowded := tuple(name for name, side in sides.items() if side.lost_to_others):
-        yield SharedCores(crowded)
+        yield Note(
+            f"Other programs or machines took some of the cores during {_runs(crowded)}. The range allows for what "
+            "that cost, and may hide a real change. Record again on a quiet machine.",
+            code=BusyMachine.CODE,
+        )
     # A prediction has findings that no recording can have, and the reverse.
     are_alike = len({side.is_measured for side in sides.values()}) == 1
     for (name, side), other in zip(sides.items(), reversed(sides.values()), strict=True):
@@ -287,24 +204,33 @@ def _findings_of_runs(sides: dict[str, Side]) -> Iterator[Finding]:
                 continue
             if finding.code in _WARNING_CODES:
                 if finding not in theirs or name == "before":
-                    yield OfRuns(tuple(sides) if finding in theirs else (name,), finding, False)
+                    yield _of_runs(tuple(sides) if finding in theirs else (name,), finding, False)
             elif are_alike and finding.code not in usual_codes and finding != side.obstacle:
-                yield OfRuns((name,), finding, True)
+                yield _of_runs((name,), finding, True)
 
 
 def _warnings(sides: dict[str, Side], has_changed: bool) -> Iterator[Finding]:
     before, after = sides.values()
     if {before.is_cold, after.is_cold} == {True, False}:
-        yield OtherCache("before" if before.is_cold else "after")
+        cold_side = "before" if before.is_cold else "after"
+        yield Note(
+            f"The {cold_side.upper()} run read its data from the disk, and the other found it in the page cache. "
+            "Run the program once before recording either.",
+            code="other-cache",
+        )
     if before.is_measured != after.is_measured:
-        yield MeasuredAgainstSimulated("after" if before.is_measured else "before")
+        simulated_side = "after" if before.is_measured else "before"
+        yield Note(
+            f"The {simulated_side.upper()} run is simulated and the other measured, so a difference may be the "
+            "model's error. The range includes that."
+        )
     if before.steady and after.steady and before.epoch_start_s is not None and after.epoch_start_s is not None:
         short_s, long_s = sorted([before.epoch_start_s, after.epoch_start_s])
         if long_s > max(_EPOCH_START_FACTOR * short_s, short_s + _EPOCH_START_S):
             yield EpochStartChanged(before.epoch_start_s, after.epoch_start_s)
     yield from _findings_of_runs(sides)
     if has_changed and (unseen := tuple(name for name, side in sides.items() if side.is_measured and not side.stages)):
-        yield StagesUnseen(unseen)
+        yield Note(f"To see which stage of loading changed, record {_runs(unseen)} with --stages.")
 
 
 def _obstacles(sides: dict[str, Side]) -> list[Finding]:
@@ -312,6 +238,15 @@ def _obstacles(sides: dict[str, Side]) -> list[Finding]:
     if before.obstacle and before.obstacle == after.obstacle:
         return [CannotCompare(tuple(sides), before.obstacle)]
     return [CannotCompare((name,), side.obstacle) for name, side in sides.items() if side.obstacle]
+
+
+def _machine_speed(cpu_factor: float, has_same_settings: bool) -> Finding:
+    moved = f"{abs(cpu_factor - 1):.0%} {'more' if cpu_factor > 1 else 'less'}"
+    said = f"All stages take about {moved} CPU time alike, so no one of them is blamed for that."
+    cause = "It comes from the machine's speed, or from how crowded the settings make its cores."
+    if has_same_settings:
+        cause = "It points to the machine's speed, and the range allows for it. Record both again to be sure."
+    return Note(f"{said} {cause}", code="machine-speed")
 
 
 def compare_sides(before: Side, after: Side, tolerance: float | None) -> Outcome:
@@ -328,9 +263,15 @@ def compare_sides(before: Side, after: Side, tolerance: float | None) -> Outcome
     )
     stages.sort(key=lambda each: (each.is_changed, abs(each.own_change_s)), reverse=True)
     if machine:
-        findings.append(OtherMachine(tuple(machine)))
+        findings.append(
+            Note(
+                f"The machines differ ({', '.join(map(change_text, machine))}), so a change in speed may be "
+                "theirs. To judge a change to the code, run both on one machine.",
+                code="other-machine",
+            )
+        )
     if max(cpu_factor, 1 / cpu_factor) >= _NOTABLE_CPU_FACTOR:
-        findings.append(MachineSpeed(cpu_factor, has_same_settings))
+        findings.append(_machine_speed(cpu_factor, has_same_settings))
     findings += _warnings(sides, any(each.is_changed and each.name in (LOADING_CPU, LOADING_WAIT) for each in parts))
     speedup = _speedup(before, after, has_same_settings, cpu_factor if has_same_settings else 1.0)
     return Outcome(before, after, speedup, parts, stages, settings, machine, fields, findings, tolerance)

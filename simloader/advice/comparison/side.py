@@ -41,24 +41,6 @@ class TooShort(Finding):
         )
 
 
-@dataclass(frozen=True)
-class TakesNoTime(Finding):
-    @property
-    def sentence(self) -> str:
-        return "Its batches take no time. Give it a step or a cost for a sample."
-
-
-@dataclass(frozen=True)
-class DidNotFinish(Finding):
-    status: int | None  # the program's, if the loader itself neither failed nor hung
-
-    @property
-    def sentence(self) -> str:
-        if self.status is None:
-            return "Its loader failed or hung. `simloader explain` says why."
-        return f"Its program failed, with exit status {self.status}. Record a run that succeeds."
-
-
 class Estimate(NamedTuple):
     value: float
     error: float = 0.0  # standard

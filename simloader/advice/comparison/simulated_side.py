@@ -12,7 +12,7 @@ from simloader.advice.findings.undecoded import NotDecoded
 from simloader.engine.forecast import Forecast, forecast, is_random
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import COLD_READS, HANDOVER_PRICES, SAMPLER, StageCost, all_costs
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.steady_state import Rounds
 from simloader.trace.totals import totals_of
 
@@ -60,7 +60,7 @@ def _steady(scenario: Scenario, predicted: Forecast, has_device: bool) -> Steady
     if short := side.too_short(rounds, scenario.loader):
         return short
     if rounds.time_s.sum() <= 0:
-        return side.TakesNoTime()
+        return Note("Its batches take no time. Give it a step or a cost for a sample.")
     steady = side.steady_of(rounds, scenario.trainer.ranks, has_device)
     if not is_random(scenario):
         steady = steady._replace(error=0.0)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from simloader.scenario.units import format_seconds, ordinal, plural
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.idle import has_device, idle_parts_s
 from simloader.trace.stalls import later_peaks
 from simloader.trace.tables import TRAINER, Columns, Floats, Trace
@@ -37,40 +37,6 @@ class WorkersFinishTogether(Finding):
             f"Nothing is special about every {ordinal(workers)} batch. {subject} {workers} workers each take "
             f"{format_seconds(self.load_s)} for a batch and finish together. The loop uses their {workers} batches "
             f"{uses}, then waits {format_seconds(wait_s)} for the next round."
-        )
-
-
-@dataclass(frozen=True)
-class Accumulates(Finding):
-    batches: int  # from one optimizer step to the next
-    longest_step_s: float
-    other_steps_s: float  # of a cycle, together
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The optimizer steps once in {self.batches} batches, as under gradient accumulation. The loop asks for "
-            f"those batches with only {format_seconds(self.other_steps_s)} of work between them, and then computes for "
-            f"{format_seconds(self.longest_step_s)}. It waits for those that were not loaded by then, so "
-            f"num_workers x prefetch_factor should be at least {self.batches}."
-        )
-
-
-@dataclass(frozen=True)
-class Refills(Finding):
-    workers: int
-    period: int
-    own_period: float  # in one worker's batches
-    refill_s: float
-
-    @property
-    def sentence(self) -> str:
-        spends = f"spends {format_seconds(self.refill_s)} on one batch in {self.own_period:.0f}"
-        if self.workers < 2:
-            return f"The dataset {spends}, as when it refills a buffer."
-        return (
-            f"Each of the {self.workers} workers {spends}, as when it refills a buffer. "
-            f"They refill together, so every {ordinal(self.period)} batch stalls."
         )
 
 
@@ -143,14 +109,20 @@ def _steps_s(batches: Columns) -> Floats:
     return np.asarray(np.fmax(batches["step_s"], batches["device_s"]))
 
 
-def _uneven_cycle(batches: Columns, accumulate: int) -> Accumulates | None:
+def _uneven_cycle(batches: Columns, accumulate: int) -> Finding | None:
     """Accumulation over steps that are all alike gives the waits no rhythm."""
     is_timed = np.isfinite(batches["step_s"])
     phases, steps_s = batches["batch"][is_timed] % accumulate, batches["step_s"][is_timed]
     usual_s = [float(np.median(steps_s[phases == phase])) for phase in np.unique(phases)]
     if not usual_s or max(usual_s) <= _UNEVEN_STEPS * min(usual_s):
         return None
-    return Accumulates(accumulate, max(usual_s), sum(usual_s) - max(usual_s))
+    other_steps_s = sum(usual_s) - max(usual_s)
+    return Note(
+        f"The optimizer steps once in {accumulate} batches, as under gradient accumulation. The loop asks for "
+        f"those batches with only {format_seconds(other_steps_s)} of work between them, and then computes for "
+        f"{format_seconds(max(usual_s))}. It waits for those that were not loaded by then, so "
+        f"num_workers x prefetch_factor should be at least {accumulate}."
+    )
 
 
 def _stalling_epochs(batches: Columns) -> Columns:
@@ -190,7 +162,12 @@ def explain_period(batches: Columns, period: int, accumulate: int = 1) -> Findin
     refill_s = float(np.nanquantile(loads_s, 1 - 1 / (2 * max(own_period, 1))))
     if own_period < _LEAST_REFILL_PERIOD or refill_s < 2 * float(np.nanmin(loads_s)):
         return None
-    return Refills(workers, period, own_period, refill_s)
+    spends = f"spends {format_seconds(refill_s)} on one batch in {own_period:.0f}, as when it refills a buffer"
+    if workers < 2:
+        return Note(f"The dataset {spends}.")
+    return Note(
+        f"Each of the {workers} workers {spends}. They refill together, so every {ordinal(period)} batch stalls."
+    )
 
 
 def rule_of_thumb(batches: Columns) -> RuleOfThumb | None:

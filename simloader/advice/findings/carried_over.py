@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from simloader.scenario.nodes import NODE_LIMITS, NODE_PRESETS
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, format_seconds, plural
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 
 
 @dataclass(frozen=True)
@@ -19,28 +19,6 @@ class CarriedOver(Finding):
     def sentence(self) -> str:
         kept = ", ".join(carried_words(*each) for each in self.kept)
         return f"These were carried over from the machine that was measured, so set any that differ: {kept}."
-
-
-@dataclass(frozen=True)
-class PublishedNode(Finding):
-    CODE = "node-preset"
-    name: str
-    has_assumed_shm: bool
-    thread_gain: float | None  # where it is assumed
-
-    @property
-    def sentence(self) -> str:
-        node = NODE_PRESETS[self.name]
-        assumed = []
-        if self.has_assumed_shm:
-            assumed.append("/dev/shm is half of the memory, as outside a container")
-        if self.thread_gain:
-            assumed.append(f"a core's two hyper-threads do {self.thread_gain:g} times the work of one")
-        return (
-            f"The {self.name} is as {node.vendor} publishes it, and was not measured: {node.accelerators} x "
-            f"{node.accelerator}, {node.vcpus} vCPUs on {node.vcpus // node.threads_per_core} physical cores, "
-            f"{node.memory_bytes / 2**30:,.0f} GiB of memory."
-        ) + (f" It is assumed that {', and that '.join(assumed)}." if assumed else "")
 
 
 def carried_words(setting: str, value: float | None) -> str:
@@ -86,10 +64,24 @@ def carried_over(scenario: Scenario) -> dict[str, float | None]:
     return kept
 
 
+def _published_node(scenario: Scenario) -> Finding:
+    machine, assumed = scenario.machine, []
+    node = NODE_PRESETS[machine.node_name]
+    if machine.shm == node.memory_bytes / 2:
+        assumed.append("/dev/shm is half of the memory, as outside a container")
+    if machine.threads_per_core > 1 and not has_measured_thread_gain(scenario):
+        assumed.append(f"a core's two hyper-threads do {machine.thread_gain:g} times the work of one")
+    assumption = f" It is assumed that {', and that '.join(assumed)}." if assumed else ""
+    return Note(
+        f"The {machine.node_name} is as {node.vendor} publishes it, and was not measured: {node.accelerators} "
+        f"x {node.accelerator}, {node.vcpus} vCPUs on {node.vcpus // node.threads_per_core} physical cores, "
+        f"{node.memory_bytes / 2**30:,.0f} GiB of memory.{assumption}",
+        code="node-preset",
+    )
+
+
 def node_findings(scenario: Scenario) -> Iterator[Finding]:
-    machine = scenario.machine
-    if preset := NODE_PRESETS.get(machine.node_name):
-        gain = None if has_measured_thread_gain(scenario) or machine.threads_per_core == 1 else machine.thread_gain
-        yield PublishedNode(machine.node_name, machine.shm == preset.memory_bytes / 2, gain)
+    if scenario.machine.node_name in NODE_PRESETS:
+        yield _published_node(scenario)
     if kept := carried_over(scenario):
         yield CarriedOver(tuple(kept.items()))

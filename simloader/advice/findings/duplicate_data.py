@@ -10,6 +10,8 @@ from simloader.trace.recording import RecordedRank
 
 @dataclass(frozen=True)
 class DuplicateData(Finding):
+    """A kind of its own, so that it is reported beside ranks that repeat one another, which has the same code."""
+
     CODE = "duplicate-data"
     workers: int
     is_total: bool

@@ -2,50 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from simloader.hangs.failure_kinds import OPEN_IN_WORKER, file_names
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedRank
 from simloader.trace.rows import GeneratorRow
 
 
-@dataclass(frozen=True)
-class SharedHandle(Finding):
-    CODE = "shared-handle"
-    files: tuple[str, ...]
-    workers: int
-
-    @property
-    def sentence(self) -> str:
-        when = "Workers" if self.workers > 1 else "With two workers or more, they"
-        return (
-            f"{file_names(self.files)} opened before the fork, so all workers share one offset in it. {when} move it "
-            f"under each other, and may read wrong bytes without any error. {OPEN_IN_WORKER}"
-        )
-
-
-@dataclass(frozen=True)
-class SameRandomStream(Finding):
-    CODE = "same-random-stream"
-    generator: str
-    in_all_workers: bool
-    in_every_epoch: bool
-
-    @property
-    def sentence(self) -> str:
-        where = ["in every worker"] if self.in_all_workers else []
-        where += ["in every epoch"] if self.in_every_epoch else []
-        return (
-            f"The random generator `{self.generator}` starts from the same state {' and '.join(where)}, so the same "
-            "random numbers come again and again. Seed it in worker_init_fn from "
-            "torch.utils.data.get_worker_info().seed, which differs by worker and by epoch."
-        )
-
-
 def shared_handles(rank: RecordedRank) -> Iterator[Finding]:
     if files := tuple(dict.fromkeys(name for each in (rank, *rank.passes) for name in each.shared_files)):
-        yield SharedHandle(files, rank.loader.num_workers)
+        when = "Workers" if rank.loader.num_workers > 1 else "With two workers or more, they"
+        yield Note(
+            f"{file_names(files)} opened before the fork, so all workers share one offset in it. {when} move it "
+            f"under each other, and may read wrong bytes without any error. {OPEN_IN_WORKER}",
+            code="shared-handle",
+        )
 
 
 def same_random_streams(rank: RecordedRank) -> Iterator[Finding]:
@@ -57,4 +28,11 @@ def same_random_streams(rank: RecordedRank) -> Iterator[Finding]:
         workers, epochs = {row.worker for row in rows}, {row.epoch for row in rows}
         end_alike = len(workers) > 1 and len({row.end for row in rows}) == 1
         if len(rows) > 1 and (end_alike or all(row.continues for row in rows)):
-            yield SameRandomStream(name, in_all_workers=len(workers) > 1, in_every_epoch=len(epochs) > 1)
+            where = ["in every worker"] if len(workers) > 1 else []
+            where += ["in every epoch"] if len(epochs) > 1 else []
+            yield Note(
+                f"The random generator `{name}` starts from the same state {' and '.join(where)}, so the same "
+                "random numbers come again and again. Seed it in worker_init_fn from "
+                "torch.utils.data.get_worker_info().seed, which differs by worker and by epoch.",
+                code="same-random-stream",
+            )

@@ -1,4 +1,4 @@
-"""What the user should know about a predicted run: the kinds of finding, and the table of their detectors."""
+"""What the user should know about a predicted run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from simloader.engine.layout import busy_workers, whole_epoch_batches
 from simloader.engine.memory import Peaks, full_window, open_files_needed
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, format_seconds, plural
-from simloader.trace.findings import Finding, Note, SavedFinding
+from simloader.trace.findings import Finding, Note
 
 _THREADED = 1.5  # mean threads a worker, from where a library's pool is at work
 _OVERSUBSCRIBED = 1.5  # threads a core
@@ -68,18 +68,6 @@ class MemoryTooSmall(Finding):
 
 
 @dataclass(frozen=True)
-class ForkWouldHang(Finding):
-    CODE = "hang-after-fork"
-
-    @property
-    def sentence(self) -> str:
-        return (
-            "This run would hang: the dataset's threads or locks do not survive a fork. Start the workers with "
-            "multiprocessing_context='spawn', or make those threads and locks in each worker."
-        )
-
-
-@dataclass(frozen=True)
 class TooManyOpenFiles(Finding):
     CODE = "too-many-open-files"
     needed: int
@@ -94,94 +82,6 @@ class TooManyOpenFiles(Finding):
 
 
 @dataclass(frozen=True)
-class Unsharded(Finding):
-    CODE = "duplicate-data"
-    workers: int
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"Each of the {self.workers} workers yields the whole dataset, so every sample comes {self.workers} "
-            "times. Split it by torch.utils.data.get_worker_info()."
-        )
-
-
-@dataclass(frozen=True)
-class SkipsToShare(Finding):
-    CODE = "slow-start"
-    slowest_s: float
-
-    @property
-    def sentence(self) -> str:
-        return (
-            "Each worker reads and discards all samples before its share; the last needs "
-            f"{format_seconds(self.slowest_s)} for its first batch, which looks like a hang. Seek to the share."
-        )
-
-
-@dataclass(frozen=True)
-class TooManyThreads(Finding):
-    CODE = "thread-oversubscription"
-    worker_threads: float
-    node_threads: float
-    cores: float
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"Each worker runs about {self.worker_threads:.0f} threads, {self.node_threads:.0f} in all on "
-            f"{plural(self.cores, 'core')}. Limit the libraries' threads first: OMP_NUM_THREADS=1, "
-            "cv2.setNumThreads(0)."
-        )
-
-
-@dataclass(frozen=True)
-class StepScaled(Finding):
-    CODE = "step-scaled"
-    from_batch_size: int
-    to_batch_size: int
-    step_s: float
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The step was scaled in proportion from batch size {self.from_batch_size} to {self.to_batch_size}, to "
-            f"{format_seconds(self.step_s)}. Give the step time (--step-time) if you know it."
-        )
-
-
-@dataclass(frozen=True)
-class MoreWorkersThanWorked(Finding):
-    CODE = "dataset-error"
-    most_workers: int
-
-    @property
-    def sentence(self) -> str:
-        most = self.most_workers
-        if not most:
-            return "The dataset uses the accelerator, which a forked worker cannot. Keep num_workers=0."
-        return (
-            f"The dataset raised an error when it was measured with more than {plural(most, 'worker')}. Use at most "
-            f"{most}."
-        )
-
-
-@dataclass(frozen=True)
-class BreaksOff(Finding):
-    CODE = "max-batches"
-    batches: int
-    epoch_batches: int
-    samples: int
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"Each epoch ends after {self.batches:,} of its {self.epoch_batches:,} batches, as it did in the "
-            f"recording. To predict whole epochs, give their length (--samples {self.samples})."
-        )
-
-
-@dataclass(frozen=True)
 class Extrapolated(Finding):
     CODE = "extrapolated"
     reasons: tuple[Extrapolation, ...]
@@ -192,28 +92,6 @@ class Extrapolated(Finding):
         return f"This prediction goes beyond what was measured, so its range is wider. {reasons}"
 
 
-@dataclass(frozen=True)
-class AllCached(Finding):
-    CODE = "cached"
-
-    @property
-    def sentence(self) -> str:
-        return "All reads come from the page cache, so the storage does not matter. Try a cold cache (--cache cold)."
-
-
-@dataclass(frozen=True)
-class Extended(Finding):
-    CODE = "extended"
-    unsettled_error: float | None  # relative: two standard errors, where the run had not settled
-
-    @property
-    def sentence(self) -> str:
-        how = "until its speed was steady, and the rest was extrapolated"
-        if self.unsettled_error is not None:
-            how = f"in part. Its speed was not yet steady, so the total may be {self.unsettled_error:.1%} off"
-        return f"This long run was simulated {how}. --every-event simulates all of it."
-
-
 def _above_peak(finding: ShmTooSmall | MemoryTooSmall) -> str:
     peak = format_bytes(finding.peak_bytes)
     if not finding.peak_bytes or peak == format_bytes(finding.needed_bytes):
@@ -221,13 +99,7 @@ def _above_peak(finding: ShmTooSmall | MemoryTooSmall) -> str:
     return f" That is with every prefetch slot full, as after any pause in training. Without one, the peak is {peak}."
 
 
-WOULD_FAIL = (
-    ForkWouldHang.CODE,
-    MoreWorkersThanWorked.CODE,
-    ShmTooSmall.CODE,
-    MemoryTooSmall.CODE,
-    TooManyOpenFiles.CODE,
-)
+WOULD_FAIL = ("hang-after-fork", "dataset-error", ShmTooSmall.CODE, MemoryTooSmall.CODE, TooManyOpenFiles.CODE)
 
 
 class Prediction(NamedTuple):
@@ -236,14 +108,30 @@ class Prediction(NamedTuple):
     peaks: Peaks
 
 
+def _more_workers_than_worked(most: int) -> Finding:
+    if not most:
+        return Note(
+            "The dataset uses the accelerator, which a forked worker cannot. Keep num_workers=0.", code="dataset-error"
+        )
+    return Note(
+        f"The dataset raised an error when it was measured with more than {plural(most, 'worker')}. Use at most "
+        f"{most}.",
+        code="dataset-error",
+    )
+
+
 def failures(scenario: Scenario, peaks: Peaks) -> Iterator[Finding]:
     """The reasons for which the real run would not finish."""
     machine, (memory_bytes, shm_bytes) = scenario.machine, full_window(scenario)
     loader = scenario.loader
     if scenario.data.hangs_after_fork and loader.num_workers and loader.start_method == "fork":
-        yield ForkWouldHang()
+        yield Note(
+            "This run would hang: the dataset's threads or locks do not survive a fork. Start the workers with "
+            "multiprocessing_context='spawn', or make those threads and locks in each worker.",
+            code="hang-after-fork",
+        )
     if loader.num_workers > scenario.most_workers:
-        yield MoreWorkersThanWorked(scenario.most_workers)
+        yield _more_workers_than_worked(scenario.most_workers)
     if machine.shm and (needed_bytes := max(peaks.shm_bytes or 0, shm_bytes)) > machine.shm:
         yield ShmTooSmall(needed_bytes, machine.shm, peaks.shm_bytes or 0)
     if machine.memory and (needed_bytes := max(peaks.memory_bytes or 0, memory_bytes)) > machine.memory:
@@ -258,10 +146,19 @@ def _bad_sharding(prediction: Prediction) -> Iterator[Finding]:
     if data.kind != "iterable" or workers < 2:
         return
     if data.sharding == "none":
-        yield Unsharded(workers)
+        yield Note(
+            f"Each of the {workers} workers yields the whole dataset, so every sample comes {workers} "
+            "times. Split it by torch.utils.data.get_worker_info().",
+            code="duplicate-data",
+        )
     elif data.sharding == "skip":
         batches = prediction.forecast.trace.rank(0)
-        yield SkipsToShare(float((batches["ready_s"] - batches["started_s"]).max()))
+        slowest_s = float((batches["ready_s"] - batches["started_s"]).max())
+        yield Note(
+            "Each worker reads and discards all samples before its share; the last needs "
+            f"{format_seconds(slowest_s)} for its first batch, which looks like a hang. Seek to the share.",
+            code="slow-start",
+        )
 
 
 def _too_many_threads(prediction: Prediction) -> Iterator[Finding]:
@@ -269,7 +166,12 @@ def _too_many_threads(prediction: Prediction) -> Iterator[Finding]:
     threads, workers, cores = scenario.data.threads, scenario.loader.num_workers, scenario.machine.cores
     node_threads = threads * workers * scenario.trainer.ranks_per_node
     if cores and threads >= _THREADED and workers > 1 and node_threads > _OVERSUBSCRIBED * cores:
-        yield TooManyThreads(threads, node_threads, cores)
+        yield Note(
+            f"Each worker runs about {threads:.0f} threads, {node_threads:.0f} in all on "
+            f"{plural(cores, 'core')}. Limit the libraries' threads first: OMP_NUM_THREADS=1, "
+            "cv2.setNumThreads(0).",
+            code="thread-oversubscription",
+        )
 
 
 def _idle_workers(prediction: Prediction) -> Iterator[Finding]:
@@ -287,7 +189,11 @@ def _breaks_off(prediction: Prediction) -> Iterator[Finding]:
     if limit and scenario.has_fitted_limit and not restarts_iterator(scenario):
         batches = whole_epoch_batches(scenario)
         if limit < batches:
-            yield BreaksOff(limit, batches, scenario.data.samples)
+            yield Note(
+                f"Each epoch ends after {limit:,} of its {batches:,} batches, as it did in the "
+                f"recording. To predict whole epochs, give their length (--samples {scenario.data.samples}).",
+                code="max-batches",
+            )
 
 
 def _restarts(prediction: Prediction) -> Iterator[Finding]:
@@ -307,7 +213,12 @@ def _sampler(prediction: Prediction) -> Iterator[Finding]:
 def _step_scaled(prediction: Prediction) -> Iterator[Finding]:
     trainer = prediction.scenario.trainer
     if trainer.scaled_from_batch_size:
-        yield StepScaled(trainer.scaled_from_batch_size, prediction.scenario.loader.batch_size, trainer.step_s)
+        yield Note(
+            f"The step was scaled in proportion from batch size {trainer.scaled_from_batch_size} to "
+            f"{prediction.scenario.loader.batch_size}, to {format_seconds(trainer.step_s)}. Give the step time "
+            "(--step-time) if you know it.",
+            code="step-scaled",
+        )
 
 
 def _other_node(prediction: Prediction) -> Iterator[Finding]:
@@ -323,13 +234,19 @@ def _all_cached(prediction: Prediction) -> Iterator[Finding]:
     machine = prediction.scenario.machine
     is_warm = machine.storage.name and machine.storage.cached and machine.cache == "warm"
     if is_warm and cacheable_share(prediction.scenario) >= 1:
-        yield AllCached()
+        yield Note(
+            "All reads come from the page cache, so the storage does not matter. Try a cold cache (--cache cold).",
+            code="cached",
+        )
 
 
 def _extended(prediction: Prediction) -> Iterator[Finding]:
     error = prediction.forecast.standard_error
     if prediction.forecast.is_extended:
-        yield Extended(2 * error if error > settled_error(prediction.scenario) else None)
+        how = "until its speed was steady, and the rest was extrapolated"
+        if error > settled_error(prediction.scenario):
+            how = f"in part. Its speed was not yet steady, so the total may be {2 * error:.1%} off"
+        yield Note(f"This long run was simulated {how}. --every-event simulates all of it.", code="extended")
 
 
 # Weightiest first
@@ -352,7 +269,7 @@ _DETECTORS = (
 def find_in_prediction(prediction: Prediction) -> list[Finding]:
     """A fault that was seen in the real pipeline stands in for the same one in the model."""
     origin = prediction.scenario.origin
-    seen = [SavedFinding(code, message) for code, message in origin.findings] if origin else []
+    seen = [Note(message, code) for code, message in origin.findings] if origin else []
     notes = [Note(text) for text in origin.notes] if origin else []
     seen_codes = {finding.code for finding in seen}
     detected = [finding for detect in _DETECTORS for finding in detect(prediction) if finding.code not in seen_codes]

@@ -1,4 +1,4 @@
-"""What the user should know about a recorded loader: the kinds of finding, and the table of their detectors."""
+"""What the user should know about a recorded loader."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,14 +13,15 @@ from simloader.advice.findings.rank_faults import rank_faults
 from simloader.advice.findings.replaced_settings import replaced_settings
 from simloader.advice.findings.self_check import busy_machine
 from simloader.advice.findings.silent_faults import idle_workers, silent_faults
-from simloader.fit.caveats import StepDevice, WithoutProc, loader_caveats
+from simloader.fit.caveats import loader_caveats, step_device, without_proc
 from simloader.hangs.failure_causes import explain_failure
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace import rows
-from simloader.trace.findings import Finding, SavedFinding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedLoader, Recording
 from simloader.trace.replay import Replay
 
+OTHER_LOADER = "other-loader"
 _MOST_FAILURES = 5  # of a rank; later ones follow from the first
 _TOLD_BY_ERRORS = {"shared-handle", "uneven-ranks"}  # faults whose failure says all that there is to say
 _MOST_NAMED_FILES = 3
@@ -42,69 +43,12 @@ class InOtherLoader(Finding):
 
 
 @dataclass(frozen=True)
-class OtherLoaderWait(Finding):
-    CODE = "other-loader"
-    number: int
-    dataset: str
-    wait_s: float
-
-    @property
-    def sentence(self) -> str:
-        waited = format_seconds(self.wait_s)
-        return f"Loader {self.number} ({self.dataset}) kept the program waiting for {waited} as well."
-
-
-@dataclass(frozen=True)
-class PartialRecording(Finding):
-    CODE = "partial-recording"
-    missing_files: list[str]
-    cut_files: list[str]
-
-    @property
-    def sentence(self) -> str:
-        missing = _files(self.missing_files, "is missing", "are missing")
-        lost = "; ".join(filter(None, (missing, _files(self.cut_files, "was cut short", "were cut short"))))
-        return (
-            f"Part of the recording is lost: {lost}. Any figures cover only what is left. "
-            "Copy the whole folder again, or record again."
-        )
-
-
-@dataclass(frozen=True)
 class RecorderFault(Finding):
     error: str
 
     @property
     def sentence(self) -> str:
         return f"The recording is incomplete, and the program went on undisturbed: {self.error}"
-
-
-@dataclass(frozen=True)
-class NoEnd(Finding):
-    @property
-    def sentence(self) -> str:
-        return "The recording has no end: it is still running, or was killed and lacks its last moments."
-
-
-@dataclass(frozen=True)
-class OldestRowsDropped(Finding):
-    kept_batches: int
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"To stay within --max-size, the recording keeps the latest {plural(self.kept_batches, 'batch')}. "
-            "The totals cover the whole run, and the other figures only those batches."
-        )
-
-
-@dataclass(frozen=True)
-class DamagedLines(Finding):
-    lines: int
-
-    @property
-    def sentence(self) -> str:
-        return f"The recording is damaged: {plural(self.lines, 'line')} could not be read, and went unused."
 
 
 def _files(names: list[str], one: str, several: str) -> str:
@@ -150,26 +94,31 @@ def pipeline_faults(loader: RecordedLoader) -> list[Finding]:
     return _once_each(found)
 
 
-def _errors_and_hangs(loader: RecordedLoader) -> Iterator[Finding]:
+def _errors_and_hangs(loader: RecordedLoader) -> list[Finding]:
+    """The first of each kind stands for all. Deaths are told apart by their exit codes."""
+    firsts: dict[tuple[str, ...], Finding] = {}
     for rank in loader.ranks:
         # A harmless abort comes last, and takes no room from what cost a batch.
-        failures = sorted(rank.failures, key=lambda failure: failure.kind == "aborted")
-        yield from map(explain_failure, failures[:_MOST_FAILURES])
+        for failure in sorted(rank.failures, key=lambda failure: failure.kind == "aborted")[:_MOST_FAILURES]:
+            finding, exit_code = explain_failure(failure), failure.cause if failure.kind == "died" else ""
+            firsts.setdefault((finding.code, failure.kind, exit_code), finding)
         for report in reversed(rank.reports):
-            yield SavedFinding(report.code, report.message)
+            firsts.setdefault((report.code,), Note(report.message, report.code))
+    return list(firsts.values())
 
 
 def _problems(loader: RecordedLoader, faults: list[Finding]) -> list[Finding]:
     idle = [finding for rank in loader.ranks for finding in idle_workers(rank)]
-    errors = _once_each(_errors_and_hangs(loader))
+    errors = _errors_and_hangs(loader)
     told = {error.code for error in errors} & _TOLD_BY_ERRORS
     return [*errors, *(fault for fault in faults if fault.code not in told), *_once_each(idle)]
 
 
 def lost_files(recording: Recording) -> list[Finding]:
-    if recording.missing_files or recording.cut_files:
-        return [PartialRecording(recording.missing_files, recording.cut_files)]
-    return []
+    missing = _files(recording.missing_files, "is missing", "are missing")
+    lost = "; ".join(filter(None, (missing, _files(recording.cut_files, "was cut short", "were cut short"))))
+    advice = "Any figures cover only what is left. Copy the whole folder again, or record again."
+    return [Note(f"Part of the recording is lost: {lost}. {advice}", code="partial-recording")] if lost else []
 
 
 def _lost_files(recorded: Recorded) -> Iterator[Finding]:
@@ -214,29 +163,38 @@ def _other_loaders(recorded: Recorded) -> Iterator[Finding]:
         if loader is recorded.loader:
             continue
         rank = loader.ranks[0]
-        for finding in _problems(loader, pipeline_faults(loader)):
-            if _kind(finding) not in told:
-                yield InOtherLoader(number, rank.row.dataset, finding)
+        untold = [fault for fault in pipeline_faults(loader) if _kind(fault) not in told]
+        for finding in _problems(loader, untold):
+            yield InOtherLoader(number, rank.row.dataset, finding)
     for other in notable_waits(recorded.whole_run):
-        yield OtherLoaderWait(other.number, other.dataset, other.wait_s)
+        role = "Another training loader" if other.is_training else "The validation loader"
+        yield Note(
+            f"{role} ({other.dataset}, --loader {other.number}) also keeps the program waiting, for "
+            f"{format_seconds(other.wait_s)}.",
+            code=OTHER_LOADER,
+        )
 
 
 def _loose_reports(recorded: Recorded) -> Iterator[Finding]:
     for report in recorded.recording.reports:
-        yield SavedFinding(report.code, report.message)
+        yield Note(report.message, report.code)
     yield from map(RecorderFault, recorded.recording.faults)
     if any(rank.launch and not rank.launch.has_proc for rank in recorded.loader.ranks):
-        yield WithoutProc()
+        yield without_proc()
 
 
 def _gaps(recorded: Recorded) -> Iterator[Finding]:
     ranks = recorded.loader.ranks
     if any(rank.status is None for rank in ranks):
-        yield NoEnd()
+        yield Note("The recording has no end: it is still running, or was killed and lacks its last moments.")
     if recorded.replays and any(rank.is_cut for rank in ranks):
-        yield OldestRowsDropped(sum(map(len, recorded.replays[0].epochs)))
+        kept_batches = sum(map(len, recorded.replays[0].epochs))
+        yield Note(
+            f"To stay within --max-size, the recording keeps the latest {plural(kept_batches, 'batch')}. "
+            "The totals cover the whole run, and the other figures only those batches."
+        )
     if damaged := sum(rank.damaged_lines for rank in ranks):
-        yield DamagedLines(damaged)
+        yield Note(f"The recording is damaged: {plural(damaged, 'line')} could not be read, and went unused.")
 
 
 def _device(recorded: Recorded) -> Iterator[Finding]:
@@ -244,7 +202,7 @@ def _device(recorded: Recorded) -> Iterator[Finding]:
     if untimed:
         yield UpperBound(untimed[0])
     elif any(replay.device for replay in recorded.replays):
-        yield StepDevice("cuda")
+        yield step_device("cuda")
 
 
 # Weightiest first

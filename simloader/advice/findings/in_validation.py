@@ -7,7 +7,7 @@ from simloader.advice.findings.other_data import other_data
 from simloader.probe.validation import RealRuns, stand_in_for
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedLoader
 
 
@@ -57,78 +57,44 @@ class TimeLeftOut(Finding):
         return f"The measured time leaves out {listed}, which the prediction does not have."
 
 
-@dataclass(frozen=True)
-class OtherRanks(Finding):
-    real: int
-    predicted: int
-
-    @property
-    def sentence(self) -> str:
-        return f"The program ran {plural(self.real, 'rank')} and the scenario has {self.predicted:,}."
+def _other_batch_size(real: int, predicted: int) -> Finding:
+    return Note(
+        f"The real batches have {plural(real, 'sample')} and the scenario's have {predicted:,}: the "
+        "two runs are not alike."
+    )
 
 
-@dataclass(frozen=True)
-class OtherBatchSize(Finding):
-    real: int
-    predicted: int
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The real batches have {plural(self.real, 'sample')} and the scenario's have {self.predicted:,}: the "
-            "two runs are not alike."
-        )
+def _other_machine(cores: float) -> Finding:
+    return Note(f"The scenario does not describe this machine, which has {plural(cores, 'core')}.")
 
 
-@dataclass(frozen=True)
-class OtherMachine(Finding):
-    cores: float
-
-    @property
-    def sentence(self) -> str:
-        return f"The scenario does not describe this machine, which has {plural(self.cores, 'core')}."
-
-
-@dataclass(frozen=True)
-class StepStoodIn(Finding):
-    is_busy: bool
-
-    @property
-    def sentence(self) -> str:
-        return f"{'Busy work' if self.is_busy else 'A sleep'} stood in for the training step."
-
-
-@dataclass(frozen=True)
-class ColdCache(Finding):
-    was_cold: bool
-
-    @property
-    def sentence(self) -> str:
-        if self.was_cold:
-            return "The real runs were cold, like the scenario: their reads were seen to come from the disk."
-        return "The scenario is cold, but no real run was seen to read from a disk, so they may have been warm."
+def _cold_cache(was_cold: bool) -> Finding:
+    if was_cold:
+        return Note("The real runs were cold, like the scenario: their reads were seen to come from the disk.")
+    return Note("The scenario is cold, but no real run was seen to read from a disk, so they may have been warm.")
 
 
 def find_in_real_runs(scenario: Scenario, real: RealRuns) -> Iterator[Finding]:
     yield from other_data(scenario, real.runs[0])
     if not real.pipeline.is_batched and real.runs[0].loader.batch_size != scenario.loader.batch_size:
-        yield OtherBatchSize(real.runs[0].loader.batch_size, scenario.loader.batch_size)
+        yield _other_batch_size(real.runs[0].loader.batch_size, scenario.loader.batch_size)
     if real.cores != scenario.machine.cores:
-        yield OtherMachine(real.cores)
+        yield _other_machine(real.cores)
     if scenario.trainer.step_s and not real.pipeline.has_step:
-        yield StepStoodIn(stand_in_for(scenario).busy_s > scenario.trainer.step_s / 2)
+        is_busy = stand_in_for(scenario).busy_s > scenario.trainer.step_s / 2
+        yield Note(f"{'Busy work' if is_busy else 'A sleep'} stood in for the training step.")
     if scenario.machine.cache == "cold":
-        yield ColdCache(real.was_cold)
+        yield _cold_cache(real.was_cold)
 
 
 def find_in_program_run(scenario: Scenario, loader: RecordedLoader) -> Iterator[Finding]:
     rank = loader.ranks[0]
     yield from other_data(scenario, rank)
     if rank.row.ranks != scenario.trainer.ranks:
-        yield OtherRanks(rank.row.ranks, scenario.trainer.ranks)
+        yield Note(f"The program ran {plural(rank.row.ranks, 'rank')} and the scenario has {scenario.trainer.ranks:,}.")
     if rank.loader.batch_size != scenario.loader.batch_size:
-        yield OtherBatchSize(rank.loader.batch_size, scenario.loader.batch_size)
+        yield _other_batch_size(rank.loader.batch_size, scenario.loader.batch_size)
     if rank.host.cores != scenario.machine.cores:
-        yield OtherMachine(rank.host.cores)
+        yield _other_machine(rank.host.cores)
     if scenario.machine.cache == "cold":
-        yield ColdCache(was_cold=all(epoch.came_from_disk for epoch in rank.epochs[:1]))
+        yield _cold_cache(was_cold=all(epoch.came_from_disk for epoch in rank.epochs[:1]))

@@ -1,12 +1,11 @@
 """Whether a real run loaded the data that a scenario was measured on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, format_seconds
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedRank
 
 # By how many times two measurements of the same data may differ
@@ -28,25 +27,6 @@ class Difference(NamedTuple):
     measure: Literal["batch_bytes", "read_bytes", "cpu_s"]
     in_scenario: float
     real: float
-
-
-@dataclass(frozen=True)
-class OtherData(Finding):
-    CODE = "other-data"
-    source: str
-    has_other_fields: bool
-    differences: tuple[Difference, ...]
-
-    @property
-    def sentence(self) -> str:
-        signs = ["its batches have other fields"] if self.has_other_fields else []
-        for measure, in_scenario, real in self.differences:
-            subject, shown = _MEASURES[measure]
-            signs.append(f"{subject} {shown(real)} instead of {shown(in_scenario)}")
-        return (
-            f"This does not look like the data that the scenario was measured on ({self.source}): {'; '.join(signs)}. "
-            "The comparison then says nothing about the model. Name the same data, or calibrate on this."
-        )
 
 
 def _differ(one: float, other: float, factor: float, least: float = 0.0) -> bool:
@@ -75,4 +55,13 @@ def other_data(scenario: Scenario, rank: RecordedRank) -> Iterator[Finding]:
     fields = [{(name, dtype) for name, _, dtype, *_ in each} for each in (origin.batch_fields, rank.batch_fields)]
     has_other_fields = all(fields) and fields[0] != fields[1]
     if found or has_other_fields:
-        yield OtherData(origin.source, has_other_fields, tuple(found))
+        signs = ["its batches have other fields"] if has_other_fields else []
+        for measure, in_scenario, real in found:
+            subject, shown = _MEASURES[measure]
+            signs.append(f"{subject} {shown(real)} instead of {shown(in_scenario)}")
+        yield Note(
+            f"This does not look like the data that the scenario was measured on ({origin.source}): "
+            f"{'; '.join(signs)}. The comparison then says nothing about the model. Name the same data, or calibrate "
+            "on this.",
+            code="other-data",
+        )

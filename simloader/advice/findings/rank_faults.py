@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 from simloader.hangs.hang_kinds import UnevenRanks
-from simloader.trace.findings import Finding
-from simloader.trace.overlap import Overlap, overlap_of
+from simloader.trace.findings import Finding, Note
+from simloader.trace.overlap import overlap_of
 from simloader.trace.recording import RecordedLoader, RecordedRank
 from simloader.trace.rows import FetchRow
 
@@ -16,42 +15,6 @@ _WHOLE_DATASET = 0.9  # of its samples: a sampler may drop a last few
 _REPEATING_SAMPLERS = ("Repeat", "RASampler", "Weighted")
 _FIRST_FETCHES = 2
 _MODEL_PARALLEL = "That is right only for ranks that share one copy of the model (tensor or pipeline parallelism)."
-
-
-@dataclass(frozen=True)
-class RanksReadSameSamples(Finding):
-    CODE = "duplicate-data"
-    ranks: tuple[int, int]
-    is_proven: bool  # by equal batches; or else the datasets only look equal
-    takes_whole_dataset: bool
-
-    @property
-    def sentence(self) -> str:
-        ranks = f"Ranks {self.ranks[0]} and {self.ranks[1]}"
-        if self.is_proven:
-            seen = f"{ranks} read the same samples: their first batches are equal, byte for byte."
-        else:
-            how = (
-                "each goes through all of its dataset" if self.takes_whole_dataset else "they ask for the same indices"
-            )
-            seen = f"{ranks} seem to read the same samples: {how}, and the two datasets look alike."
-        return f"{seen} {_MODEL_PARALLEL} Otherwise give the loader a DistributedSampler, and call its set_epoch."
-
-
-@dataclass(frozen=True)
-class RanksReadSameShards(Finding):
-    CODE = "duplicate-data"
-    overlap: Overlap
-
-    @property
-    def sentence(self) -> str:
-        overlap = self.overlap
-        return (
-            f"Ranks read the same shards, or draw their samples from one seed: {overlap.repeated:,} of the "
-            f"{overlap.compared:,} samples compared came to two ranks or more, byte for byte. {_MODEL_PARALLEL} "
-            "Otherwise split the shards by rank as well as by worker (split_by_node in WebDataset, "
-            "split_dataset_by_node in Hugging Face datasets), and give each rank a seed of its own."
-        )
 
 
 def _first_fetches(rank: RecordedRank) -> list[FetchRow]:
@@ -70,7 +33,16 @@ def _same_samples(one: RecordedRank, other: RecordedRank) -> Iterator[Finding]:
     takes_all = _WHOLE_DATASET * length <= (row.samples or -1) <= length
     look_equal = row.dataset_digest is not None and row.dataset_digest == other.row.dataset_digest
     if is_proven or (look_equal and (takes_all or same_indices)):
-        yield RanksReadSameSamples((row.rank, other.row.rank), is_proven, takes_all)
+        ranks = f"Ranks {row.rank} and {other.row.rank}"
+        if is_proven:
+            seen = f"{ranks} read the same samples: their first batches are equal, byte for byte."
+        else:
+            how = "each goes through all of its dataset" if takes_all else "they ask for the same indices"
+            seen = f"{ranks} seem to read the same samples: {how}, and the two datasets look alike."
+        yield Note(
+            f"{seen} {_MODEL_PARALLEL} Otherwise give the loader a DistributedSampler, and call its set_epoch.",
+            code="duplicate-data",
+        )
 
 
 def _same_shards(ranks: list[RecordedRank]) -> Iterator[Finding]:
@@ -84,7 +56,13 @@ def _same_shards(ranks: list[RecordedRank]) -> Iterator[Finding]:
         for stream in by_worker.values():
             streams[rank.row.rank] |= stream
     if (overlap := overlap_of(streams, len(ranks))) and overlap.repeated:
-        yield RanksReadSameShards(overlap)
+        yield Note(
+            f"Ranks read the same shards, or draw their samples from one seed: {overlap.repeated:,} of the "
+            f"{overlap.compared:,} samples compared came to two ranks or more, byte for byte. {_MODEL_PARALLEL} "
+            "Otherwise split the shards by rank as well as by worker (split_by_node in WebDataset, "
+            "split_dataset_by_node in Hugging Face datasets), and give each rank a seed of its own.",
+            code="duplicate-data",
+        )
 
 
 def _uneven(ranks: list[RecordedRank]) -> Iterator[Finding]:

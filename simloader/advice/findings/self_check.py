@@ -56,33 +56,6 @@ class BusyMachine(Finding):
         return " ".join(parts)
 
 
-@dataclass(frozen=True)
-class CauseHidden(Finding):
-    """In a verdict: the job was short of cores, for a reason that is not its own."""
-
-    @property
-    def sentence(self) -> str:
-        return "The machine was busy with other work, so it cannot be told what limits the loader on a quiet one."
-
-
-@dataclass(frozen=True)
-class QuotaIsLimit(Finding):
-    cores: float
-
-    @property
-    def sentence(self) -> str:
-        return f"The container's CPU quota, worth {plural(self.cores, 'core')}, is the limit."
-
-
-@dataclass(frozen=True)
-class QueueingUnseen(Finding):
-    """In a verdict: what looks like waiting for storage may be waiting for a core."""
-
-    @property
-    def sentence(self) -> str:
-        return "The workers wait, but this system does not tell whether for storage or for a core."
-
-
 def poor_fit(scenario: Scenario) -> list[Finding]:
     origin = scenario.origin
     return [PoorFit(origin.observed_s, origin.replayed_s)] if origin and origin.is_poor_fit else []

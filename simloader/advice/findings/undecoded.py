@@ -7,7 +7,7 @@ from simloader.advice.diagnosis.bottleneck import Diagnosis
 from simloader.scenario.keys import Undecoded
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, plural
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 
 # Any other kind is a file's suffix.
 _KINDS = {
@@ -18,6 +18,10 @@ _KINDS = {
     "reference": "the files that the rows name, which were not read at all",
 }
 _CACHES = {"cold": "from the storage", "warm": "from the page cache"}
+_NO_VERDICT = Note(
+    "There is no verdict on the loader, because the data was not decoded. These figures leave decoding out, so a real "
+    "run can be far slower."
+)
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,6 @@ class NotDecoded(Finding):
         return " ".join(sentences)
 
 
-@dataclass(frozen=True)
-class NoVerdictWithoutDecoding(Finding):
-    @property
-    def sentence(self) -> str:
-        return (
-            "There is no verdict on the loader, because the data was not decoded. These figures leave decoding out, "
-            "so a real run can be far slower."
-        )
-
-
 def reading_speeds(undecoded: Undecoded) -> str:
     by_cache = {
         source: [
@@ -72,7 +66,7 @@ def unless_undecoded(assessment: Assessment, scenario: Scenario) -> Assessment:
     return replace(
         assessment,
         diagnosis=Diagnosis("unknown"),
-        verdict=[NoVerdictWithoutDecoding()],
+        verdict=[_NO_VERDICT],
         findings=[NotDecoded(scenario.undecoded), *assessment.findings],
         max_speedup=None,
     )

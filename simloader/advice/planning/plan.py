@@ -19,7 +19,7 @@ from simloader.advice.planning.node_demand import (
     storage_load,
 )
 from simloader.advice.planning.node_trials import Sizing, busy_share, sized, with_spare_storage
-from simloader.advice.tuning.recommendation import SpawnsWorkers
+from simloader.advice.tuning.recommendation import spawns_workers
 from simloader.advice.tuning.search import knows_pinning
 from simloader.engine.forecast import forecast
 from simloader.engine.layout import count_batches, whole_epoch_batches
@@ -28,7 +28,7 @@ from simloader.errors import InputError
 from simloader.scenario.nodes import NODE_PRESETS
 from simloader.scenario.schema import MAX_SAMPLES, Scenario
 from simloader.scenario.units import format_bytes, plural
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 
 _LONG_EPOCH_BATCHES = 100_000  # beside which an epoch's start and end are nothing
 _DEEP_PREFETCH = 8
@@ -39,65 +39,12 @@ _LEAST_CORE_GAIN = 0.002  # in the busy share
 _SPARE_WORKERS = 1.25
 
 
-@dataclass(frozen=True)
-class PlannedPastStartUp(Finding):
-    CODE = "slow-start"
-
-    @property
-    def sentence(self) -> str:
-        return (
-            "The plan is for steady training, without an epoch's start and end. With epochs as short as these, "
-            "starting the workers and any validation put the target out of reach. If the real epochs are longer, give "
-            "their length (--samples)."
-        )
-
-
-@dataclass(frozen=True)
-class PlanChangesSetting(Finding):
-    CODE = "plan-setting"
-    setting: str
-    value: int | bool
-
-    @property
-    def sentence(self) -> str:
-        return f"The plan takes {self.setting}={self.value}, without which no number of workers reaches the target."
-
-
-@dataclass(frozen=True)
-class PlanNeedsShards(Finding):
-    CODE = "idle-workers"
-    shards: int
-
-    @property
-    def sentence(self) -> str:
-        return f"Every worker needs a shard of its own, so split the data into {self.shards:,} shards, or a multiple."
-
-
-@dataclass(frozen=True)
-class PlanOutgrowsEpoch(Finding):
-    CODE = "idle-workers"
-    workers: int
-    epoch_batches: int
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The plan's {self.workers:,} workers are for longer epochs. An epoch of "
-            f"{plural(self.epoch_batches, 'batch')} has work for only {self.epoch_batches:,} of them."
-        )
-
-
-@dataclass(frozen=True)
-class HoldsDataInMemory(Finding):
-    CODE = "cached"
-    data_bytes: float
-
-    @property
-    def sentence(self) -> str:
-        return (
-            f"The memory includes {format_bytes(self.data_bytes)} for the page cache to hold the data. If it will not "
-            "fit, plan for reads from the storage (--cache cold --epochs 1)."
-        )
+_PAST_START_UP = Note(
+    "The plan is for steady training, without an epoch's start and end. With epochs as short as these, starting the "
+    "workers and any validation put the target out of reach. If the real epochs are longer, give their length "
+    "(--samples).",
+    code="slow-start",
+)
 
 
 class Limit(NamedTuple):
@@ -130,7 +77,7 @@ class NodePlan:
 
     @property
     def is_past_start_up(self) -> bool:
-        return PlannedPastStartUp() in self.notes
+        return _PAST_START_UP in self.notes
 
 
 def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambda: None) -> NodePlan:
@@ -142,7 +89,7 @@ def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambd
     base = _with_room(variants.with_safe_start(given))
     sizing, unhindered, notes = _reach(base, target, storage_load(given, target), report)
     if base.loader.start_method != given.loader.start_method:
-        notes.append(SpawnsWorkers(is_start_priced=bool(given.machine.startup)))
+        notes.append(spawns_workers(is_start_priced=bool(given.machine.startup)))
     cores = None if unhindered is None else sizing.least_cores(unhindered)
     if unhindered is None or cores is None:
         busy, workers = sizing.best_tried
@@ -178,7 +125,6 @@ class _LeastNode(NamedTuple):
 def _least_node(given: Scenario, sizing: Sizing, cores: int, unhindered: int) -> _LeastNode:
     """The workers, storage rate and memory that go with the least cores."""
     target, is_cached = sizing.target, reads_from_memory(given)
-    notes: list[Finding] = []
     enough = sizing.best_on(cores, unhindered)[1]
     workers = sizing.least_workers(cores, enough, enough) or 0
     rate = samples_per_s(given, target) * given.data.sample_bytes.mean
@@ -195,16 +141,31 @@ def _least_node(given: Scenario, sizing: Sizing, cores: int, unhindered: int) ->
     planned = _on_node(given, trial, needs)
     if is_rate_searched:
         planned = planned.edit(machine={"storage": planned.machine.storage.but(total_rate=float(math.ceil(rate)))})
-    if holds_data:
-        notes.append(HoldsDataInMemory(held_bytes))
     if planned.data.shards != data.shards:
-        shards = workers * given.trainer.ranks
-        planned = planned.edit(data={"shards": shards})
-        notes.append(PlanNeedsShards(shards))
-    epoch_batches = whole_epoch_batches(given)
-    if data.kind != "iterable" and epoch_batches < workers:
-        notes.append(PlanOutgrowsEpoch(workers, epoch_batches))
+        planned = planned.edit(data={"shards": workers * given.trainer.ranks})
+    notes = list(_node_notes(given, planned, held_bytes))
     return _LeastNode(planned, needs, cores, workers, held_bytes, notes)
+
+
+def _node_notes(given: Scenario, planned: Scenario, held_bytes: float) -> Iterator[Finding]:
+    workers, epoch_batches = planned.loader.num_workers, whole_epoch_batches(given)
+    if held_bytes:
+        yield Note(
+            f"The memory includes {format_bytes(held_bytes)} for the page cache to hold the data. If it will not "
+            "fit, plan for reads from the storage (--cache cold --epochs 1).",
+            code="cached",
+        )
+    if (shards := planned.data.shards) != given.data.shards:
+        yield Note(
+            f"Every worker needs a shard of its own, so split the data into {shards:,} shards, or a multiple.",
+            code="idle-workers",
+        )
+    if given.data.kind != "iterable" and epoch_batches < workers:
+        yield Note(
+            f"The plan's {workers:,} workers are for longer epochs. An epoch of "
+            f"{plural(epoch_batches, 'batch')} has work for only {epoch_batches:,} of them.",
+            code="idle-workers",
+        )
 
 
 def _with_room(given: Scenario) -> Scenario:
@@ -252,22 +213,28 @@ def _reach(
     return sizing, workers, notes
 
 
+def _plan_changes_setting(setting: str, value: int | bool) -> Finding:
+    return Note(
+        f"The plan takes {setting}={value}, without which no number of workers reaches the target.", code="plan-setting"
+    )
+
+
 def _changes(base: Scenario) -> Iterator[tuple[Callable[[Scenario], Scenario], Finding | None]]:
     if base.trainer.epochs > 1 and base.may_keep_workers:
         yield (
             lambda each: each.edit(loader={"persistent_workers": True}),
-            PlanChangesSetting("persistent_workers", True),
+            _plan_changes_setting("persistent_workers", True),
         )
     if count_batches(base, base.rank_samples)[0] < _LONG_EPOCH_BATCHES or base.trainer.validation_samples:
-        yield _past_start_up, PlannedPastStartUp()
+        yield _past_start_up, _PAST_START_UP
     yield with_spare_storage, None
     if knows_pinning(base):
-        yield lambda each: each.edit(loader={"pin_memory": True}), PlanChangesSetting("pin_memory", True)
+        yield lambda each: each.edit(loader={"pin_memory": True}), _plan_changes_setting("pin_memory", True)
     if base.data.kind == "iterable" and base.data.sharding == "shards":
         yield variants.with_more_shards, None
     if base.loader.prefetch_factor < _DEEP_PREFETCH:
         deeper = {"prefetch_factor": _DEEP_PREFETCH}
-        yield lambda each: each.edit(loader=deeper), PlanChangesSetting("prefetch_factor", _DEEP_PREFETCH)
+        yield lambda each: each.edit(loader=deeper), _plan_changes_setting("prefetch_factor", _DEEP_PREFETCH)
 
 
 def _confirmed(sizing: Sizing, cores: int, workers: int) -> tuple[int, int]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
@@ -15,130 +14,10 @@ from simloader.advice.tuning.search import Search
 from simloader.engine.forecast import Request, forecast, prepare
 from simloader.scenario.arguments import training_arguments
 from simloader.scenario.schema import Scenario
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT
 
 _ROUNDING = 1e-9
-
-
-@dataclass(frozen=True)
-class NothingFits(Finding):
-    @property
-    def sentence(self) -> str:
-        return "No setting fits this machine's limits, not even num_workers=0. See the findings."
-
-
-@dataclass(frozen=True)
-class WorkersChangeRandomness(Finding):
-    regroups_samples: bool
-
-    @property
-    def sentence(self) -> str:
-        also = ", and which samples share a batch" if self.regroups_samples else ""
-        return f"Another number of workers changes the random numbers that augmentations get{also}."
-
-
-@dataclass(frozen=True)
-class PersistenceChangesRandomness(Finding):
-    @property
-    def sentence(self) -> str:
-        return "Persistent workers are seeded once, not each epoch, so augmentations get other random numbers."
-
-
-@dataclass(frozen=True)
-class OrderVaries(Finding):
-    @property
-    def sentence(self) -> str:
-        return "With in_order=False the order of batches depends on timing, so runs do not repeat exactly."
-
-
-@dataclass(frozen=True)
-class PresentExceedsCap(Finding):
-    workers: int
-    cap: int
-
-    @property
-    def sentence(self) -> str:
-        return f"The present num_workers={self.workers} is above the limit of {self.cap}."
-
-
-@dataclass(frozen=True)
-class SpawnsWorkers(Finding):
-    is_start_priced: bool
-
-    @property
-    def sentence(self) -> str:
-        unpriced = "" if self.is_start_priced else " Their start, which often takes seconds, is not included."
-        return f"Forked workers hang with this dataset, so start them with multiprocessing_context='spawn'.{unpriced}"
-
-
-@dataclass(frozen=True)
-class NeedsSharding(Finding):
-    @property
-    def sentence(self) -> str:
-        return "Until the dataset splits itself among workers, more than one would only repeat its samples."
-
-
-@dataclass(frozen=True)
-class GainNeedsSpareResources(Finding):
-    @property
-    def sentence(self) -> str:
-        return "This gain holds only if the cores and the storage are not already full. `simloader calibrate` can tell."
-
-
-@dataclass(frozen=True)
-class TunedWithoutStep(Finding):
-    @property
-    def sentence(self) -> str:
-        return "No training step is known, so this is the fastest loader. With one (--step-time), fewer workers may do."
-
-
-@dataclass(frozen=True)
-class PersistenceWouldSave(Finding):
-    epoch_share: float
-    is_shown_safe: bool
-
-    @property
-    def sentence(self) -> str:
-        if self.is_shown_safe:
-            return (
-                f"This is for one epoch. persistent_workers=True would save {self.epoch_share:.0%} of each later one."
-            )
-        return (
-            f"Starting the workers takes {self.epoch_share:.0%} of each epoch. Persistent workers save that if the "
-            "loader is kept and the loop never changes the dataset, which simloader has not seen for itself."
-        )
-
-
-@dataclass(frozen=True)
-class PersistenceWithheld(Finding):
-    is_rebuilt: bool  # the loader, for each epoch; or else the dataset changes
-
-    @property
-    def sentence(self) -> str:
-        if self.is_rebuilt:
-            return "The loader is built anew for each epoch. Its workers could persist only if the loader is kept."
-        return (
-            "The dataset changes between epochs, and workers that persist would not see that, so they are not advised."
-        )
-
-
-@dataclass(frozen=True)
-class SetInTrainingArguments(Finding):
-    settings: dict[str, Any]
-
-    @property
-    def sentence(self) -> str:
-        return f"The Trainer builds this loader, so give the settings as {training_arguments(self.settings)}."
-
-
-@dataclass(frozen=True)
-class SetWhereBuilt(Finding):
-    built_at: str
-
-    @property
-    def sentence(self) -> str:
-        return f"Change the settings where the loader is built, at {self.built_at}."
 
 
 class Advice(NamedTuple):
@@ -158,7 +37,9 @@ def advise(
     best = Search(steady, cap, allow_reorder).best()
     if best is None:
         tuned = scenario if scenario.holds_workers else scenario.edit(loader={"num_workers": 0})
-        return Advice(tuned, [], [], [NothingFits()])
+        return Advice(
+            tuned, [], [], [Note("No setting fits this machine's limits, not even num_workers=0. See the findings.")]
+        )
     if not best.num_workers:
         best = best.but(start_method=scenario.loader.start_method)
     if scenario.loader.num_workers <= cap and _is_slower(scenario.but(loader=best), scenario):
@@ -197,9 +78,15 @@ def steady_speedup(given: Scenario, tuned: Scenario) -> float:
 
 def _where_to_set(tuned: Scenario) -> Iterator[Finding]:
     if tuned.origin and tuned.origin.framework == "transformers":
-        yield SetInTrainingArguments(tuned.loader.arguments())
+        settings = tuned.loader.arguments()
+        yield Note(f"The Trainer builds this loader, so give the settings as {training_arguments(settings)}.")
     elif tuned.origin and tuned.origin.built_at:
-        yield SetWhereBuilt(tuned.origin.built_at)
+        yield Note(f"Change the settings where the loader is built, at {tuned.origin.built_at}.")
+
+
+def spawns_workers(is_start_priced: bool) -> Finding:
+    unpriced = "" if is_start_priced else " Their start, which often takes seconds, is not included."
+    return Note(f"Forked workers hang with this dataset, so start them with multiprocessing_context='spawn'.{unpriced}")
 
 
 def _notes(scenario: Scenario, tuned: Scenario, cap: int) -> Iterator[Finding]:
@@ -207,28 +94,46 @@ def _notes(scenario: Scenario, tuned: Scenario, cap: int) -> Iterator[Finding]:
     if before.arguments() != after.arguments():
         yield from _where_to_set(tuned)
     if before.start_method != after.start_method:
-        yield SpawnsWorkers(is_start_priced=bool(scenario.machine.startup))
+        yield spawns_workers(is_start_priced=bool(scenario.machine.startup))
     if before.num_workers != after.num_workers:
-        yield WorkersChangeRandomness(regroups_samples=is_iterable)
+        also = ", and which samples share a batch" if is_iterable else ""
+        yield Note(f"Another number of workers changes the random numbers that augmentations get{also}.")
     if before.arguments()["persistent_workers"] != after.arguments()["persistent_workers"]:
-        yield PersistenceChangesRandomness()
+        yield Note("Persistent workers are seeded once, not each epoch, so augmentations get other random numbers.")
     if before.in_order and not after.in_order:
-        yield OrderVaries()
+        yield Note("With in_order=False the order of batches depends on timing, so runs do not repeat exactly.")
     if before.num_workers > cap:
-        yield PresentExceedsCap(before.num_workers, cap)
+        yield Note(f"The present num_workers={before.num_workers} is above the limit of {cap}.")
     if is_iterable and scenario.data.sharding == "none" and not scenario.holds_workers:
-        yield NeedsSharding()
+        yield Note("Until the dataset splits itself among workers, more than one would only repeat its samples.")
     if is_blind_to_limits(scenario) and after.num_workers > before.num_workers:
-        yield GainNeedsSpareResources()
+        yield Note(
+            "This gain holds only if the cores and the storage are not already full. `simloader calibrate` can tell."
+        )
     if not scenario.trainer.step_s:
-        yield TunedWithoutStep()
+        yield Note(
+            "No training step is known, so this is the fastest loader. With one (--step-time), fewer workers may do."
+        )
     is_open = scenario.trainer.epochs == 1 or not scenario.may_keep_workers
     if is_open and after.num_workers and not after.persistent_workers:
         twice = tuned.edit(trainer={"epochs": 2})
         later_s = [quick_totals(twice.edit(loader={"persistent_workers": keep})).epoch_s[1] for keep in (False, True)]
         if later_s[1] < later_s[0] * (1 - NOTICEABLE_GAIN):
-            change = scenario.origin.epoch_change if scenario.origin else ""
-            if change in (DATASET_CHANGES, LOADER_REBUILT):
-                yield PersistenceWithheld(change == LOADER_REBUILT)
-            else:
-                yield PersistenceWouldSave(1 - later_s[1] / later_s[0], scenario.may_keep_workers)
+            yield Note(_on_persistence(scenario, 1 - later_s[1] / later_s[0]))
+
+
+def _on_persistence(scenario: Scenario, epoch_share: float) -> str:
+    """Why persistent workers are not advised, though they would save this share of an epoch."""
+    change = scenario.origin.epoch_change if scenario.origin else ""
+    if change == LOADER_REBUILT:
+        return "The loader is built anew for each epoch. Its workers could persist only if the loader is kept."
+    if change == DATASET_CHANGES:
+        return (
+            "The dataset changes between epochs, and workers that persist would not see that, so they are not advised."
+        )
+    if scenario.may_keep_workers:
+        return f"This is for one epoch. persistent_workers=True would save {epoch_share:.0%} of each later one."
+    return (
+        f"Starting the workers takes {epoch_share:.0%} of each epoch. Persistent workers save that if the "
+        "loader is kept and the loop never changes the dataset, which simloader has not seen for itself."
+    )

@@ -1,6 +1,5 @@
 """What each stage of a sample costs, and what the run would gain without it."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN, NOTICEABLE_WAIT, evidence_of_totals
@@ -9,11 +8,16 @@ from simloader.advice.experiments.quick_runs import quick_totals
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import StageCost, scale_stages, stage_costs
 from simloader.scenario.units import format_speedup
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.totals import Totals
 
 _MOST_TOGETHER = 4  # stages that are removed at once, in search of the step's limit
-_FIRST = {1: "the first", 2: "the first two", 3: "the first three", 4: "the first four"}
+_COSTLIEST = {
+    1: "the costliest stage",
+    2: "the two costliest stages",
+    3: "the three costliest stages",
+    4: "the four costliest stages",
+}
 
 
 class StageGain(NamedTuple):
@@ -23,27 +27,9 @@ class StageGain(NamedTuple):
     ends_starving: bool  # without it the loader keeps up
 
 
-@dataclass(frozen=True)
-class NextLimit(Finding):
-    """Without the first so many stages the step is the limit. None where other costs still hold the run back."""
-
-    stages: int | None
-    speedup: float  # then, or else without the first `tried`
-    tried: int
-
-    @property
-    def sentence(self) -> str:
-        gain = format_speedup(self.speedup)
-        if self.stages is None:
-            return f"Without {_FIRST[self.tried]} the run is {gain}, and the loop still waits."
-        if self.stages == 0:
-            return "The step is the limit already, so no stage gains much."
-        return f"Without {_FIRST[self.stages]} the step is the limit: {format_speedup(self.speedup, 'at most ')}."
-
-
 class StageTable(NamedTuple):
     gains: list[StageGain]
-    next_limit: NextLimit | None
+    next_limit: Finding | None
 
 
 def _keeps_up(totals: Totals) -> bool:
@@ -68,11 +54,15 @@ def stage_table(scenario: Scenario, has_gains: bool = True) -> StageTable:
     return StageTable(gains, _next_limit(scenario, base, costs) if has_step else None)
 
 
-def _next_limit(scenario: Scenario, base: Totals, costs: list[StageCost]) -> NextLimit:
+def _next_limit(scenario: Scenario, base: Totals, costs: list[StageCost]) -> Finding:
+    """How many of the costliest stages must go for the step to be the limit."""
     most, totals = _speedup(base, quick_totals(variants.with_free_loader(scenario))), base
     for count in range(min(len(costs), _MOST_TOGETHER) + 1):
         if count:
             totals = quick_totals(scale_stages(scenario, {cost.stage.name: 0.0 for cost in costs[:count]}))
         if _keeps_up(totals) or _speedup(base, totals) * (1 + NOTICEABLE_GAIN) >= most:
-            return NextLimit(count, most, count)
-    return NextLimit(None, _speedup(base, totals), count)
+            if not count:
+                return Note("The step is the limit already, so no stage gains much.")
+            return Note(f"Without {_COSTLIEST[count]} the step is the limit: {format_speedup(most, 'at most ')}.")
+    gain = format_speedup(_speedup(base, totals))
+    return Note(f"Even without {_COSTLIEST[count]}, loading would be the limit. The run would be {gain}.")
