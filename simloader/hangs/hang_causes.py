@@ -3,15 +3,16 @@
 import json
 import re
 import time
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from simloader.capture.system.vitals import read_text
-from simloader.hangs import hang_kinds as kinds
 from simloader.hangs.failure_causes import explain_failure
-from simloader.hangs.hang_kinds import Frame
+from simloader.hangs.hang_kinds import Frame, Hang, HangAfterFork, name_workers
 from simloader.hangs.process_state import ProcessState, observe, read_card
-from simloader.trace.findings import Finding
+from simloader.scenario.units import format_seconds, plural
+from simloader.trace.findings import Finding, Note
 from simloader.trace.rows import FailureRow
 
 _POOL_FILES = ("concurrent/futures/_base.py", "multiprocessing/pool.py", "asyncio/base_events.py", "/queue.py")
@@ -28,6 +29,10 @@ _POOL_NAMES = ("rayon", "tokio")  # the thread pools of libraries that are writt
 _LATE_RATIO = 3  # to the first worker's first batch: less could be chance
 _GROWTH_RATIO = 2  # a worker that skips a share does at least twice the work of one that does not
 _JITTER_S = 0.02  # first batches differ by so much through scheduling alone
+_MOST_THREAD_NAMES = 3
+_RAISE_THE_LIMIT = "If single batches really take this long, raise --hang-after."
+_OUT_OF_ORDER = "in_order=False lets finished batches pass, and a larger prefetch_factor covers longer delays."
+_UNKNOWN_CAUSE = Note(f"The cause cannot be told from outside; start from these lines. {_RAISE_THE_LIMIT}", code="hang")
 
 
 def unsent_batch(folder: Path, loop_pid: int, loader: int = 0) -> Finding | None:
@@ -39,7 +44,7 @@ def unsent_batch(folder: Path, loop_pid: int, loader: int = 0) -> Finding | None
 
 def explain_hang(
     folder: Path, loop_pid: int, waited_s: float, loader: int = 0, launch_s: float = 0.0, workers: int | None = None
-) -> kinds.Hang:
+) -> Hang:
     """Of the workers that were launched since `launch_s`, or of the loop where there are none."""
     paths = folder.glob(f"{loop_pid}-{loader}-*.card")
     cards = {path.with_suffix(""): card for path in paths if (card := read_card(path)) and card.started_s >= launch_s}
@@ -49,17 +54,25 @@ def explain_hang(
     processes = sorted(observe(cards), key=lambda process: process.card.worker)
     cause = unsent_batch(folder, loop_pid, loader)
     if cause is None and workers and unstarted:
-        cause = kinds.WorkersNotStarted(len(unstarted), workers)
-    return kinds.Hang(waited_s, cause or cause_of_hang(processes), tuple(each.snapshot() for each in processes))
+        cause = Note(
+            f"{plural(len(unstarted), 'worker')} of {workers} did not get as far as loading. Workers that "
+            f"are not forked first import your script and unpickle the dataset. {_RAISE_THE_LIMIT}",
+            code="hang",
+        )
+    return Hang(waited_s, cause or cause_of_hang(processes), tuple(each.snapshot() for each in processes))
 
 
 def cause_of_hang(processes: list[ProcessState]) -> Finding:
     busy = [process for process in processes if process.state not in ("idle", "dead")]
-    return _after_fork(busy) or _skipping(processes, busy) or _blocking_others(processes, busy) or kinds.UnknownCause()
+    return _after_fork(busy) or _skipping(processes, busy) or _blocking_others(processes, busy) or _UNKNOWN_CAUSE
 
 
 def _workers(processes: list[ProcessState]) -> tuple[int, ...]:
     return tuple(process.card.worker for process in processes if process.card.worker >= 0)
+
+
+def _with_verb(workers: Sequence[int], singular: str, several: str) -> str:
+    return f"{name_workers(workers)} {several if len(workers) > 1 else singular}"
 
 
 def _helper_stacks(process: ProcessState) -> list[list[Frame]]:
@@ -83,24 +96,44 @@ def _serves_itself(process: ProcessState) -> bool:
     return any(frame.function in ("run_forever", "run") and frame.is_in(*_SERVING_FILES) for frame in frames)
 
 
-def _fork_evidence(process: ProcessState, workers: tuple[int, ...] = ()) -> kinds.HangAfterFork | None:
-    card, frames = process.card, process.frames
+def _stuck_after_fork(workers: Sequence[int], evidence: str) -> HangAfterFork:
+    return HangAfterFork(
+        f"It is stuck after the fork: {_with_verb(workers, 'waits', 'wait')}, using no CPU, {evidence}. "
+        "Create pools, locks and event loops in the worker (in __iter__, or on first use in each process), or start "
+        "workers with multiprocessing_context='spawn'."
+    )
+
+
+def _fork_evidence(process: ProcessState, workers: tuple[int, ...] = ()) -> HangAfterFork | None:
+    card, frames, threads = process.card, process.frames, process.card.lost_threads
     if process.state != "blocked" or process.call not in ("lock", "unknown") or process.is_progressing:
         return None
     if not frames or _has_active_thread(process):
         return None
     if frames[0].is_in(*_WAITING_FILES):
         is_in_pool = any(frame.is_in(*_POOL_FILES) for frame in frames[:_POOL_DEPTH])
-        is_lost = is_in_pool and card.lost_threads and not _serves_itself(process)
-        return kinds.PoolLostAtFork(workers, tuple(card.lost_threads)) if is_lost else None
+        if not (is_in_pool and threads) or _serves_itself(process):
+            return None
+        names = [*threads[:_MOST_THREAD_NAMES], "..."] if len(threads) > _MOST_THREAD_NAMES else threads
+        return _stuck_after_fork(
+            workers,
+            f"on a thread pool or an event loop. The parent had {plural(len(threads), 'thread')} for such work at the "
+            f"fork ({', '.join(names)}), and no thread survives a fork",
+        )
     if locks := [name for name in card.held_locks if name in frames[0].source]:
-        return kinds.LockHeldAtFork(workers, locks[0])
-    if process.call == "lock" and card.lost_threads and re.search(r"^with |acquire\(", frames[0].source):
-        return kinds.LockOwnerLostAtFork(workers, card.lost_threads[0])
+        return _stuck_after_fork(
+            workers, f"on the lock `{locks[0]}`. It was held at the fork, and nothing in the new process can release it"
+        )
+    if process.call == "lock" and threads and re.search(r"^with |acquire\(", frames[0].source):
+        return _stuck_after_fork(
+            workers,
+            f"on a lock that none of its own threads is working under. The parent's thread {threads[0]} may "
+            "have held it at the fork, and no thread survives a fork",
+        )
     return _native_pool(process, workers) if process.call == "lock" and card.lost_native_threads > 0 else None
 
 
-def _native_pool(process: ProcessState, workers: tuple[int, ...]) -> kinds.HangAfterFork | None:
+def _native_pool(process: ProcessState, workers: tuple[int, ...]) -> HangAfterFork | None:
     """A wait on a lock, in a line that takes none of Python's, is a native library's wait for its own threads."""
     top = process.frames[0]
     if _PYTHON_WAIT.search(top.source):
@@ -109,15 +142,23 @@ def _native_pool(process: ProcessState, workers: tuple[int, ...]) -> kinds.HangA
     pools = (*filter(None, [library.lower()]), *_POOL_NAMES)
     named = tuple(name for name in process.parents_threads if name.lower().startswith(pools))
     # Threads that the worker started itself may yet end the wait, unless the library's own pool is seen in the parent.
-    return kinds.NativePoolLostAtFork(workers, library, named) if named or process.native_threads <= 0 else None
+    if not named and process.native_threads > 0:
+        return None
+    names = list(dict.fromkeys(named))[:_MOST_THREAD_NAMES]
+    threads = f"its threads ({', '.join(names)})" if names else "native threads"
+    return HangAfterFork(
+        f"It is stuck after the fork: {_with_verb(workers, 'waits', 'wait')} inside "
+        f"{library or 'a native library'}, using no CPU. The parent had started {threads}, and no thread survives a "
+        "fork. Start workers with multiprocessing_context='spawn', or do not use that library before the workers start."
+    )
 
 
-def _after_fork(busy: list[ProcessState]) -> kinds.HangAfterFork | None:
+def _after_fork(busy: list[ProcessState]) -> HangAfterFork | None:
     stuck = [process for process in busy if _fork_evidence(process)]
     return _fork_evidence(stuck[0], _workers(stuck)) if stuck else None
 
 
-def _skipping(processes: list[ProcessState], busy: list[ProcessState]) -> kinds.SkippingToShard | None:
+def _skipping(processes: list[ProcessState], busy: list[ProcessState]) -> Finding | None:
     """The first workers have delivered, and all later ones are still hard at work on their first batch."""
     late = [process for process in busy if not process.has_delivered]
     early = processes[: len(processes) - len(late)]
@@ -135,15 +176,34 @@ def _skipping(processes: list[ProcessState], busy: list[ProcessState]) -> kinds.
     # One late worker after several prompt ones is no progression.
     are_others_prompt = len(early) > 1 and times_s[-1] < _GROWTH_RATIO * times_s[0] + _JITTER_S
     is_straggler = len(late) == 1 and (is_slow_read or are_others_prompt)
-    if source_skips or (rises and not is_straggler):
-        return kinds.SkippingToShard(_workers(early), times_s, _workers(late), elapsed_s)
-    return None
+    if not source_skips and (is_straggler or not rises):
+        return None
+    times = zip(_workers(early), times_s, strict=True)
+    timed = ", ".join(f"worker {worker} took {format_seconds(time_s)}" for worker, time_s in times if time_s)
+    delivered = timed or f"{name_workers(_workers(early))} delivered"
+    return Note(
+        f"It is busy, not stuck. The time to a first batch grows with the worker's number: {delivered}, and "
+        f"{_with_verb(_workers(late), 'has', 'have')} none after {format_seconds(elapsed_s)}. That is "
+        "what reading and discarding all samples before a worker's share looks like (islice does so). Seek to the "
+        "share instead: index or slice the data from its start.",
+        code="slow-start",
+    )
 
 
 def _blocking_others(processes: list[ProcessState], busy: list[ProcessState]) -> Finding | None:
     idle = _workers([process for process in processes if process.state == "idle"])
+    held_up = f"Batches come in order, so that holds up the finished batches of {name_workers(idle)}."
     if busy and all(process.state == "reading" for process in busy):
-        return kinds.SlowRead(_workers(busy), busy[0].read_target if len(busy) == 1 else "", idle)
+        target = f" of {busy[0].read_target}" if len(busy) == 1 and busy[0].read_target else ""
+        cause = f"It is not a deadlock: {_with_verb(_workers(busy), 'is', 'are')} in a slow read{target}."
+        fix = "Move the data to faster storage or cache it, or read less at once (memory-map large files)."
+        return Note(f"{cause} {held_up} {fix} {_OUT_OF_ORDER}" if idle else f"{cause} {fix}", code="slow-read")
     if not idle:
         return None
-    return kinds.LateWorkers(_workers(busy), idle) if busy else kinds.MainProcessStuck()
+    if busy:
+        late = name_workers(_workers(busy))
+        return Note(f"The loop waits for {late}. {held_up} {_OUT_OF_ORDER} {_RAISE_THE_LIMIT}", code="hang")
+    return Note(
+        "No worker has anything to do, so the delay is in the main process: look at the sampler, and at pin_memory.",
+        code="hang",
+    )

@@ -1,10 +1,38 @@
 """Notices a rank that has run out of batches while another is in the middle of its epoch."""
 
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from simloader.capture.system.heartbeat import LoopState
-from simloader.hangs.hang_kinds import UnevenRanks, WatchedHang
+from simloader.hangs.hang_kinds import WatchedHang
+from simloader.scenario.units import format_seconds, plural
+from simloader.trace.findings import Finding
+
+
+@dataclass(frozen=True)
+class UnevenRanks(Finding):
+    CODE = "uneven-ranks"
+    short_rank: int
+    short_batches: int
+    long_rank: int
+    long_batches: int  # so far
+    stuck_s: float | None = None  # for which no rank has asked for a batch, where that was seen
+
+    @property
+    def sentence(self) -> str:
+        long, still_s = f"rank {self.long_rank}", self.stuck_s
+        effect = f"Unless the loop runs under DDP's join(), {long} then waits for good in its next all-reduce."
+        if still_s is not None:
+            effect = (
+                f"No rank has asked for a batch for {format_seconds(still_s)}: {long} most likely waits in an "
+                f"all-reduce that rank {self.short_rank} will never join."
+            )
+        return (
+            f"Rank {self.short_rank} ran out after {plural(self.short_batches, 'batch')}, while {long} went on to "
+            f"{self.long_batches:,}. {effect} Give all ranks the same number of batches: shards that divide evenly, or "
+            "a fixed number of steps from a stream that repeats."
+        )
 
 
 class _Loop(NamedTuple):

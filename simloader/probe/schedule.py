@@ -12,7 +12,7 @@ import psutil
 from simloader.capture.config import INSPECT, STAGES, TIME
 from simloader.capture.requests import PipelineFacts, RunPass, StandIn, TestSplit
 from simloader.errors import InputError
-from simloader.hangs.failure_kinds import DatasetRaised
+from simloader.hangs.failure_causes import DatasetRaised
 from simloader.probe import pagecache
 from simloader.probe.machine import resident_bytes, time_fresh_gigabyte
 from simloader.probe.supervisor import JobFailed, Supervisor

@@ -17,8 +17,7 @@ from simloader.capture.requests import BadInput, Failed, Heartbeat, Hello, Open,
 from simloader.capture.system.failure_facts import death_of
 from simloader.capture.system.heartbeat import PROBE_SLOT, Card
 from simloader.errors import InputError
-from simloader.hangs.failure_causes import explain_death, explain_failure
-from simloader.hangs.failure_kinds import OwnFault
+from simloader.hangs.failure_causes import OwnFault, explain_death, explain_failure
 from simloader.hangs.hang_causes import explain_hang, unsent_batch
 from simloader.probe.launch_folder import Launch
 from simloader.trace.findings import Finding

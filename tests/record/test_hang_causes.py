@@ -5,10 +5,9 @@ import pickle
 import pytest
 
 from simloader.capture.system.heartbeat import Card
-from simloader.hangs import failure_kinds, hang_kinds
 from simloader.hangs.failure_causes import explain_failure
-from simloader.hangs.hang_causes import cause_of_hang
-from simloader.hangs.hang_kinds import Frame
+from simloader.hangs.hang_causes import cause_of_hang, explain_hang
+from simloader.hangs.hang_kinds import Frame, Hang, WatchedHang
 from simloader.hangs.process_counters import ProcessCounters, is_computing_between
 from simloader.hangs.process_state import ProcessState
 from simloader.trace.rows import FailureRow
@@ -26,51 +25,60 @@ def worker(number, state, lost_threads=(), held_locks=(), **seen):
 
 
 @pytest.mark.parametrize(
-    ("processes", "cause", "words"),
+    ("processes", "code", "words"),
     [
         (
             [worker(0, "idle"), worker(1, "blocked", held_locks=["guard"], call="lock", frames=LOCKING)],
-            hang_kinds.LockHeldAtFork((1,), "guard"),
+            "hang-after-fork",
             "worker 1 waits, using no CPU, on the lock `guard`",
         ),
         (
             [worker(number, "blocked", lost_threads=["saver"], call="lock", frames=LOCKING) for number in range(3)],
-            hang_kinds.LockOwnerLostAtFork((0, 1, 2), "saver"),
-            "workers 0 to 2 wait,",
+            "hang-after-fork",
+            "workers 0 to 2 wait, using no CPU, on a lock that none of its own threads is working under. "
+            "The parent's thread saver",
         ),
         (
             [worker(0, "blocked", lost_threads="abcd", frames=IN_POOL)],
-            hang_kinds.PoolLostAtFork((0,), ("a", "b", "c", "d")),
-            "4 threads for such work at the fork (a, b, c, ...)",
+            "hang-after-fork",
+            "worker 0 waits, using no CPU, on a thread pool or an event loop. "
+            "The parent had 4 threads for such work at the fork (a, b, c, ...)",
         ),
         (
             # Another of its threads is at work, and may yet end the wait.
             [worker(0, "blocked", lost_threads=["pool"], frames=IN_POOL, other_stacks=[LOCKING])],
-            hang_kinds.UnknownCause(),
+            "hang",
             "cannot be told",
         ),
         (
             [worker(0, "reading", read_target="a.npz"), worker(1, "idle"), worker(2, "dead")],
-            hang_kinds.SlowRead((0,), "a.npz", (1,)),
-            "worker 0 is in a slow read of a.npz",
+            "slow-read",
+            "worker 0 is in a slow read of a.npz. "
+            "Batches come in order, so that holds up the finished batches of worker 1.",
         ),
         (
             [worker(-1, "reading", read_target="a.npz")],
-            hang_kinds.SlowRead((), "a.npz", ()),
+            "slow-read",
+            "the loop is in a slow read of a.npz. Move the data",
+        ),
+        (
+            [worker(-1, "reading", read_target="a.npz")],
+            "slow-read",
             "the loop: reading a.npz, and no data arrives",
         ),
         (
             [worker(0, "reading"), worker(1, "computing"), worker(2, "idle")],
-            hang_kinds.LateWorkers((0, 1), (2,)),
-            "The loop waits for workers 0, 1.",
+            "hang",
+            "The loop waits for workers 0, 1. "
+            "Batches come in order, so that holds up the finished batches of worker 2.",
         ),
-        ([worker(0, "idle"), worker(1, "idle")], hang_kinds.MainProcessStuck(), "workers 0, 1: idle"),
+        ([worker(0, "idle"), worker(1, "idle")], "hang", "at pin_memory.\n  workers 0, 1: idle"),
     ],
 )
-def test_the_cause_follows_from_the_evidence(processes, cause, words):
-    hang = hang_kinds.Hang(60, cause_of_hang(processes), tuple(process.snapshot() for process in processes))
-    assert pickle.loads(pickle.dumps(hang)).cause == cause
-    assert words in hang.sentence
+def test_the_cause_follows_from_the_evidence(processes, code, words):
+    hang = Hang(60, cause_of_hang(processes), tuple(process.snapshot() for process in processes))
+    assert pickle.loads(pickle.dumps(hang)) == hang
+    assert hang.code == code and words in hang.sentence
 
 
 @pytest.mark.parametrize(
@@ -105,25 +113,26 @@ def test_a_worker_that_queues_for_a_core_is_computing(cpu_s, queued_s, running_b
     assert is_computing_between(before, after, elapsed_s=1.0) == is_computing
 
 
-def test_a_recorded_hang_names_its_rank():
-    hang = hang_kinds.Hang(30, hang_kinds.WorkersNotStarted(1, 4), ())
-    watched = hang_kinds.WatchedHang(hang, pid=1, loader=0, rank=3, since_s=0)
-    assert watched.code == "hang" and watched.sentence.startswith("Rank 3: No batch came for 30 s. 1 worker of 4 ")
+def test_a_recorded_hang_names_its_rank(tmp_path):
+    hang = explain_hang(tmp_path, loop_pid=1, waited_s=30, workers=4)
+    watched = WatchedHang(hang, pid=1, loader=0, rank=3, since_s=0)
+    assert watched.code == "hang" and watched.sentence.startswith("Rank 3: No batch came for 30 s. 4 workers of 4 ")
 
 
 @pytest.mark.parametrize(
-    ("exit_code", "oom_kills", "death", "words"),
+    ("exit_code", "oom_kills", "how", "words"),
     [
-        (3, 0, failure_kinds.Exited("worker", 2, 3), "Worker 2 died with status 3"),
-        (-9, 1, failure_kinds.Killed("worker", 2, 1), "killed a process for lack of memory"),
-        (-9, 0, failure_kinds.Killed("worker", 2, 0), "counted no kill"),
-        (-9, None, failure_kinds.Killed("worker", 2, None), "Memory may have run out"),
-        (-11, 0, failure_kinds.Crashed("worker", 2, "SIGSEGV"), "crash in a C library"),
-        (-15, 0, failure_kinds.Terminated("worker", 2, "SIGTERM"), "time limit"),
+        (3, 0, " with status 3", "Look for an exit()"),
+        (-9, 1, ": it was killed by SIGKILL", "killed a process for lack of memory"),
+        (-9, 0, ": it was killed by SIGKILL", "counted no kill"),
+        (-9, None, ": it was killed by SIGKILL", "Memory may have run out"),
+        (-11, 0, ": it was killed by SIGSEGV", "crash in a C library"),
+        (-15, 0, ": it was killed by SIGTERM", "time limit"),
     ],
 )
-def test_a_death_is_told_by_its_exit_code(exit_code, oom_kills, death, words):
-    assert explain_failure(FailureRow("died", 2, str(exit_code), "", "", None, None, None, oom_kills)) == death
+def test_a_death_is_told_by_its_exit_code(exit_code, oom_kills, how, words):
+    death = explain_failure(FailureRow("died", 2, str(exit_code), "", "", None, None, None, oom_kills))
+    assert death.code == "worker-died" and death.sentence.startswith(f"Worker 2 died{how}.")
     assert words in death.sentence
 
 

@@ -43,7 +43,7 @@ from simloader.errors import InputError
 from simloader.fit.caveats import may_hide_queueing
 from simloader.fit.scenario_fit import Fit, fit
 from simloader.fit.stages import sampler_fields
-from simloader.hangs.hang_kinds import UnevenRanks
+from simloader.hangs.uneven_ranks import UnevenRanks
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.trace.findings import Finding, Note

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from simloader.hangs.failure_kinds import OPEN_IN_WORKER, file_names
+from simloader.hangs.failure_causes import OPEN_IN_WORKER, file_names
 from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedRank
 from simloader.trace.rows import GeneratorRow

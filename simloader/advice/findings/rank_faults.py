@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from simloader.hangs.hang_kinds import UnevenRanks
+from simloader.hangs.uneven_ranks import UnevenRanks
 from simloader.trace.findings import Finding, Note
 from simloader.trace.overlap import overlap_of
 from simloader.trace.recording import RecordedLoader, RecordedRank

@@ -18,8 +18,7 @@ from simloader.capture.requests import Heartbeat, Stopped
 from simloader.capture.system.vitals import read_text
 from simloader.capture.trial.ledger import ERRORS_LINK, REFUSAL_FILE
 from simloader.errors import InputError
-from simloader.hangs.failure_causes import explain_failure
-from simloader.hangs.failure_kinds import OwnFault
+from simloader.hangs.failure_causes import OwnFault, explain_failure
 from simloader.hangs.hang_kinds import WatchedHang
 from simloader.hangs.program_kinds import ProgramFailed, ProgramHangs
 from simloader.hangs.watchdog import Watchdog
