@@ -23,10 +23,10 @@ class Ceiling(NamedTuple):
     factors: dict[int, float]
 
 
-def growth(alone: list[Fetch], together: list[Fetch], part: str, is_stream: bool) -> Growth:
+def growth(single_worker: list[Fetch], together: list[Fetch], part: str, is_stream: bool) -> Growth:
     """The ratio of two costs. A stream's fetch is compared with the lone fetches at the same place."""
     at_place = defaultdict(list)
-    for fetch in alone:
+    for fetch in single_worker:
         at_place[fetch.row.number if is_stream else 0].append(fetch)
     usual = {place: per_sample(fetches, part) for place, fetches in at_place.items()}
 
@@ -43,33 +43,33 @@ def growth(alone: list[Fetch], together: list[Fetch], part: str, is_stream: bool
         scatter = math.sqrt(((seen - ratio * expected) ** 2).sum()) / max(seen.sum(), 1e-12)
         return ratio, scatter if len(seen) > 1 else thresholds.UNKNOWN_ERROR
 
-    (factor, error), (_, own_error) = compare(together), compare(alone)
+    (factor, error), (_, own_error) = compare(together), compare(single_worker)
     return Growth(factor, math.hypot(error, own_error))
 
 
 def crowding_by_workers(
-    alone: list[Fetch], crowds: list[Fetch], cores: float, is_stream: bool
+    single_worker: list[Fetch], multi_worker: list[Fetch], cores: float, is_stream: bool
 ) -> dict[int, tuple[float, float]]:
     """For each number of workers that filled the cores: runnable threads a core, and the factor on CPU time."""
     points = {}
-    for workers, fetches in by_workers(crowds).items():
+    for workers, fetches in by_workers(multi_worker).items():
         busy_share = (total_of(fetches, "cpu_s") + total_of(fetches, "queued_s")) / total_of(fetches, "wall_s")
         threads = fmean(fetch.concurrency for fetch in fetches) * busy_share
         if threads > thresholds.LEAST_CROWD_THREADS:
-            factor, error = growth(alone, fetches, "cpu_s", is_stream)
+            factor, error = growth(single_worker, fetches, "cpu_s", is_stream)
             trust = thresholds.USUAL_CROWDING**2 / (thresholds.USUAL_CROWDING**2 + error**2)
             factor = float(np.clip(1 + (factor - 1) * trust, *thresholds.CROWDING_LIMITS))
             points[workers] = (round(threads / cores, 3), round(factor, 4))
     return points
 
 
-def find_ceiling(alone: list[Fetch], crowds: list[Fetch], is_stream: bool) -> Ceiling:
+def find_ceiling(single_worker: list[Fetch], multi_worker: list[Fetch], is_stream: bool) -> Ceiling:
     """If waiting grows with the number of readers, they share something; the growth gives its capacity."""
     levels, factors = [], {}
-    for workers, fetches in by_workers(crowds).items():
+    for workers, fetches in by_workers(multi_worker).items():
         most = max(fetch.concurrency for fetch in fetches)
         full = [fetch for fetch in fetches if fetch.concurrency >= thresholds.FULL_CONCURRENCY * most]
-        factor, error = growth(alone, full, "wait_s", is_stream)
+        factor, error = growth(single_worker, full, "wait_s", is_stream)
         wait_share = total_of(full, "wait_s") / total_of(full, "wall_s")
         grew = (
             factor > thresholds.LEAST_GROWTH

@@ -73,16 +73,16 @@ def _thread_s(passes: list[Pass], clock: str) -> float:
     return used_s / sent if sent else 0.0
 
 
-def _packed_s(crowds: list[Pass], cores: float) -> float:
+def _packed_s(multi_worker: list[Pass], cores: float) -> float:
     """The CPU that both sides spend on receiving a batch while no core is idle; 0 if that was not seen."""
     seen_s = [
         turn.receipt_cpu_s
-        for one in crowds
+        for one in multi_worker
         if one.receipts
         for turn, is_packed in zip(one.receipts, _is_packed(one, cores), strict=True)
         if is_packed
     ]
-    return fmean(seen_s) + _thread_s(crowds, "sharer_cpu_s") if len(seen_s) >= thresholds.LEAST_RECEIPTS else 0.0
+    return fmean(seen_s) + _thread_s(multi_worker, "sharer_cpu_s") if len(seen_s) >= thresholds.LEAST_RECEIPTS else 0.0
 
 
 def _per_excess_s(late_s: list[Floats], excess: list[Floats]) -> float:
@@ -91,8 +91,8 @@ def _per_excess_s(late_s: list[Floats], excess: list[Floats]) -> float:
     return max(0.0, float(late[over > 0].sum() / over.sum())) if over.sum() > thresholds.LEAST_EXCESS else 0.0
 
 
-def _crowded_s(crowds: list[Pass], cores: float, quiet_s: float) -> float:
-    windows = [(one, *_receipt_windows(one)) for one in crowds if one.receipts]
+def _crowded_s(multi_worker: list[Pass], cores: float, quiet_s: float) -> float:
+    windows = [(one, *_receipt_windows(one)) for one in multi_worker if one.receipts]
     late_s = [to_s - from_s - quiet_s for _, from_s, to_s in windows]
     return _per_excess_s(late_s, [one.excess_during(from_s, to_s, cores) for one, from_s, to_s in windows])
 
@@ -130,7 +130,10 @@ def fit_dispatch_s(passes: list[Pass], cores: float) -> float:
 def fit_handover(all_passes: list[Pass], data: Data, cores: float, pin_rate: float | None) -> Handover:
     """Each stage's measured total is divided among a batch's parts as is typical."""
     passes = [one for one in all_passes if one.purpose == rows.LOAD and one.workers]
-    lone, crowds = [one for one in passes if one.workers == 1] or passes, [one for one in passes if one.workers > 1]
+    lone, multi_worker = (
+        [one for one in passes if one.workers == 1] or passes,
+        [one for one in passes if one.workers > 1],
+    )
     if not lone:
         return HANDOVER
     shape = data.shape(fmean(fetch.samples for one in lone for fetch in one.fetches))
@@ -148,7 +151,7 @@ def fit_handover(all_passes: list[Pass], data: Data, cores: float, pin_rate: flo
     idle_s = _mean_receipt_s(idle) or min(_from_resting_s(busy, cores), usual_s) or next_cpu_s
     # The rest of next(): waking up, and sending the next task.
     dispatch_s = max(0.0, next_cpu_s - median(turn.receipt_cpu_s for turn in receipts)) if receipts else 0.0
-    busy_s, packed_s = max(0.0, usual_s - idle_s), _packed_s(crowds, cores)
+    busy_s, packed_s = max(0.0, usual_s - idle_s), _packed_s(multi_worker, cores)
     # A turn tells of freeing the batch before the one that preceded it, and the first two have none.
     frees_s = [turn.free_s for one in lone for turn in one.turns[2:]]
     return Handover(
@@ -156,7 +159,7 @@ def fit_handover(all_passes: list[Pass], data: Data, cores: float, pin_rate: flo
         receive=priced(HANDOVER.receive, idle_s, dispatch_s),
         busy=priced(HANDOVER.busy, busy_s),
         packed=priced(HANDOVER.receive, packed_s, dispatch_s) if packed_s else Price(),
-        crowded=priced(HANDOVER.busy, _crowded_s(crowds, cores, packed_s or idle_s + busy_s)),
+        crowded=priced(HANDOVER.busy, _crowded_s(multi_worker, cores, packed_s or idle_s + busy_s)),
         pin=priced(HANDOVER.pin, shape[1] / pin_rate) if pin_rate else HANDOVER.pin,
         free=priced(HANDOVER.free, fmean(frees_s or [0.0])),
     )

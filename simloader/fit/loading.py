@@ -25,10 +25,12 @@ class CacheState:
         self.firsts = [fetch for fetch in lone if fetch.row.number == 0]
         self.crowd_firsts = [fetch for fetch in fetches if fetch.row.number == 0 and fetch.workers > 1]
         self.rhythm: Rhythm | None = find_rhythm(lone) if is_stream else None
-        self.alone = self._steady(lone)
-        self.crowds = self._steady([fetch for fetch in fetches if fetch.workers > 1]) if lone is not fetches else []
-        self.crowding = crowding_by_workers(self.alone, self.crowds, cores, is_stream)
-        self.ceiling: Ceiling = find_ceiling(self.alone, self.crowds, is_stream)
+        self.single_worker = self._steady(lone)
+        self.multi_worker = (
+            self._steady([fetch for fetch in fetches if fetch.workers > 1]) if lone is not fetches else []
+        )
+        self.crowding = crowding_by_workers(self.single_worker, self.multi_worker, cores, is_stream)
+        self.ceiling: Ceiling = find_ceiling(self.single_worker, self.multi_worker, is_stream)
 
     def _steady(self, fetches: list[Fetch]) -> list[Fetch]:
         """Without each worker's dearer first fetch, unless that is a refill like the later ones."""
@@ -36,19 +38,19 @@ class CacheState:
 
     def pieces(self, pooled: list[Fetch]) -> list[Piece]:
         """`pooled` adds to the lone workers' samples where order does not matter."""
-        return self.rhythm.pieces if self.rhythm else whole(self.alone + ([] if self.is_stream else pooled))
+        return self.rhythm.pieces if self.rhythm else whole(self.single_worker + ([] if self.is_stream else pooled))
 
     def crowding_of(self, fetch: Fetch) -> float:
         return self.crowding.get(fetch.workers, (0.0, 1.0))[1]
 
     def cpu(self) -> Cost:
-        return cost_series(self.pieces(self.crowds), "cpu_s", self.crowding_of)
+        return cost_series(self.pieces(self.multi_worker), "cpu_s", self.crowding_of)
 
     def wait(self) -> Cost:
-        """A crowd's samples count too where it had cores to spare and its waiting did not grow."""
+        """Samples from several workers count too where these had cores to spare and their waiting did not grow."""
         unhindered = [
             fetch
-            for fetch in self.crowds
+            for fetch in self.multi_worker
             if self.ceiling.factors.get(fetch.workers) == 1 and fetch.workers not in self.crowding
         ]
         return cost_series(self.pieces(unhindered), "wait_s")
@@ -74,9 +76,12 @@ class Loading:
         cpu, wait = base.cpu(), base.wait()
         if wait.mean < thresholds.NEGLIGIBLE_WAIT * cpu.mean:
             cpu, wait = cpu.but(mean=cpu.mean + wait.mean), Cost()
-        fields: dict[str, Any] = {"sample_cpu": cpu, "sample_wait": wait, "threads": _threads(base.alone)}
+        fields: dict[str, Any] = {"sample_cpu": cpu, "sample_wait": wait, "threads": _threads(base.single_worker)}
         if cold is not None and cold is not base:
-            cold_wait, cold_factor = cold.wait(), growth(base.alone, cold.alone, "cpu_s", base.is_stream).factor
+            cold_wait, cold_factor = (
+                cold.wait(),
+                growth(base.single_worker, cold.single_worker, "cpu_s", base.is_stream).factor,
+            )
             fields["cold_wait"] = cold_wait.but(mean=max(0.0, cold_wait.mean - wait.mean))
             if self.found is cold:
                 # Most passes were cold, so they know the CPU time best; the warm ones tell what the cache saves.
@@ -91,7 +96,9 @@ class Loading:
         """The ceiling of the state in which waiting weighs most."""
 
         def weight(state: CacheState) -> float:
-            return per_sample(state.alone, "wait_s") * (thresholds.FOUND_CACHE_WEIGHT if state is self.found else 1)
+            return per_sample(state.single_worker, "wait_s") * (
+                thresholds.FOUND_CACHE_WEIGHT if state is self.found else 1
+            )
 
         ceiling = max(self.states.values(), key=weight).ceiling
         return Storage(streams=ceiling.streams and round(ceiling.streams, 3), crowding=round(ceiling.crowding, 3))
@@ -108,8 +115,8 @@ class Loading:
         """
         state = self.found
         growths = [
-            (growth(state.alone, fetches, part, state.is_stream), fetches[0])
-            for fetches in by_pass(state.alone + state.crowds)
+            (growth(state.single_worker, fetches, part, state.is_stream), fetches[0])
+            for fetches in by_pass(state.single_worker + state.multi_worker)
         ]
         if len(growths) < thresholds.LEAST_BATCHES:
             return min(1.0, max(each.error for each, _ in growths))
@@ -123,7 +130,7 @@ class Loading:
 
     def _first_batch(self) -> dict[str, float]:
         state = self.found
-        usual = state.rhythm.refills if state.rhythm else after_firsts(state.alone)
+        usual = state.rhythm.refills if state.rhythm else after_firsts(state.single_worker)
         if not usual or not state.firsts:  # A long recording has dropped its first batches.
             return {}
         firsts = state.firsts + ([] if state.is_stream else state.crowd_firsts)
@@ -141,15 +148,18 @@ class Loading:
     def _reads(self) -> dict[str, Any]:
         """Bytes that reads asked for or, where files are mapped instead, that the disk delivered."""
         state, cold = self.found, self.states.get("cold")
-        tensors = max((fetch.row.shape[0] for fetch in state.alone if fetch.row.shape), default=0)
+        tensors = max((fetch.row.shape[0] for fetch in state.single_worker if fetch.row.shape), default=0)
         size = cost_series(state.pieces([]), "read_bytes")
-        batch_bytes = size.mean * fmean(fetch.row.samples for fetch in state.alone)
+        batch_bytes = size.mean * fmean(fetch.row.samples for fetch in state.single_worker)
         if batch_bytes < thresholds.MESSAGE_BYTES + thresholds.TENSOR_MESSAGE_BYTES * tensors:
             size = cost_series(cold.pieces([]), "disk_bytes") if cold else Cost()
         if not size.mean:
             return {}
         is_scattered = self._rank.loader.shuffle and not state.is_stream
-        return {"sample_bytes": size, "sample_reads": max(per_sample(state.alone, "opens"), float(is_scattered))}
+        return {
+            "sample_bytes": size,
+            "sample_reads": max(per_sample(state.single_worker, "opens"), float(is_scattered)),
+        }
 
     def _inline(self) -> dict[str, float]:
         """Without workers torch's thread pool is free to help, and no batch is built in shared memory."""
@@ -157,7 +167,7 @@ class Loading:
         if len(inline) in (0, len(self.fetches)):
             return {}
         state, steady = self.states.get(inline[0].within.cache, self.base), after_firsts(inline) or inline
-        reference = state.alone if state.is_stream else state.alone + state.crowds
+        reference = state.single_worker if state.is_stream else state.single_worker + state.multi_worker
         crowding = fmean(map(state.crowding_of, reference))
         ratio = growth(reference, steady, "cpu_s", state.is_stream).factor * crowding
         # The engine adds the page faults of very large batches by itself.
@@ -169,8 +179,8 @@ class Loading:
 
     def _batch_overhead(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Move what a batch costs at any size out of the samples' costs."""
-        size = fmean(fetch.row.samples for fetch in self.found.alone)
-        between_cpu_s = median(fetch.row.between_cpu_s for fetch in self.found.alone)
+        size = fmean(fetch.row.samples for fetch in self.found.single_worker)
+        between_cpu_s = median(fetch.row.between_cpu_s for fetch in self.found.single_worker)
         overhead: dict[str, Any] = {"batch_cpu": between_cpu_s, "batch_wait": 0.0}
         split = after_firsts([fetch for fetch in self.fetches if fetch.within.purpose == rows.SPLIT])
         for part, sample_key, batch_key in (

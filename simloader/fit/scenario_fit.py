@@ -121,11 +121,11 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
 def _steps(rank: RecordedRank, replays: list[Replay], data: Data, handover: Handover) -> tuple[Steps | None, Copying]:
     """As the probe timed them alone, or else as the program made them."""
     loader, shape = rank.loader, data.shape(rank.loader.batch_size)
-    alone = [steps_of([replay_of(each, [])]) for each in rank.passes_for(rows.STEP)]
-    if not alone:
+    single_worker = [steps_of([replay_of(each, [])]) for each in rank.passes_for(rows.STEP)]
+    if not single_worker:
         frees = loader.num_workers and not loader.pin_memory
         return steps_of(replays, handover.free.of(*shape) if frees else 0.0), Copying(shape[1], loader.pin_memory)
-    first, steps = alone[0], alone[-1]
+    first, steps = single_worker[0], single_worker[-1]
     if first and steps:
         steps = steps._replace(warm_up_s=first.warm_up_s)
     pinned = [steps_of([replay_of(each, [])]) for each in rank.passes_for(rows.PINNED_STEP)]

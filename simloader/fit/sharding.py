@@ -28,8 +28,8 @@ def count_stream(passes: list[Pass], repeats_itself: bool) -> int | None:
 def _grows_with_workers(passes: list[Pass]) -> bool:
     loads = [one for one in passes if one.purpose == rows.LOAD]
     lengths = [one.samples for one in loads if one.reached_end and one.workers <= 1]
-    crowds = [one.samples for one in loads if one.workers > 1]
-    return bool(lengths and crowds and max(crowds) > thresholds.UNSHARDED_GROWTH * max(lengths))
+    multi_worker = [one.samples for one in loads if one.workers > 1]
+    return bool(lengths and multi_worker and max(multi_worker) > thresholds.UNSHARDED_GROWTH * max(lengths))
 
 
 def sharding_fields(
@@ -39,10 +39,12 @@ def sharding_fields(
     state = loading.found
     fields: dict[str, Any] = {"kind": "iterable"}
     fields["shard_samples"] = shard_samples or (state.rhythm.period_samples if state.rhythm else 1)
-    crowds = by_workers(fetch for fetch in loading.fetches if fetch.workers > 1 and fetch.within.purpose == rows.LOAD)
-    if shard_samples or not crowds:
+    multi_worker = by_workers(
+        fetch for fetch in loading.fetches if fetch.workers > 1 and fetch.within.purpose == rows.LOAD
+    )
+    if shard_samples or not multi_worker:
         return fields
-    workers, fetches = max(crowds.items())
+    workers, fetches = max(multi_worker.items())
     if repeats_itself or _grows_with_workers(passes):
         return fields | {"sharding": "none"}
     if (step_s := _first_fetch_step_s(fetches)) and sample_s:
@@ -60,16 +62,16 @@ def sharding_fields(
 
 def _stride_share(state: CacheState, workers: int) -> float | None:
     """What a discarded sample costs, if each worker reads the others' samples too."""
-    crowd = [fetch for fetch in state.crowds if fetch.workers == workers]
-    if not crowd:
+    concurrent = [fetch for fetch in state.multi_worker if fetch.workers == workers]
+    if not concurrent:
         return None
-    factor = growth(state.alone, crowd, "cpu_s", True).factor
+    factor = growth(state.single_worker, concurrent, "cpu_s", True).factor
     # Bytes tell even where discarding is cheap. CPU time must grow by more than crowding explains.
     reads_all = (
-        fmean(fetch.row.read_bytes for fetch in crowd) > thresholds.LEAST_TELLING_BYTES
-        and growth(state.alone, crowd, "read_bytes", True).factor > thresholds.READS_ALL_SHARE * workers
+        fmean(fetch.row.read_bytes for fetch in concurrent) > thresholds.LEAST_TELLING_BYTES
+        and growth(state.single_worker, concurrent, "read_bytes", True).factor > thresholds.READS_ALL_SHARE * workers
     )
-    is_dear = fmean(fetch.row.cpu_s for fetch in crowd) > thresholds.CLOCK_NOISE_S
+    is_dear = fmean(fetch.row.cpu_s for fetch in concurrent) > thresholds.CLOCK_NOISE_S
     least_factor = max(thresholds.LEAST_STRIDE_GROWTH, 1 + thresholds.LEAST_DISCARD_SHARE * (workers - 1))
     if reads_all or (is_dear and factor > least_factor):
         return min(thresholds.MOST_DISCARD_SHARE, max(0.0, factor - 1) / (workers - 1))

@@ -27,7 +27,7 @@ FULL_CONCURRENCY = 0.8  # of the most that fetched together: as a pass begins an
 LEAST_GROWTH = 1.1  # of waiting, to count as a ceiling,
 SIGNIFICANT_ERRORS = 3.0  # and by this many standard errors,
 LEAST_WAIT_SHARE = 0.05  # where waiting is this much of a fetch
-DISTINCT_READERS = 1.5  # two crowds must differ by this factor to show how the total rate goes on
+DISTINCT_READERS = 1.5  # two worker counts must differ by this factor to show how the total rate goes on
 STORAGE_CROWDING_LIMITS = (-0.9, 2.0)  # from nearly no ceiling to a disk that thrashes
 UNKNOWN_ERROR = 0.1  # the relative standard error of what was seen too seldom to have one
 

@@ -9,7 +9,7 @@ from simloader.trace.rows import CalibrationRow
 
 
 def fit_undecoded(facts: CalibrationRow, loading: Loading, data: Data) -> Undecoded | None:
-    """For each state of the page cache, the rate of one worker, and of the fastest crowd if that is faster."""
+    """For each state of the page cache, the rate of one worker, and of the fastest of several if that is faster."""
     if not facts.undecoded_kinds:
         return None
     # Reading a mapped file from the page cache leaves no count of bytes, but they all end up in the batch.
@@ -20,7 +20,9 @@ def fit_undecoded(facts: CalibrationRow, loading: Loading, data: Data) -> Undeco
 
     rates = []
     for cache, state in sorted(loading.states.items()):
-        measured = {workers: rate(fetches) for workers, fetches in by_workers(state.alone + state.crowds).items()}
+        measured = {
+            workers: rate(fetches) for workers, fetches in by_workers(state.single_worker + state.multi_worker).items()
+        }
         shown = {min(measured), max(measured, key=measured.__getitem__)}
         rates += [(cache, workers, measured[workers]) for workers in sorted(shown)]
     return Undecoded(kinds=facts.undecoded_kinds, missing_packages=facts.missing_packages, rates=tuple(rates))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from simloader.advice.experiments import variants
 from simloader.advice.experiments.quick_runs import prepare_quick
-from simloader.advice.planning.node_trials import Sizing, sized
+from simloader.advice.planning.node_trials import NodeSearch, sized
 from simloader.scenario.scaling import on_other_cores, scaled_fields
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import NOT_PLACED, SAMPLER, scale_stages, stage_costs
@@ -19,7 +19,7 @@ _HALVINGS = 5  # to about 3% of the cost
 _NEARLY_FREE = 2.0**-_HALVINGS
 
 
-class Shrink(NamedTuple):
+class CostCut(NamedTuple):
     """With this cost at `factor` of what it is, and nothing else changed, the target is reached."""
 
     name: str
@@ -38,29 +38,29 @@ def _candidates(scenario: Scenario, is_short_of_cores: bool) -> Iterator[tuple[s
     yield ALL_CPU, lambda factor: on_other_cores(scenario, factor)
 
 
-def _largest_factor(sizing: Sizing, scaled: Callable[[float], Scenario]) -> float | None:
-    if scaled(_NEARLY_FREE) == scaled(1.0) or sizing.trial(scaled(_NEARLY_FREE)) < sizing.target:
+def _largest_factor(search: NodeSearch, scaled: Callable[[float], Scenario]) -> float | None:
+    if scaled(_NEARLY_FREE) == scaled(1.0) or search.trial(scaled(_NEARLY_FREE)) < search.target:
         return None
     enough, too_much = _NEARLY_FREE, 1.0
     for _ in range(_HALVINGS):
         middle = (enough + too_much) / 2
         prepare_quick(map(scaled, (middle, (enough + middle) / 2)))  # and one of the two that may come next
-        enough, too_much = (middle, too_much) if sizing.trial(scaled(middle)) >= sizing.target else (enough, middle)
+        enough, too_much = (middle, too_much) if search.trial(scaled(middle)) >= search.target else (enough, middle)
     return enough
 
 
-def shrinks(sizing: Sizing, cores: float | None, workers: int) -> list[Shrink]:
+def shrinks(search: NodeSearch, cores: float | None, workers: int) -> list[CostCut]:
     """Each is enough alone. Without `cores` the node has as many as anyone could use."""
-    scenario, found = sized(sizing.scenario, cores, workers), []
+    scenario, found = sized(search.scenario, cores, workers), []
     costs = [cost for cost in stage_costs(scenario) if cost.stage.name not in (NOT_PLACED, SAMPLER)]
     for cost in sorted(costs, key=lambda cost: -(cost.cpu_s if cores else cost.total_s))[:_MOST_STAGES]:
         name = cost.stage.name
-        if (factor := _largest_factor(sizing, lambda factor: scale_stages(scenario, {name: factor}))) is None:  # noqa: B023
+        if (factor := _largest_factor(search, lambda factor: scale_stages(scenario, {name: factor}))) is None:  # noqa: B023
             break
-        found.append(Shrink(name, factor, True))
+        found.append(CostCut(name, factor, True))
     candidates = list(_candidates(scenario, cores is not None))
     prepare_quick(scaled(_NEARLY_FREE) for _, scaled in candidates)
     for name, scaled in candidates:
-        if not (found and name == ALL_CPU) and (factor := _largest_factor(sizing, scaled)):
-            found.append(Shrink(name, factor, False))
+        if not (found and name == ALL_CPU) and (factor := _largest_factor(search, scaled)):
+            found.append(CostCut(name, factor, False))
     return sorted(found, key=lambda shrink: -shrink.factor)

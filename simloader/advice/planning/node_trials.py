@@ -48,7 +48,7 @@ def sized(scenario: Scenario, cores: float | None, workers: int) -> Scenario:
     return scenario.edit(machine={"cores": cores and float(cores)}, loader={"num_workers": workers})
 
 
-class Sizing:
+class NodeSearch:
     """Of one scenario and target. `report` hears of each new trial."""
 
     def __init__(self, scenario: Scenario, target: float, report: Callable[[], None]) -> None:
@@ -113,32 +113,34 @@ class Sizing:
         machine = self.scenario.machine
         return float(sharing_factor(1.0, machine.threads_per_core, machine.thread_gain))
 
-    def worker_choices(self, cores: float, unhindered: int) -> list[int]:
-        """As many as fill the cores, and some to spare. `unhindered` are enough where cores are to spare."""
+    def worker_choices(self, cores: float, base_workers: int) -> list[int]:
+        """As many as fill the cores, and some to spare. `base_workers` are enough where cores are to spare."""
         if self.scenario.holds_workers:
             return [self.most_workers]
-        if not unhindered:
+        if not base_workers:
             return [0, *([1] if self.most_workers else [])]
         stretched = 1 + self.cpu_share * (self._slowdown() - 1)
         running = self.cpu_share * self._slowdown() / stretched * self.scenario.data.threads
         filling = cores / self.scenario.trainer.ranks_per_node / running if running else math.inf
-        workers = math.ceil(min(filling, unhindered * stretched + 1))
+        workers = math.ceil(min(filling, base_workers * stretched + 1))
         return sorted({min(count, self.most_workers) for count in (workers, math.ceil(_SPARE_WORKERS * workers) + 1)})
 
-    def best_on(self, cores: float, unhindered: int) -> tuple[float, int]:
+    def best_on(self, cores: float, base_workers: int) -> tuple[float, int]:
         """The busy share and its workers. No more are tried once the target is reached."""
         best = (0.0, 0)
-        for workers in self.worker_choices(cores, unhindered):
+        for workers in self.worker_choices(cores, base_workers):
             best = max(best, (self.busy(cores, workers), workers), key=lambda tried: tried[0])
             if best[0] >= self.target:
                 break
         return best
 
-    def least_cores(self, unhindered: int) -> int | None:
+    def least_cores(self, base_workers: int) -> int | None:
         scenario = self.scenario
         host_s = scenario.trainer.step_cpu.mean / scenario.loader.batch_size
         guess = samples_per_s(scenario, self.target) * (self._cpu_s * scenario.data.threads + host_s) * self._slowdown()
-        return least_count(lambda cores: self.best_on(cores, unhindered)[0], self.target, math.ceil(guess), MOST_CORES)
+        return least_count(
+            lambda cores: self.best_on(cores, base_workers)[0], self.target, math.ceil(guess), MOST_CORES
+        )
 
     def least_rate(self, cores: int, workers: int, demand: float) -> tuple[int, int, float]:
         """Cores, workers and a rate of storage that are enough together, from those that are with storage to spare."""

@@ -9,7 +9,7 @@ from simloader.advice.experiments import variants
 from simloader.advice.experiments.quick_runs import prepare_quick, quick_forecast
 from simloader.advice.experiments.uncertainty import is_blind_to_limits
 from simloader.advice.findings.carried_over import carried_over, is_elsewhere
-from simloader.advice.planning.cost_cuts import Shrink, shrinks
+from simloader.advice.planning.cost_cuts import CostCut, shrinks
 from simloader.advice.planning.node_demand import (
     Needs,
     memory_needs,
@@ -18,7 +18,7 @@ from simloader.advice.planning.node_demand import (
     samples_per_s,
     storage_load,
 )
-from simloader.advice.planning.node_trials import Sizing, busy_share, sized, with_spare_storage
+from simloader.advice.planning.node_trials import NodeSearch, busy_share, sized, with_spare_storage
 from simloader.advice.tuning.recommendation import spawns_workers
 from simloader.advice.tuning.search import knows_pinning
 from simloader.engine.forecast import forecast
@@ -71,7 +71,7 @@ class NodePlan:
     curve: list[CurvePoint] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)  # the first to run out comes first
     best_busy: float | None = None  # where no node reaches the target
-    shrinks: list[Shrink] = field(default_factory=list)
+    shrinks: list[CostCut] = field(default_factory=list)
     shrunk_for_cores: float | None = None
     notes: list[Finding] = field(default_factory=list)
 
@@ -87,27 +87,27 @@ def plan_node(given: Scenario, target: float, report: Callable[[], None] = lambd
         ran = "ran on the CPU" if given.trainer.step_s else "is not known"
         raise InputError(f"A plan needs the accelerator's step, and this scenario's {ran}. Give it (--step-time).")
     base = _with_room(variants.with_safe_start(given))
-    sizing, unhindered, notes = _reach(base, target, storage_load(given, target), report)
+    search, base_workers, notes = _reach(base, target, storage_load(given, target), report)
     if base.loader.start_method != given.loader.start_method:
         notes.append(spawns_workers(is_start_priced=bool(given.machine.startup)))
-    cores = None if unhindered is None else sizing.least_cores(unhindered)
-    if unhindered is None or cores is None:
-        busy, workers = sizing.best_tried
-        planned = _on_node(given, sized(sizing.scenario, None, workers), Needs())
-        return NodePlan(target, planned, best_busy=busy, shrinks=shrinks(sizing, None, workers), notes=notes)
+    cores = None if base_workers is None else search.least_cores(base_workers)
+    if base_workers is None or cores is None:
+        busy, workers = search.best_tried
+        planned = _on_node(given, sized(search.scenario, None, workers), Needs())
+        return NodePlan(target, planned, best_busy=busy, shrinks=shrinks(search, None, workers), notes=notes)
 
-    least = _least_node(given, sizing, cores, unhindered)
+    least = _least_node(given, search, cores, base_workers)
     planned, needs = least.planned, least.needs
     node_cores = _node_to_fit(given, needs.cores)
-    ample = math.ceil(_SPARE_WORKERS * sizing.worker_choices(node_cores, unhindered)[0]) + 1 if node_cores else 0
+    ample = math.ceil(_SPARE_WORKERS * search.worker_choices(node_cores, base_workers)[0]) + 1 if node_cores else 0
     return NodePlan(
         target,
         planned,
         needs,
-        needs_ranges(planned, needs, sizing.cpu_share, least.held_bytes),
-        _curve(sizing, given, least.cores, least.workers, unhindered) if needs.cores else [],
+        needs_ranges(planned, needs, search.cpu_share, least.held_bytes),
+        _curve(search, given, least.cores, least.workers, base_workers) if needs.cores else [],
         sorted(_limits(given, planned, needs, target), key=lambda limit: -limit.load),
-        shrinks=shrinks(sizing, node_cores, min(ample, sizing.most_workers)) if node_cores else [],
+        shrinks=shrinks(search, node_cores, min(ample, search.most_workers)) if node_cores else [],
         shrunk_for_cores=node_cores,
         notes=notes + least.notes,
     )
@@ -122,19 +122,19 @@ class _LeastNode(NamedTuple):
     notes: list[Finding]
 
 
-def _least_node(given: Scenario, sizing: Sizing, cores: int, unhindered: int) -> _LeastNode:
+def _least_node(given: Scenario, search: NodeSearch, cores: int, base_workers: int) -> _LeastNode:
     """The workers, storage rate and memory that go with the least cores."""
-    target, is_cached = sizing.target, reads_from_memory(given)
-    enough = sizing.best_on(cores, unhindered)[1]
-    workers = sizing.least_workers(cores, enough, enough) or 0
+    target, is_cached = search.target, reads_from_memory(given)
+    enough = search.best_on(cores, base_workers)[1]
+    workers = search.least_workers(cores, enough, enough) or 0
     rate = samples_per_s(given, target) * given.data.sample_bytes.mean
-    data, storage = given.data, sizing.scenario.machine.storage
+    data, storage = given.data, search.scenario.machine.storage
     has_measured_reads = data.sample_wait.mean or data.cold_wait.mean
     if is_rate_searched := rate and not (is_cached or storage.total_rate or has_measured_reads):
-        cores, workers, rate = sizing.least_rate(cores, workers, rate)
-    cores, workers = _confirmed(sizing, cores, workers)
-    trial = sized(sizing.scenario, cores, workers)
-    holds_data = bool(is_cached and rate) and sizing.trial(_uncached(given, trial)) < target
+        cores, workers, rate = search.least_rate(cores, workers, rate)
+    cores, workers = _confirmed(search, cores, workers)
+    trial = sized(search.scenario, cores, workers)
+    holds_data = bool(is_cached and rate) and search.trial(_uncached(given, trial)) < target
     memory, shm = memory_needs(trial, peaks_of(trial, quick_forecast(trial).trace), holds_data)
     held_bytes = data.samples * data.sample_bytes.mean * holds_data
     needs = Needs(None if is_blind_to_limits(given) else cores, workers, memory, shm, math.ceil(rate) or None)
@@ -195,22 +195,22 @@ def _past_start_up(scenario: Scenario) -> Scenario:
 
 def _reach(
     base: Scenario, target: float, load: float | None, report: Callable[[], None]
-) -> tuple[Sizing, int | None, list[Finding]]:
+) -> tuple[NodeSearch, int | None, list[Finding]]:
     """The least changed scenario in which workers reach the target with cores to spare, and how many it takes."""
-    sizing = Sizing(base if (load or 0.0) < 1 else with_spare_storage(base), target, report)
+    search = NodeSearch(base if (load or 0.0) < 1 else with_spare_storage(base), target, report)
     notes: list[Finding] = []
-    workers = sizing.least_workers(None)
+    workers = search.least_workers(None)
     for change, note in _changes(base):
         if workers is not None:
             break
-        if (changed := change(sizing.scenario)) == sizing.scenario:
+        if (changed := change(search.scenario)) == search.scenario:
             continue
-        other = Sizing(changed, target, report)
+        other = NodeSearch(changed, target, report)
         workers = other.least_workers(None)
         # A change stays if it helps, since several may be needed together.
-        if workers is not None or other.best_tried[0] > sizing.best_tried[0] * (1 + (1 - target) / 2):
-            sizing, notes = other, [*notes, note] if note else notes
-    return sizing, workers, notes
+        if workers is not None or other.best_tried[0] > search.best_tried[0] * (1 + (1 - target) / 2):
+            search, notes = other, [*notes, note] if note else notes
+    return search, workers, notes
 
 
 def _plan_changes_setting(setting: str, value: int | bool) -> Finding:
@@ -237,16 +237,16 @@ def _changes(base: Scenario) -> Iterator[tuple[Callable[[Scenario], Scenario], F
         yield lambda each: each.edit(loader=deeper), _plan_changes_setting("prefetch_factor", _DEEP_PREFETCH)
 
 
-def _confirmed(sizing: Sizing, cores: int, workers: int) -> tuple[int, int]:
+def _confirmed(search: NodeSearch, cores: int, workers: int) -> tuple[int, int]:
     """By the full prediction, which the user is shown: a quick one may reach the target by a hair."""
     for _ in range(_MOST_CORRECTIONS):
-        if (busy := busy_share(forecast(sized(sizing.scenario, cores, workers)))) >= sizing.target:
+        if (busy := busy_share(forecast(sized(search.scenario, cores, workers)))) >= search.target:
             break
-        factor = max(_CORRECTION, sizing.target / busy)
-        more_cores, more_workers = math.ceil(cores * factor), min(math.floor(workers * factor) + 1, sizing.most_workers)
+        factor = max(_CORRECTION, search.target / busy)
+        more_cores, more_workers = math.ceil(cores * factor), min(math.floor(workers * factor) + 1, search.most_workers)
         # Uneven batches make quick trials of two worker counts differ by chance, so cores must show their own gain.
-        to_beat = max(sizing.busy(cores, workers) + _LEAST_CORE_GAIN, sizing.busy(cores, more_workers))
-        if sizing.busy(more_cores, workers) > to_beat:
+        to_beat = max(search.busy(cores, workers) + _LEAST_CORE_GAIN, search.busy(cores, more_workers))
+        if search.busy(more_cores, workers) > to_beat:
             cores = more_cores
         else:
             workers = more_workers
@@ -289,7 +289,7 @@ def _node_to_fit(given: Scenario, cores: int | None) -> float | None:
     return available if cores and cores > available else None
 
 
-def _curve(sizing: Sizing, given: Scenario, cores: int, workers: int, unhindered: int) -> list[CurvePoint]:
+def _curve(search: NodeSearch, given: Scenario, cores: int, workers: int, base_workers: int) -> list[CurvePoint]:
     counts: set[float] = {max(1, round(share * cores)) for share in _CURVE_SHARES} | {cores + 1}
     if given.machine.cores and given.machine.cores <= 2 * cores:
         counts.add(given.machine.cores)
@@ -298,16 +298,16 @@ def _curve(sizing: Sizing, given: Scenario, cores: int, workers: int, unhindered
     def workers_on(count: float) -> int:
         """Fewer cores get the workers that fill them, but no more than the plan's."""
         if count > cores:
-            return min(workers + 1, sizing.most_workers)
-        return workers if count == cores else min(sizing.worker_choices(count, unhindered)[-1], workers)
+            return min(workers + 1, search.most_workers)
+        return workers if count == cores else min(search.worker_choices(count, base_workers)[-1], workers)
 
     trials = {count: workers_on(count) for count in sorted(counts)}
     points: list[CurvePoint] = []
-    prepare_quick(sized(sizing.scenario, count, tried) for count, tried in trials.items())
+    prepare_quick(sized(search.scenario, count, tried) for count, tried in trials.items())
     for count, tried in trials.items():
-        point = CurvePoint(count, sizing.busy(count, tried), tried)
-        if (point.busy >= sizing.target) != (count >= cores):  # a quick trial's luck, against the plan
-            point = point._replace(busy=busy_share(forecast(sized(sizing.scenario, count, tried))))
+        point = CurvePoint(count, search.busy(count, tried), tried)
+        if (point.busy >= search.target) != (count >= cores):  # a quick trial's luck, against the plan
+            point = point._replace(busy=busy_share(forecast(sized(search.scenario, count, tried))))
         # More cores can always run the workers of fewer.
         points.append(point if not points or point.busy >= points[-1].busy else points[-1]._replace(cores=count))
     return points

@@ -154,7 +154,7 @@ def test_the_search_finds_the_least_count_from_any_start(start):
 @pytest.fixture(scope="module")
 def straggler_plan():
     """Its samples mostly wait, and one batch in twelve takes fifty steps."""
-    return simloader.plan(Path(__file__).parents[1] / "released" / "saved" / "recording-2", progress=False)
+    return simloader.plan(Path(__file__).parents[2] / "released" / "saved" / "recording-2", progress=False)
 
 
 def test_stragglers_get_workers_and_the_curve_agrees_with_the_plan(straggler_plan):

@@ -10,7 +10,7 @@ import simloader
 from simloader.probe.machine_watch import throttled_s
 from simloader.trace.interference import Interference
 
-STARVED = Path(__file__).parents[1] / "released" / "saved" / "recording-2"
+STARVED = Path(__file__).parents[2] / "released" / "saved" / "recording-2"
 
 
 def codes(summary):
