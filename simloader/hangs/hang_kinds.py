@@ -46,7 +46,8 @@ class ProcessSnapshot:
 class HangAfterFork(Note):
     """A cause that spawned workers would not meet."""
 
-    code: str = "hang-after-fork"
+    CODE = "hang-after-fork"
+    code: str = CODE
 
 
 @dataclass(frozen=True)
