@@ -14,7 +14,7 @@ from simloader.api.run import Run, predict
 from simloader.api.sources import named
 from simloader.errors import InputError, quote
 from simloader.fit.scenario_fit import Fit
-from simloader.hangs.hang_kinds import HangAfterFork
+from simloader.hangs.hang_report import HangAfterFork
 from simloader.masking import mask
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings

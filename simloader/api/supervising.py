@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from simloader.errors import HangError, PipelineError
-from simloader.hangs.program_kinds import HANGS
+from simloader.hangs.program_failures import HANGS
 from simloader.masking import mask
 from simloader.probe.session import Keep, new_supervisor
 from simloader.probe.supervisor import JobFailed, Progress, Supervisor

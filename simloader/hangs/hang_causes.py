@@ -9,7 +9,7 @@ from pathlib import Path
 
 from simloader.capture.system.vitals import read_text
 from simloader.hangs.failure_causes import explain_failure
-from simloader.hangs.hang_kinds import Frame, Hang, HangAfterFork, name_workers
+from simloader.hangs.hang_report import Frame, Hang, HangAfterFork, name_workers
 from simloader.hangs.process_state import ProcessState, observe, read_card
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace.findings import Finding, Note

@@ -15,7 +15,7 @@ import psutil
 from simloader.capture.system import heartbeat
 from simloader.capture.system.failure_facts import is_users_file
 from simloader.capture.system.vitals import read_text
-from simloader.hangs.hang_kinds import Call, Frame, ProcessSnapshot, State
+from simloader.hangs.hang_report import Call, Frame, ProcessSnapshot, State
 from simloader.hangs.process_counters import is_computing_between, is_ours, read_counters, thread_state
 
 _WATCH_S = 0.6  # many ticks of the kernel's CPU accounting

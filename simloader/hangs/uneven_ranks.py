@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from simloader.capture.system.heartbeat import LoopState
-from simloader.hangs.hang_kinds import WatchedHang
+from simloader.hangs.hang_report import WatchedHang
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace.findings import Finding
 

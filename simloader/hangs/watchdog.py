@@ -10,7 +10,7 @@ import psutil
 
 from simloader.capture.system.heartbeat import LOOP_SLOT, LoopState
 from simloader.hangs.hang_causes import explain_hang
-from simloader.hangs.hang_kinds import WatchedHang
+from simloader.hangs.hang_report import WatchedHang
 from simloader.hangs.process_state import read_card
 from simloader.hangs.uneven_ranks import RankWatch
 

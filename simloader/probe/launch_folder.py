@@ -22,7 +22,7 @@ from simloader.capture.journal import Journal
 from simloader.capture.system.counters import HAS_PROC
 from simloader.capture.system.vitals import own_cores, read_text
 from simloader.errors import InputError
-from simloader.hangs.hang_kinds import WatchedHang
+from simloader.hangs.hang_report import WatchedHang
 from simloader.hangs.watchdog import Watchdog
 from simloader.masking import mask, mask_command
 from simloader.probe.machine import describe_host

@@ -7,7 +7,7 @@ import pytest
 from simloader.capture.system.heartbeat import Card
 from simloader.hangs.failure_causes import explain_failure
 from simloader.hangs.hang_causes import cause_of_hang, explain_hang
-from simloader.hangs.hang_kinds import Frame, Hang, WatchedHang
+from simloader.hangs.hang_report import Frame, Hang, WatchedHang
 from simloader.hangs.process_counters import ProcessCounters, is_computing_between
 from simloader.hangs.process_state import ProcessState
 from simloader.trace.rows import FailureRow

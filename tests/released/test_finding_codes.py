@@ -9,7 +9,7 @@ import pytest
 import simloader
 from simloader.capture.system.heartbeat import Card
 from simloader.hangs.hang_causes import cause_of_hang
-from simloader.hangs.hang_kinds import Frame, Hang
+from simloader.hangs.hang_report import Frame, Hang
 from simloader.hangs.process_state import ProcessState
 
 SAVED = Path(__file__).parent / "saved"

@@ -19,8 +19,8 @@ from simloader.capture.system.vitals import read_text
 from simloader.capture.trial.ledger import ERRORS_LINK, REFUSAL_FILE
 from simloader.errors import InputError
 from simloader.hangs.failure_causes import OwnFault, explain_failure
-from simloader.hangs.hang_kinds import WatchedHang
-from simloader.hangs.program_kinds import ProgramFailed, ProgramHangs
+from simloader.hangs.hang_report import WatchedHang
+from simloader.hangs.program_failures import ProgramFailed, ProgramHangs
 from simloader.hangs.watchdog import Watchdog
 from simloader.probe.child_process import package_environment
 from simloader.probe.command import catching

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from simloader.hangs.hang_kinds import Hang
+from simloader.hangs.hang_report import Hang
 from simloader.hangs.uneven_ranks import UnevenRanks
 from simloader.scenario.units import format_seconds
 from simloader.trace.findings import Finding
