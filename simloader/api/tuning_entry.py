@@ -57,10 +57,8 @@ def tune(
     if check and (unreal := sorted(parsed.keys() - LOADER_NAMES - {"epochs", "samples", "gpu_price", "sharding"})):
         raise InputError(f"{unreal[0]} cannot be changed in a real run. Leave it out, or leave out --check.")
     own = {name: value for name, value in settings.items() if name in LOADER_NAMES}
-    calibration, given = (
-        parse_calibration(own, budget, keep, force),
-        None if scenario is None else as_scenario(scenario),
-    )
+    calibration = parse_calibration(own, budget, keep, force)
+    given = None if scenario is None else as_scenario(scenario)
     with show_progress(progress) as report, trials_of(command, hang_after_s, report) as trials:
         given = (given or calibrate_program(trials, number, *calibration)).replace(**settings)
         report(_SEARCHING, 1.0)

@@ -37,7 +37,6 @@ def _epoch_change(rank: RecordedRank) -> str:
     changes = [epoch.begin.change for epoch in rank.epochs if epoch.begin and epoch.begin.change is not None]
     if len(changes) > 1 and changes[0] == rows.LOADER_REBUILT:
         changes[0] = ""  # The source only suggested that, and the later epochs show whether it is so.
-    changes = [rows.DATASET_CHANGES if each == rows.STEP_CHANGES else each for each in changes]
     return next(filter(None, changes), rows.NO_CHANGE if len(changes) > 1 else rows.CHANGE_UNSEEN)
 
 
@@ -73,17 +72,6 @@ def without_feeders(recording: Recording, replay: Replay) -> Replay:
     turns = [turn for other, _ in _feeding(recording, replay.rank) for turn in other.turns]
     waits = [Window(turn.asked_s, turn.delivered_s, "other loader", 0.0) for turn in turns]
     return replay_of(replay.rank, sorted([*replay.windows, *waits])) if waits else replay
-
-
-def with_worker_limit(rank: RecordedRank, facts: CalibrationRow) -> CalibrationRow:
-    """Without workers, the loop's changes reach the very next batch."""
-    if rank.loader.num_workers or not any(
-        each.begin and each.begin.change == rows.STEP_CHANGES for each in rank.epochs
-    ):
-        return facts
-    return facts._replace(
-        most_workers=0, most_workers_error="the loop changes it between batches, which workers would not see."
-    )
 
 
 def loop_fields(recording: Recording, rank: RecordedRank, facts: CalibrationRow) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from simloader.fit import thresholds
 from simloader.fit.caveats import Fitted, find_caveats, may_hide_queueing
 from simloader.fit.handover import fit_dispatch_s, fit_handover, fit_wake_s, shape_fields
 from simloader.fit.loading import Loading
-from simloader.fit.loop_facts import loop_fields, with_worker_limit, without_feeders
+from simloader.fit.loop_facts import loop_fields, without_feeders
 from simloader.fit.passes import Pass, add_other_ranks, own_passes, probe_passes
 from simloader.fit.sharding import count_stream, sharding_fields
 from simloader.fit.shared_cores import with_hyper_threads
@@ -49,7 +49,7 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
     rank = loader.ranks[0] if loader.is_calibrated or replay is None else replay.rank
     passes = probe_passes(rank) if loader.is_calibrated else _recorded_passes(replay)
     add_other_ranks(passes, rank, loader)
-    facts = with_worker_limit(rank, rank.calibration or _facts_of(rank, passes, replay))
+    facts = rank.calibration or _facts_of(rank, passes, replay)
     ranks = max(rank.row.ranks, len(replays))
     fault_s = facts.fresh_gigabyte_s / 1e9 or FAULT_S_PER_BYTE
     loading = Loading(rank, passes, facts.found_cache, fault_s)

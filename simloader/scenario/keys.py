@@ -294,7 +294,7 @@ class Origin(Table):
     split: Annotated[str, one_of("", "proven", "repeats", "drops", "unproven")] = ""
     split_workers: Annotated[int, whole(1, MAX_WORKERS)] | None = None
     # What the program changes between epochs; empty if no program was seen
-    epoch_change: Annotated[str, one_of("", "nothing", "unseen", "dataset", "loader")] = ""
+    epoch_change: Annotated[str, one_of("", "nothing", "unseen", "dataset", "steps", "loader")] = ""
     loader_number: Annotated[int, whole(0, 10**6)] | None = None
     feeders: tuple[Feeder, ...] = ()
     start_methods: tuple[StartMethod, ...] = ()
@@ -364,9 +364,16 @@ class ScenarioContent(Table):
         return MAX_WORKERS if most is None else most and min(MAX_WORKERS, max(most, self.rank_shards or 0))
 
     @property
+    def needs_own_process(self) -> bool:
+        """The loop changes the dataset between batches, and without workers the next batch sees that."""
+        return bool(self.origin and self.origin.epoch_change == "steps" and not self.loader.num_workers)
+
+    @property
     def holds_workers(self) -> bool:
         """Whether another number of workers might give other samples, as far as a measurement has shown."""
         origin = self.origin
+        if self.needs_own_process:
+            return True
         if origin is None or origin.cores is None or origin.split == "proven" or "--data" in origin.flags:
             return False
         if self.data.sharding == "none" and self.loader.num_workers > 1:

@@ -82,7 +82,7 @@ CHECK = "check"  # a real run, for `validate`
 PROVEN, REPEATS, DROPS, UNPROVEN = "proven", "repeats", "drops", "unproven"
 # What a loop changes between epochs
 NO_CHANGE, CHANGE_UNSEEN, DATASET_CHANGES, LOADER_REBUILT = "nothing", "unseen", "dataset", "loader"
-STEP_CHANGES = "dataset at each step"
+STEP_CHANGES = "steps"  # the dataset, between batches too
 
 
 class CalibrationRow(NamedTuple):

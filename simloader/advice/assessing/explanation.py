@@ -7,6 +7,7 @@ from simloader.advice.diagnosis.bottleneck import Diagnosis
 from simloader.advice.diagnosis.wait_breakdown import RuleOfThumb, explain_period, loss_causes_s, rule_of_thumb
 from simloader.advice.experiments import variants
 from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.findings.streams import UNSHARDED_STREAM
 from simloader.advice.tuning.limits import safe_workers
 from simloader.scenario.schema import Scenario
 from simloader.trace.findings import Finding
@@ -37,7 +38,8 @@ def find_causes(assessment: Assessment, trace: Trace, scenario: Scenario | None)
     causes_s = assessment.causes_s or (loss_causes_s(trace, loss_s, len(figures.epoch_s)) if loss_s else None)
     stall = explain_period(batches, period, assessment.accumulate) if period else None
     rule = rule_of_thumb(batches) if stall and assessment.diagnosis.bottleneck == "workers" else None
-    if rule and scenario and rule.workers not in safe_workers(scenario):
+    is_held = any(each.code == UNSHARDED_STREAM for each in assessment.verdict)
+    if rule and (is_held or (scenario and rule.workers not in safe_workers(scenario))):
         rule = None
     return Causes(
         max_speedup=_simulated_max_speedup(scenario) if scenario else assessment.max_speedup,

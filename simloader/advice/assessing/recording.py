@@ -38,6 +38,7 @@ from simloader.advice.findings.iterator_restarts import IteratorRestarts, iterat
 from simloader.advice.findings.rising_waits import rising_waits
 from simloader.advice.findings.self_check import PoorFit, as_recorded, poor_fit, with_replay
 from simloader.advice.findings.silent_faults import IdleWorkers
+from simloader.advice.findings.streams import stream_is_limit
 from simloader.advice.tuning.stage_gains import StageTable, stage_table
 from simloader.errors import InputError
 from simloader.fit.caveats import may_hide_queueing
@@ -252,6 +253,8 @@ class RecordingAnalysis:
     def _limit(self, rank: RecordedRank, diagnosis: Diagnosis, findings: list[Finding]) -> Finding | None:
         if limit := limit_in_words(self._model if diagnosis.gains else None, diagnosis, findings):
             return limit
+        if diagnosis.bottleneck == "workers" and rank.row.is_iterable and not diagnosis.gains:
+            return stream_is_limit(None)
         if diagnosis.doubted == "cpu":
             return Note(
                 "The machine was busy with other work, so it cannot be told what limits the loader on a quiet one."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from simloader.advice.findings.streams import UNSHARDED_STREAM
 from simloader.fit.caveats import fixed_workers
 from simloader.scenario.arguments import keywords
 from simloader.trace.findings import Finding, Note
@@ -37,5 +38,11 @@ def replaced_settings(recording: Recording, shown: RecordedLoader) -> Iterator[F
         )
     if row.fixed_workers is not None and replaced.get("num_workers", row.fixed_workers) != row.fixed_workers:
         yield fixed_workers(row.fixed_workers)
+    if row.is_iterable and replaced.get("num_workers", 0) > 1:
+        yield Note(
+            "This is a stream, so each worker repeats all of it unless it splits itself. A recording cannot always "
+            "tell; `simloader tune -- COMMAND` tests that.",
+            code=UNSHARDED_STREAM,
+        )
     if replaced:
         yield Note(f"For this run only, simloader gave this loader {keywords(replaced)}.", code="settings-replaced")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from simloader.scenario.schema import Origin, Scenario
 from simloader.trace.findings import Finding, Note
-from simloader.trace.rows import REPEATS, UNPROVEN
+from simloader.trace.rows import DROPS, REPEATS, UNPROVEN
 
 UNSHARDED_STREAM = "unsharded-stream"
 _KERAS = "Keras builds this DataLoader itself, so give the workers to your dataset: PyDataset(workers=N)."
@@ -27,7 +27,12 @@ def _why_workers_stay(scenario: Scenario, origin: Origin) -> str:
             "This stream does not split itself among workers: two of them give the same samples, whatever their "
             "augmentation. The number of workers is left as it is."
         )
-    was_tested = origin.split in (REPEATS, UNPROVEN)
+    if origin.split == DROPS:
+        return (
+            "This stream drops what is left over when it divides its items among the workers, so their number is left "
+            "as it is."
+        )
+    was_tested = origin.split == UNPROVEN
     how = "An experiment could not tell" if was_tested else "Only `simloader tune -- COMMAND` can test"
     return (
         f"{how} whether this stream splits itself among workers, so their number is left as it is. If you know "
@@ -36,15 +41,20 @@ def _why_workers_stay(scenario: Scenario, origin: Origin) -> str:
 
 
 def unsharded_stream(scenario: Scenario) -> Iterator[Finding]:
-    if scenario.holds_workers and scenario.origin:
+    if scenario.needs_own_process:
+        yield Note("The loop changes the dataset between batches, so it gets no workers.", code="fixed-workers")
+    elif scenario.holds_workers and scenario.origin:
         yield Note(_why_workers_stay(scenario, scenario.origin), code=UNSHARDED_STREAM)
 
 
-def stream_is_limit(scenario: Scenario) -> Finding:
+def stream_is_limit(scenario: Scenario | None) -> Finding:
     """In a verdict, in place of "too few workers"."""
-    if _repeats(scenario):
-        return Note("More workers would only repeat its samples, until the dataset splits itself among them.")
-    return Note("More workers would help only if the dataset splits itself among them, which has not been shown.")
+    limit = "More workers would help only if the dataset splits all its samples among them, which has not been shown."
+    if scenario and scenario.needs_own_process:
+        limit = "Workers would not see what the loop changes in the dataset between batches."
+    elif scenario and _repeats(scenario):
+        limit = "More workers would only repeat the samples, until the dataset splits itself among them."
+    return Note(limit, code=UNSHARDED_STREAM)
 
 
 def how_to_split(scenario: Scenario) -> str:

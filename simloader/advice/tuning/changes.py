@@ -79,7 +79,7 @@ def _of_sharing_out(scenario: Scenario) -> Iterator[Change]:
     if restarts_iterator(scenario):
         how = "Call iter(loader) once, before the loop, and next() on that."
         yield _change("keep-iterator", "Keep one iterator", how, with_kept_iterator)
-    if scenario.holds_workers:
+    if scenario.holds_workers and not scenario.needs_own_process:
         how = how_to_split(scenario)
         yield _change(UNSHARDED_STREAM, "Split the data among workers", how, variants.with_split_stream)
     if variants.is_short_of_shards(scenario):
