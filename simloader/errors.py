@@ -1,5 +1,7 @@
 """The failures that users can cause or meet, each with its exit status."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from difflib import get_close_matches
 

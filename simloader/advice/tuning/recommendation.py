@@ -15,7 +15,7 @@ from simloader.engine.forecast import Request, forecast, prepare
 from simloader.scenario.arguments import training_arguments
 from simloader.scenario.schema import Scenario
 from simloader.trace.findings import Finding, Note
-from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT
+from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT, STEP_CHANGES
 
 _ROUNDING = 1e-9
 
@@ -127,7 +127,7 @@ def _on_persistence(scenario: Scenario, epoch_share: float) -> str:
     change = scenario.origin.epoch_change if scenario.origin else ""
     if change == LOADER_REBUILT:
         return "The loader is built anew for each epoch. Its workers could persist only if the loader is kept."
-    if change == DATASET_CHANGES:
+    if change in (DATASET_CHANGES, STEP_CHANGES):
         return (
             "The dataset changes between epochs, and workers that persist would not see that, so they are not advised."
         )

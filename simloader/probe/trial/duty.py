@@ -75,14 +75,14 @@ class TrialDuty(Duty[Undone]):
 
     def _catch_signals(self) -> socket.socket:
         """Each makes the socket readable. A scheduler's ends the trial."""
-        wakings, waker = socket.socketpair()
+        self._wakings, waker = socket.socketpair()  # It stays open while the trial is being ended.
         waker.setblocking(False)
         signal.set_wakeup_fd(waker.detach(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: setattr(self, "_is_told_to_end", True))
-        return wakings
+        return self._wakings
 
     def _run(self, requests: socket.socket, wakings: socket.socket) -> None:
         if sys.platform == "linux":

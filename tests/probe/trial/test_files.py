@@ -59,7 +59,7 @@ def test_any_changes_are_undone(trial, program, make, state, seed, language):
     else:
         outcome = trial(*program("\n".join(["import contextlib, os, shutil", TRAINING, *lines])))
     assert re.search(r"Your files are as they were \(\d+ put back.*\);", outcome.err), outcome.err
-    assert state() == before
+    assert state() == before and "Exception ignored" not in outcome.err
 
 
 def test_what_libraries_write_natively_is_undone_wherever_it_lies(trial, program, make, state, tmp_path):
