@@ -25,7 +25,7 @@ class InputError(SimloaderError, ValueError):
         super().__init__(problem if key is None else f"{key}: {problem}")
         self.problem, self.key, self.mended_by = problem, key, tuple(mended_by)
 
-    def about(self, key: str) -> "InputError":
+    def about(self, key: str) -> InputError:
         """The same error, as the fault of this setting or option."""
         return InputError(str(self), key, self.mended_by)
 

@@ -17,7 +17,7 @@ import torch
 
 from simloader.capture import patches
 from simloader.capture.config import PASS_MARK, RecorderConfig
-from simloader.capture.feeds.dataloader import TorchLoader
+from simloader.capture.feeds.torch_loader import TorchLoader
 from simloader.capture.feeds.torchdata_nodes import TorchdataNodes
 from simloader.capture.journal import absorb, hide_frame
 from simloader.capture.loaders import optimizer_steps

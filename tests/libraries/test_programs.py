@@ -1,6 +1,7 @@
 """One command on a real training script of each library."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -32,11 +33,12 @@ def test_a_script_is_calibrated_and_saves_nothing(
     cli, script_command, checkpoint, name, flags, batch_size, samples, accumulate, framework
 ):
     outcome = cli("calibrate", "--budget", 1, "-o", "s.json", "--", *script_command(name, *flags.split()))
-    assert outcome.status == 0 and not checkpoint.exists(), outcome.err
+    assert outcome.status == 0 and not checkpoint.exists() and os.listdir() == ["s.json"], outcome.err  # noqa: PTH208
     scenario = simloader.load("s.json")
     assert (scenario.loader.batch_size, scenario.loader.num_workers) == (batch_size, 1)
     assert (scenario.trainer.accumulate, scenario.origin.framework) == (accumulate, framework)
     assert scenario.data.samples == samples if samples else scenario.data.samples <= 1920
+    assert not any("simloader/capture" in stage.file for stage in scenario.data.stages)
     assert scenario.trainer.step_s > 0 and max(scenario.origin.workers) > 1
     advice = repr(simloader.tune(scenario, sample_time="5ms"))
     assert ("dataloader_num_workers" if framework == "transformers" else f"train_{name}.py:") in "".join(advice.split())

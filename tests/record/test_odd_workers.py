@@ -50,7 +50,7 @@ def test_thread_workers_are_recorded_and_so_is_what_follows_them(tmp_path, monke
 
 def test_a_fault_of_one_recording_is_not_the_next_ones(tmp_path, monkeypatch):
     with monkeypatch.context() as broken:
-        broken.setattr("simloader.capture.feeds.dataloader.settings_of", lambda _: 1 / 0)
+        broken.setattr("simloader.capture.feeds.torch_loader.settings_of", lambda _: 1 / 0)
         with simloader.record(tmp_path / "first"):
             list(DataLoader(range(4)))
     assert recorded(tmp_path / "second", DataLoader(range(4))).summary.batches == 4

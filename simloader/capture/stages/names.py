@@ -35,8 +35,8 @@ _STEPS = {
     ("datasets.features.image", "decode_example"): "datasets: decoding images",
     ("datasets.features.audio", "decode_example"): "datasets: decoding audio",
 }
-_CAPTURE = str(Path(__file__).parent)
-_READERS = str(Path(__file__).parents[1] / "readers")
+_CAPTURE = str(Path(__file__).parents[1])
+_READERS = str(Path(__file__).parents[2] / "readers")
 _FETCH_FILE = str(Path("_utils", "fetch.py"))
 _MOST_CALLS = 6  # that are kept of the stack within a stage
 _MOST_REMEMBERED = 2000

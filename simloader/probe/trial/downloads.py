@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from simloader.capture.trial.ledger import FETCH, SETUP, TRAINING, Entry, Ledger, status_of
+from simloader.capture.trial.ledger import FETCH, MODEL_BUILT, SETUP, TRAINING, Entry, Ledger, status_of
 
 _LARGE_BYTES = 2**24  # what setting up has written of this size is data, whoever reads it
 _SMALL_BYTES = 2**20
@@ -27,7 +27,7 @@ _CACHE_VARIABLES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
 )
-_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".sh", ".py")
+_SETTINGS, _MAYBE_SETTINGS = (".yaml", ".yml", ".toml", ".cfg", ".ini"), (".json", ".sh", ".py")
 
 
 def _is_in_library_cache(path: str, working_folder: str) -> bool:
@@ -96,15 +96,16 @@ def downloads_of(ledger: Ledger, held: set[tuple[int, int]], working_folder: str
         size_bytes = sum(files.sizes_bytes[entry] for entry in group)
         is_large = size_bytes >= _LARGE_BYTES and all(entry.phase == SETUP for entry in group)
         is_sought = any(entry in wanted or entry in named for entry in group)
-        is_runs = folder in of_run or _are_settings(group) or _marks_undone_work(group, folder, moved)
+        is_runs = folder in of_run or _describes_run(group) or _marks_undone_work(group, folder, moved)
         if is_large or (is_sought and (size_bytes >= _SMALL_BYTES or not is_runs)):
             kept.update(group)
     return {entry.path for entry in kept}
 
 
-def _are_settings(group: list[Entry]) -> bool:
-    """A launch script writes these for each run, and the program only reads them."""
-    return all(entry.path.endswith(_SETTINGS) and not entry.is_wanted for entry in group)
+def _describes_run(group: list[Entry]) -> bool:
+    """Of small files: a run's settings, which a logger may well look for first, or what came with the model."""
+    is_only_read = all(entry.path.endswith(_MAYBE_SETTINGS) and not entry.is_wanted for entry in group)
+    return is_only_read or any(entry.path.endswith(_SETTINGS) or entry.phase == MODEL_BUILT for entry in group)
 
 
 def _marks_undone_work(group: list[Entry], folder: str, moved: list[Entry]) -> bool:

@@ -239,6 +239,7 @@ def test_the_end_of_a_log_is_shown_before_it_is_undone(trial, program):
         ("if not exists('a.npy'):\n write('a.npy')\n write('b.json')\nwrite('args.yaml')", ["a.npy", "b.json"]),
         ("def f():\n if exists('a.npy'):\n  return\n write('a.npy')\n write('b.json')\nf()", ["a.npy", "b.json"]),
         ("if exists('config.json'):\n raise SystemExit\nwrite('config.json')", []),
+        ("os.mkdir('v0')\nwrite('v0/events')\nif not exists('v0/hparams.yaml'):\n write('v0/hparams.yaml')", []),
         ("write('run.yaml')\nopen('run.yaml').read()", []),
         ("if not exists('.done'):\n os.rename('image', 'sorted')\n write('.done')", []),
         (f"{TRAINING}\nos.mkdir('huggingface')\nwrite('huggingface/last.pt')", []),
