@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from simloader.advice.findings.in_validation import EndedByItself
-from simloader.api.programs import Command, Trials, training_loader, trials_of
+from simloader.advice.findings.in_validation import ENDED_BY_ITSELF
+from simloader.api.programs import Command, Trial, on_trial, training_loader
 from simloader.api.recorded_run import fit_recording, run_of_loader
 from simloader.api.sources import (
     check_outside_data,
@@ -27,8 +27,9 @@ from simloader.masking import mask_command
 from simloader.probe.calibration import measure
 from simloader.probe.jobs import StepSource
 from simloader.probe.launch_folder import Launch
+from simloader.probe.schedule import FOR_ANY_QUESTION, Aim
 from simloader.probe.session import Keep, fork_lacks_device, holding_pipeline
-from simloader.probe.supervisor import Progress, Supervisor
+from simloader.probe.supervisor import Progress
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
@@ -77,8 +78,9 @@ def calibrate(
     if command is not None:
         refuse_beside_program(named_by)
         number = parse_loader_number(loader)
-        with show_progress(progress) as report, trials_of(command, hang_after_s, report) as trials:
-            return calibrate_program(trials, number, parsed, budget_s, kept)
+        plan = trial_plan(number, parsed, budget_s)
+        with show_progress(progress) as report, on_trial(command, hang_after_s, report, kept, **plan) as trial:
+            return calibrate_program(trial, number, parsed, budget_s)
     if loader is not None:
         raise InputError("--loader picks one of a program's loaders. Name the program after --, or leave it out.")
     source = make_source(dataset, data, reader, prefix_bytes)
@@ -120,21 +122,16 @@ def _end(launch: Launch, facts: CalibrationRow | None, settings: dict[str, Any])
     launch.end(0)
 
 
-def calibrate_program(
-    trials: Trials, number: int | None, settings: dict[str, Any], budget_s: float, kept: Keep | None
-) -> Scenario:
-    with supervising(trials.hang_after_s, trials.report, kept) as supervisor:
-        return _measure_program(trials, supervisor, number, settings, budget_s)
-
-
-def _measure_program(
-    trials: Trials, supervisor: Supervisor, number: int | None, settings: dict[str, Any], budget_s: float
-) -> Scenario:
-    launch, facts, flags = supervisor.launch, None, trials.flags
+def trial_plan(number: int | None, settings: dict[str, Any], budget_s: float) -> dict[str, Any]:
     replaced = {name: value for name, value in settings.items() if name in LOADER_NAMES}
-    with trials.launch(supervisor, replace=replaced, loader=number, budget_s=budget_s) as program:
-        if {stopped.is_probed for stopped in program.stopped.values()} == {True}:
-            facts = measure(supervisor, settings, budget_s)._replace(flags=flags)
+    return {"replace": replaced, "loader": number, "budget_s": budget_s}
+
+
+def calibrate_program(
+    trial: Trial, number: int | None, settings: dict[str, Any], budget_s: float, aim: Aim = FOR_ANY_QUESTION
+) -> Scenario:
+    launch, flags = trial.supervisor.launch, trial.flags
+    facts = measure(trial.supervisor, settings, budget_s, aim=aim)._replace(flags=flags) if trial.is_probed else None
     _end(launch, facts, settings)
     if facts is not None:
         return fit_recording(launch.path)
@@ -145,5 +142,5 @@ def _measure_program(
             f"watch the loop. {run_of_loader(recording, loader).summary.verdict}"
         )
     fitted = fit_recording(launch.path, number).replace(**settings)
-    notes = (EndedByItself(is_probed=False).sentence, *(fitted.origin.notes if fitted.origin else ()))
+    notes = (ENDED_BY_ITSELF, *(fitted.origin.notes if fitted.origin else ()))
     return fitted.edit(origin={"flags": flags, "notes": notes})

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from simloader.api.calibrating import calibrate_program, parse_calibration
+from simloader.api.calibrating import calibrate_program, parse_calibration, trial_plan
 from simloader.api.checking_gain import check_gain
-from simloader.api.programs import Command, trials_of
+from simloader.api.programs import Command, loader_to_try, on_trial
 from simloader.api.simulating import ScenarioSource, as_scenario, with_node_found
 from simloader.api.sources import named, parse_hang_after, parse_loader_number
 from simloader.api.spare_cores import spare_cores
@@ -13,6 +13,7 @@ from simloader.api.tuning import Tuning, tune_scenario
 from simloader.api.watching import watching
 from simloader.errors import InputError
 from simloader.flags import DEFAULT_CALIBRATE_BUDGET_S, DEFAULT_HANG_AFTER_S, LOADER_NAMES
+from simloader.probe.schedule import FOR_ANY_QUESTION, FOR_SETTINGS
 from simloader.probe.supervisor import Progress
 from simloader.scenario.schema import MAX_WORKERS
 from simloader.scenario.settings import parse_settings
@@ -57,16 +58,19 @@ def tune(
     if check and (unreal := sorted(parsed.keys() - LOADER_NAMES - {"epochs", "samples", "gpu_price", "sharding"})):
         raise InputError(f"{unreal[0]} cannot be changed in a real run. Leave it out, or leave out --check.")
     own = {name: value for name, value in settings.items() if name in LOADER_NAMES}
-    calibration = parse_calibration(own, budget, keep, force)
+    replaced, budget_s, kept = parse_calibration(own, budget, keep, force)
     given = None if scenario is None else as_scenario(scenario)
-    with show_progress(progress) as report, trials_of(command, hang_after_s, report) as trials:
-        given = (given or calibrate_program(trials, number, *calibration)).replace(**settings)
+    plan = trial_plan(loader_to_try(given, command, number), replaced, budget_s)
+    with show_progress(progress) as report, on_trial(command, hang_after_s, report, kept, **plan) as trial:
+        # What is kept, or given more time, is there to answer other questions too.
+        aim = FOR_ANY_QUESTION if kept or budget_s > DEFAULT_CALIBRATE_BUDGET_S else FOR_SETTINGS
+        given = (given or calibrate_program(trial, number, replaced, budget_s, aim)).replace(**settings)
         report(_SEARCHING, 1.0)
         with spare_cores():
             tuning = tune_scenario(given, cap, allow_reorder)
         if not check:
             return tuning
-        checked = check_gain(tuning, trials, trials.loader_of(given, number))
+        checked = check_gain(tuning, trial, budget_s)
         if checked.same_samples is False and given.origin:
             tuning = tune_scenario(given.edit(origin={"split": REPEATS, "feeders": ()}), cap, allow_reorder)
     return tuning.with_check(checked)

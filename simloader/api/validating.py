@@ -14,8 +14,9 @@ from simloader.advice.findings.in_validation import (
     find_in_real_runs,
 )
 from simloader.advice.findings.undecoded import unless_undecoded
-from simloader.api.programs import Command, Trials, batches_within, run_program, trials_of
+from simloader.api.programs import Command, Trial, loader_to_try, on_trial
 from simloader.api.recorded_run import run_of_loader
+from simloader.api.resumed_runs import ResumedProgram, batches_within
 from simloader.api.run import Run, predict
 from simloader.api.simulating import ScenarioSource, as_scenario
 from simloader.api.sources import (
@@ -123,8 +124,12 @@ def validate(
         parsed, number = parse_settings(settings), parse_loader_number(loader)
         if unreal := sorted(parsed.keys() - LOADER_NAMES - {"samples", "max_batches"}):
             raise InputError(f"{unreal[0]} is the program's own, and cannot be changed in it. Leave it out.")
-        with show_progress(progress) as report, trials_of(command, hang_after_s, report) as trials:
-            return _validate_program(wanted, parsed, trials, trials.loader_of(wanted, number), repeat_count, budget_s)
+        # The user's own settings are put in, and the loader's others only as far as they concern speed.
+        replaced = wanted.loader.model_dump(include=set(SPEED_NAMES | parsed.keys()))
+        plan = {"replace": replaced, "loader": loader_to_try(wanted, command, number)}
+        run_s = None if parsed.keys() & {"samples", "max_batches"} else budget_s / (repeat_count + 1)
+        with show_progress(progress) as report, on_trial(command, hang_after_s, report, **plan) as trial:
+            return _validate_program(wanted, trial, repeat_count, run_s)
     source = make_source(dataset, data, reader, prefix_bytes)
     step_source = make_step_source(step, model, device, autocast, settings.get("step_time"))
     if wanted.trainer.ranks > 1:
@@ -170,28 +175,21 @@ def _median_place(runs: Sequence[Run]) -> int:
     return sorted(range(len(runs)), key=lambda place: runs[place].summary["total_s"])[(len(runs) - 1) // 2]
 
 
-def _validate_program(
-    wanted: Scenario, given: dict[str, Any], trials: Trials, loader: int | None, repeats: int, budget_s: float
-) -> Comparison:
-    """`given` are the user's own settings. The others of the loader are put in only as far as they concern speed."""
+def _validate_program(wanted: Scenario, trial: Trial, repeats: int, run_s: float | None) -> Comparison:
+    """Without `run_s` the length of a run is the scenario's own."""
     steady = wanted.edit(trainer={"epochs": 1, "first_step_time": 0.0, "validation_samples": 0})
     batches = count_batches(steady, steady.rank_samples)[0]
-    if not given.keys() & {"samples", "max_batches"}:
-        batches = min(batches, batches_within(steady, budget_s / (repeats + 1)))
-    predicted = predict(steady.edit(trainer={"max_batches": batches}))
-    trials.report(f"Predicted: {format_seconds(predicted.summary['total_s'])} for {plural(batches, 'batch')}.", None)
-    settings = wanted.loader.model_dump(include=set(SPEED_NAMES | given.keys()))
-    reals = [run_program(trials, settings, loader, batches) for _ in range(repeats)]
+    batches = batches if run_s is None else min(batches, batches_within(steady, run_s))
+    predicted, report = predict(steady.edit(trainer={"max_batches": batches})), trial.supervisor.progress
+    report(f"Predicted: {format_seconds(predicted.summary['total_s'])} for {plural(batches, 'batch')}.", None)
+    program, reals = ResumedProgram(trial), []
+    for repeat in range(repeats):
+        report(f"Real run {repeat + 1} of {repeats}", repeat / repeats)
+        reals.append(program.train({}, batches))
     runs = tuple(real.run for real in reals)
-    if not all(run.summary.total_s for run in runs):
-        raise InputError(f"The program's run cannot be timed. {runs[0].summary.verdict}")
     real, findings = reals[_median_place(runs)], list[Finding]()
-    summary = real.run.summary
-    if summary.batches != batches:
-        # The program was stopped before an end of its own. Only that length is taken from the real run.
-        predicted = predict(steady.edit(trainer={"max_batches": summary.batches}))
-    if summary.batches != predicted.summary.batches:
-        findings.append(OtherBatchCount(summary.batches, predicted.summary.batches))
+    if real.run.summary.batches != predicted.summary.batches:
+        findings.append(OtherBatchCount(real.run.summary.batches, predicted.summary.batches))
     return _compared(predicted, runs, [*findings, *real.findings, *find_in_program_run(wanted, real.loader)])
 
 

@@ -25,10 +25,8 @@ class RecorderConfig(NamedTuple):
     # Settings to put into the training loader, or into the one with the number `loader`
     replace: dict[str, Any] | None = None
     loader: int | None = None
-    replace_in_others: dict[str, dict[str, Any]] | None = None  # by the loader's number
-    # With an address, the program is stopped for the probe: after so many batches, or else once its step is known.
+    # With an address, the program is stopped for the probe once its step is known.
     probe_address: str | None = None
-    stop_at_batches: int | None = None
     samples_stages: bool = False
     # Of a trial: where its ledger lies, simloader's host, and how long to wait for an optimizer step and for `loader`
     trial_folder: str = ""

@@ -86,7 +86,8 @@ def _around_start(feed: Feed, original: Method) -> Method:
 
 
 def _iterating(loader: Any) -> None:
-    if (recorder := Recorder.active) is not None and not recorder.passes_only and not worker_start.is_worker():
+    recorder = Recorder.active
+    if recorder and not (recorder.passes_only or worker_start.is_worker() or PASS_MARK in vars(loader)):
         try:
             recorder.iterating(loader)
         except Exception as fault:
@@ -141,13 +142,9 @@ class Recorder:
         history, config = history_of(loader), self.config
         if not history.is_settled:
             history.is_settled, history.fixed_workers = True, fixed_workers(loader)
-            others = config.replace_in_others or {}
-            wanted = others.get(str(self.log.number_for(loader))) if others else None
-            if wanted is None and config.replace:
-                history.is_passed_over = not self._is_meant(loader)
-                wanted = None if history.is_passed_over else config.replace
-            if wanted:
-                history.replaced, history.unreplaced = replace_settings(loader, wanted)
+            history.is_passed_over = bool(config.replace) and not self._is_meant(loader)
+            if config.replace and not history.is_passed_over:
+                history.replaced, history.unreplaced = replace_settings(loader, config.replace)
         self.log.note_iteration(loader)
 
     def _is_meant(self, loader: Any) -> bool:
@@ -176,7 +173,7 @@ class Recorder:
             raise RuntimeError("a loader's persistent workers belong to an earlier recording")
         earlier = None if earlier is _MISSING else earlier
         epoch = iterator.__dict__[EPOCH] = self.log.begin(feed, loader, earlier, self.loop_thread)
-        if self.control_of is not None and not self.passes_only:
+        if self.control_of is not None and not self.passes_only and PASS_MARK not in vars(loader):
             epoch.log.control = control = self.control_of()
             control.began(epoch, loader, iterator)
         return epoch

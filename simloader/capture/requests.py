@@ -73,6 +73,9 @@ class RunPass(NamedTuple):
     epoch_samples: int | None = None
     seed: int = 0
     splits: bool = False
+    # The stopped program's own loop takes the batches. `others` are settings of the other loaders that feed it.
+    in_program: bool = False
+    others: tuple[tuple[int, dict[str, Any]], ...] = ()
 
 
 class TimeStep(NamedTuple):

@@ -7,14 +7,18 @@ from typing import Any
 from simloader.capture.requests import Finish, GiveBatch, PipelineFacts
 from simloader.errors import own_batches_error
 from simloader.probe.jobs import StepSource
-from simloader.probe.schedule import STEP_SHARE, Schedule
+from simloader.probe.schedule import FOR_ANY_QUESTION, STEP_SHARE, Aim, Schedule
 from simloader.probe.supervisor import Supervisor
 from simloader.scenario.schema import Loader
 from simloader.trace.rows import CalibrationRow
 
 
 def measure(
-    supervisor: Supervisor, settings: dict[str, Any], budget_s: float, step_here: StepSource | None = None
+    supervisor: Supervisor,
+    settings: dict[str, Any],
+    budget_s: float,
+    step_here: StepSource | None = None,
+    aim: Aim = FOR_ANY_QUESTION,
 ) -> CalibrationRow:
     """`settings` are the user's, and those of the loader apply. `step_here` is timed in this process."""
     pipeline = supervisor.open({key: value for key, value in settings.items() if key in Loader.model_fields})
@@ -24,7 +28,7 @@ def measure(
         supervisor.progress(pipeline.reader, None)
     passes_s = budget_s * (1 - STEP_SHARE) if step_here else budget_s
     supervisor.launch.note_machine()
-    facts = Schedule(supervisor, pipeline, supervisor.launch.host, passes_s, budget_s).measure()
+    facts = Schedule(supervisor, pipeline, supervisor.launch.host, passes_s, budget_s, aim).measure()
     supervisor.launch.note_machine()
     facts |= supervisor.ask(Finish())
     if step_here is not None:

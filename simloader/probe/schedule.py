@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -37,10 +37,9 @@ _LEAST_INSPECTION_S = 0.5
 _BATCHES_IN_BUDGET = 12  # to keep to it
 _BATCHES_FOR_REFINING = 25  # for the passes that only refine the model
 _BATCHES_FOR_INLINE = 8  # for a pass without workers
+_DEAR_BATCH_S = 0.005  # from which nobody gains by giving up the workers that they have
 _CLOSING_PASSES = 5
 _ROUND_OVERRUN = 0.75  # another round is begun if this share of it fits
-_LEAST_ROUNDS = 3
-_TIGHT_ERROR = 0.01  # once the rounds agree this well, more would change nothing
 _MOST_BATCHES = 3000
 _OVERFILL = 4  # workers a core, in the larger crowd
 _MEMORY_SHARE = 0.5  # of what is free, and of shared memory, that a crowd may take
@@ -54,6 +53,19 @@ _NAP = StandIn(2e-4)
 _DOINGS = {rows.INSPECT: "Looking for silent faults", rows.STAGES: "Sampling the stages of a sample"}
 _MOST_SAMPLED_WORKERS = 4
 _TASKS_A_WORKER = 4  # that the sampler draws in the smallest pass
+
+
+class Aim(NamedTuple):
+    """How much a measurement must settle."""
+
+    pace_s: float  # The passes are as long as for a budget of at most this.
+    least_rounds: int
+    error: float  # Once the rounds agree this well, more would change nothing.
+    is_thorough: bool  # It also measures what only matters at other batch sizes, and to a cache that is cold.
+
+
+FOR_ANY_QUESTION = Aim(math.inf, 3, 0.01, True)
+FOR_SETTINGS = Aim(4.0, 2, 0.05, False)
 
 
 @dataclass
@@ -83,13 +95,15 @@ class Schedule:
     """`budget_s` is for the passes, and `whole_s` is what the progress counts towards."""
 
     def __init__(
-        self, supervisor: Supervisor, pipeline: PipelineFacts, host: Host, budget_s: float, whole_s: float
+        self, supervisor: Supervisor, pipeline: PipelineFacts, host: Host, budget_s: float, whole_s: float, aim: Aim
     ) -> None:
         self._supervisor = supervisor
         self._pipeline = pipeline
         self._host = host
         self._budget_s = budget_s
         self._whole_s = whole_s
+        self._aim = aim
+        self._pace_s = min(budget_s, aim.pace_s)
         self._began_s = time.monotonic()
         self._passes: list[_Pass] = []
         self._files: set[str] = set()
@@ -120,7 +134,7 @@ class Schedule:
         if pipeline.is_iterable and not pipeline.reader and crowds:
             facts |= self._find_most_workers(crowds[-1])
             crowds = sorted({min(workers, facts.get("most_workers", workers)) for workers in crowds} - {1})
-        closing_s = _CLOSING_PASSES * max(_SLICE * self._budget_s, 2 * self._batch_s)
+        closing_s = _CLOSING_PASSES * max(_SLICE * self._pace_s, 2 * self._batch_s)
         while True:
             began_s = self._elapsed_s
             self._run_round(crowds, competes=facts.get("device") == "cpu")
@@ -202,7 +216,7 @@ class Schedule:
             number=self._supervisor.next_number(),
             settings=pipeline.settings | plain | {"num_workers": workers, "prefetch_factor": prefetch},
             detail={rows.INSPECT: INSPECT, rows.STAGES: STAGES}.get(purpose, TIME),
-            seconds=share * self._budget_s,
+            seconds=share * self._pace_s,
             least_batches=least_batches,
             most_batches=None if purpose == rows.INSPECT else _MOST_BATCHES,
             # Reading a sample twice would make a cold pass warm.
@@ -291,15 +305,15 @@ class Schedule:
         self._run(self._lone, self._found_cache(), prefetch=1 if self._round % 2 else 2)
 
     def _is_tight(self) -> bool:
-        if self._round < _LEAST_ROUNDS:
+        if self._round < self._aim.least_rounds:
             return False
         loads = [each for each in self._passes[1:] if each.purpose == rows.LOAD]
         costs_s = [
             _per_sample((fetch for each in loads if each.round == number for fetch in each.fetches), "wall_s")
             for number in range(self._round)
         ]
-        settled_s = costs_s[1:] if self._round > _LEAST_ROUNDS else costs_s
-        return stdev(settled_s) / math.sqrt(self._round) < _TIGHT_ERROR * fmean(costs_s)
+        settled_s = costs_s[1:] if self._round > self._aim.least_rounds else costs_s
+        return stdev(settled_s) / math.sqrt(self._round) < self._aim.error * fmean(costs_s)
 
     def _test_split(self, first: _Pass, crowds: list[int]) -> dict[str, Any]:
         self._report("Testing which samples each worker gets")
@@ -311,19 +325,21 @@ class Schedule:
         """Passes that refine the model. A slow pipeline does without those that matter least to it."""
         pipeline = self._pipeline
         is_quick = max(self._batch_s * _BATCHES_FOR_REFINING, self._boot_s * _BATCHES_IN_BUDGET) < self._budget_s
+        is_quick &= self._aim.is_thorough
         if is_quick and pipeline.is_batched and pipeline.settings["batch_size"] > 1:
             self._run(self._lone, self._found_cache(), prefetch=1, purpose=rows.SPLIT)
         if is_quick and self._found == "warm" and self._files and pagecache.CAN_EVICT:
             self._measure_cold(first, crowds)
         # Last, because touching the dataset in the loop's process may spoil it for workers forked later.
-        if self._batch_s * _BATCHES_FOR_INLINE < self._budget_s:
+        has_own = pipeline.settings["num_workers"] and self._batch_s > _DEAR_BATCH_S
+        if self._batch_s * _BATCHES_FOR_INLINE < self._budget_s and (self._aim.is_thorough or not has_own):
             self._run(0, self._found_cache(), 2 * _SLICE)
 
     def _inspect(self, workers: int) -> None:
         """Look for silent faults in a pass of its own, so that looking disturbs nothing that is measured."""
         # A stream shows what it repeats only as it goes on.
         share = _INSPECTION * (2 if self._pipeline.is_iterable else 1)
-        self._run(workers, "warm", max(share, _LEAST_INSPECTION_S / self._budget_s), purpose=rows.INSPECT)
+        self._run(workers, "warm", max(share, _LEAST_INSPECTION_S / self._pace_s), purpose=rows.INSPECT)
 
     def _measure_cold(self, first: _Pass, crowds: list[int]) -> None:
         """Evict what the first pass read and read it again, which also puts it back."""

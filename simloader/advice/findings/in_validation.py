@@ -33,28 +33,17 @@ class OtherBatchCount(Finding):
         )
 
 
-@dataclass(frozen=True)
-class EndedByItself(Finding):
-    """A program reached its own end before it could be stopped."""
-
-    is_probed: bool
-
-    @property
-    def sentence(self) -> str:
-        ended = "The program came to its own end before it could be stopped, and its files were put back."
-        return ended if self.is_probed else f"{ended} Only its own settings were measured: give it more steps."
+ENDED_BY_ITSELF = (
+    "The program came to its own end before it could be stopped, and its files were put back. Only its own settings "
+    "were measured: give it more steps."
+)
 
 
-@dataclass(frozen=True)
-class TimeLeftOut(Finding):
-    warm_up_s: float
-    elsewhere_s: float
-
-    @property
-    def sentence(self) -> str:
-        parts = {"warming up": self.warm_up_s, "evaluation and other work between batches": self.elsewhere_s}
-        listed = " and ".join(f"{format_seconds(part_s)} of {name}" for name, part_s in parts.items() if part_s)
-        return f"The measured time leaves out {listed}, which the prediction does not have."
+def time_left_out(elsewhere_s: float) -> Finding:
+    return Note(
+        f"The measured time leaves out {format_seconds(elsewhere_s)} of evaluation and other work between batches, "
+        "which the prediction does not have."
+    )
 
 
 def _other_batch_size(real: int, predicted: int) -> Finding:

@@ -12,6 +12,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from simloader.capture import patches
 from simloader.capture.journal import hide_frame
+from simloader.capture.live import switch
 from simloader.capture.loaders.history import history_of, hook_loaders
 from simloader.capture.loaders.settings import count_samples, sampler_name, settings_of
 from simloader.capture.meter import worker_start
@@ -35,9 +36,14 @@ class TorchLoader(Feed):
             "_try_get_data": _after(Epoch.received),
             "_shutdown_workers": _around_shutdown,
         }
+        switches = {"__init__": switch.around_start, "_reset": switch.around_start, "_next_data": switch.around_next}
+
+        def iterating(loader: Any) -> None:
+            wrappers.iterating(loader)
+            switch.iterating(loader)
 
         def hook_class(kind: type) -> None:
-            for name, wrap in methods.items():
+            for name, wrap in (*methods.items(), *(switches.items() if switch.director else ())):
                 if callable(original := vars(kind).get(name)):
                     patches.replace(kind, name, wraps(original)(wrap(original)))
 
@@ -46,7 +52,7 @@ class TorchLoader(Feed):
         patches.replace(base, "_next_index", wraps(base._next_index)(_around_sampler(base._next_index)))
         # The rest of the base class is left alone: its warnings name their caller, which must not become us.
         patches.in_every_subclass(base, hook_class)
-        hook_loaders(wrappers.iterating)
+        hook_loaders(iterating)
 
     def loader_of(self, iterator: Any, loader: Any = None, *arguments: Any, **keywords: Any) -> Any:
         return loader

@@ -271,10 +271,14 @@ class Epoch:
         return is_slow or batches < EAGER_BATCHES or batches % _CLOCKED_EVERY == 0 or self.log.detail == TIME
 
     def stop(self) -> None:
-        """The program is stopped for good, and with it a loop that takes this epoch's batches from a queue."""
+        """The program is stopped, and with it a loop that takes this epoch's batches from a queue."""
         if self._consumer is not None:
             self._consumer.is_frozen = True
         self.end("stopped", self._asked_s if self._asked_s > (self._delivered_s or 0.0) else monotonic())
+
+    def release_loop(self) -> None:
+        if self._consumer is not None:
+            self._consumer.is_frozen = False
 
     def leave(self) -> None:
         """The probe's loop has made its last step, and will not ask again."""

@@ -63,7 +63,7 @@ class Consumer:
 
     def waiting(self) -> None:
         while self.is_frozen:  # The program is being stopped, and a time-out must not let it go on.
-            time.sleep(60)
+            time.sleep(0.05)
         if self._asked_s is None:
             self._asked_s = time.monotonic()
             self._mark_device(None)

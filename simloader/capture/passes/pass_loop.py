@@ -6,7 +6,7 @@ import gc
 import math
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -14,9 +14,11 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from simloader.capture.config import INSPECT, PASS_MARK, TIME, PassMark
+from simloader.capture.config import INSPECT, PASS_MARK, TIME, WATCH, PassMark
 from simloader.capture.inspection.contents import with_own_containers
 from simloader.capture.meter.loop_meter import epoch_of
+from simloader.capture.passes.pipeline import Pipeline
+from simloader.capture.passes.tasks import Tasks
 from simloader.capture.passes.training_step import Step, copy_rates
 from simloader.capture.requests import RunPass, TimeStep
 from simloader.capture.system.vitals import look_from_outside, memory_of_worker
@@ -62,18 +64,40 @@ def run_pass(
     loader: DataLoader[Any], request: RunPass, step: Step | None, beat: Beat, probes: int | None = None
 ) -> Any:
     """Returns the last batch."""
+    mark = PassMark(request.number, request.detail, probes, step.cuda_device if step else None)
+    last: list[Any] = []
+    for _ in pass_batches(loader, request, mark, step, beat, last):
+        pass
+    return last[0] if last else None
+
+
+def pass_batches(
+    loader: DataLoader[Any], request: RunPass, mark: PassMark, step: Step | None, beat: Beat, last: list[Any]
+) -> Iterator[None]:
+    """Pauses at each batch, which is then in `last`. Nothing else holds it, so the time to free it can be told."""
     if multiprocessing.active_children():
         gc.collect()  # an iterator that the user's code abandoned would be collected in each new worker, noisily
-    vars(loader)[PASS_MARK] = PassMark(request.number, request.detail, probes, step.cuda_device if step else None)
-    batch = None
+    vars(loader)[PASS_MARK] = mark
     for _ in range(request.epochs):
-        batch = None  # so that no epoch pays for freeing a batch of the one before
-        batch = _run_epoch(loader, request, step, beat)
-    return batch
+        last.clear()  # so that no epoch pays for freeing a batch of the one before
+        yield from _run_epoch(loader, request, step, beat, last)
 
 
-def _run_epoch(loader: DataLoader[Any], request: RunPass, step: Step | None, beat: Beat) -> Any:
-    limit, batch = _Limit(request), None
+def endless_batches(pipeline: Pipeline, settings: dict[str, Any]) -> Iterator[Any]:
+    """Of a pipeline that feeds the loop beside the one that is measured."""
+    request = RunPass(-1, settings)
+    loader = pipeline.loader(settings, **Tasks(pipeline, settings).indices_for(request))
+    vars(loader)[PASS_MARK] = PassMark(request.number, WATCH)
+    while True:
+        batches = DataLoader.__iter__(loader)
+        yield next(batches)  # An empty stream raises here, and does not spin.
+        yield from batches
+
+
+def _run_epoch(
+    loader: DataLoader[Any], request: RunPass, step: Step | None, beat: Beat, last: list[Any]
+) -> Iterator[None]:
+    limit = _Limit(request)
     iterator: Any = DataLoader.__iter__(loader)  # A subclass's own may wrap the iterator that the meter is on.
     epoch = epoch_of(iterator)
     if epoch is None:
@@ -84,12 +108,13 @@ def _run_epoch(loader: DataLoader[Any], request: RunPass, step: Step | None, bea
         except StopIteration:
             break
         began_s = time.monotonic()
-        batch = arrived
+        last[:] = [arrived]
         del arrived
         epoch.free_s = time.monotonic() - began_s
         if step is not None:
             beat(request.step is True and batches <= _WARM_UP_STEPS)
-            step(batch)
+            step(last[0])
+        yield
         beat(False)
         if limit.is_reached(batches, iterator):
             if request.detail == TIME and loader.num_workers == loader.prefetch_factor == 1:
@@ -102,7 +127,6 @@ def _run_epoch(loader: DataLoader[Any], request: RunPass, step: Step | None, bea
         step.finish()
     epoch.end("dropped", left_s)
     epoch.log.flush()
-    return batch
 
 
 class _Copies(IterableDataset[Any]):

@@ -7,7 +7,7 @@ import io
 import pickle
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from typing import Any
 import torch
 
 from simloader.capture import requests
+from simloader.capture.config import PassMark
 from simloader.capture.inspection.contents import is_on_device
 from simloader.capture.meter.device_clock import own_device
-from simloader.capture.passes.pass_loop import run_pass, time_step
+from simloader.capture.passes.pass_loop import pass_batches, run_pass, time_step
 from simloader.capture.passes.pipeline import Pipeline
 from simloader.capture.passes.sample_check import compare_samples, test_split
 from simloader.capture.passes.tasks import Tasks, every_other_small, shuffle_cpu_s
@@ -48,8 +49,8 @@ class ProbeServer:
         self.is_cancelled = False  # set from another thread, to end a pass at its next batch
         self.facts: dict[str, Any] = {}  # fields of the CalibrationRow that the host process knows
 
-    def serve(self) -> None:
-        """Until the probe hangs up, or sends None."""
+    def serve(self) -> requests.RunPass | None:
+        """Until the probe hangs up, sends None, or asks for a pass that the program's own loop is to run."""
         warnings.filterwarnings("ignore", message="This DataLoader will create")
         answers: dict[type, Callable[[Any], Any]] = {
             requests.Open: self._open,
@@ -66,18 +67,31 @@ class ProbeServer:
             try:
                 request = self._connection.recv()
             except (EOFError, OSError):
-                return
+                return None
             if request is None:
                 self._connection.close()
-                return
+                return None
+            if isinstance(request, requests.RunPass) and request.in_program:
+                return request
             try:
                 answer = answers[type(request)](request)
-            except (InputError, UnreadableDataError) as error:
-                # From a worker it comes with that worker's traceback in front.
-                answer = BadInput(str(error).strip().rpartition(f"{type(error).__name__}: ")[2])
             except BaseException as error:
-                answer = Failed(probe_failure_of(error))
+                answer = _answer_to(error)
             self._send(answer)
+
+    def lend_batches(self, request: requests.RunPass, may_go_on: Callable[[], bool]) -> Iterator[Any]:
+        """Those of a pass, for the program's loop. The probe gets its answer when the loop asks for one more."""
+        device = own_device() if self.facts.get("device") == "cuda" else None
+        mark, last = PassMark(request.number, request.detail, self._probes, device), list[Any]()
+        try:
+            for _ in pass_batches(self._loader_for(request), request, mark, None, self._beat, last):
+                if not may_go_on():
+                    raise InputError("The program's training has too few steps left. Give it more.")
+                yield last.pop()
+        except Exception as error:
+            self._send(_answer_to(error))
+        else:
+            self._send(PassDone(self._tasks.samples_taken))
 
     def _send(self, message: Any) -> None:
         with suppress(OSError):  # The probe is gone, and the next `recv` says so.
@@ -116,16 +130,20 @@ class ProbeServer:
             reader=reader.describe(), shard_samples=reader.shard_samples, loads_whole_shards=reader.loads_whole_shards
         )
 
-    def _run_pass(self, request: requests.RunPass) -> PassDone:
-        settings, step = request.settings, self._step if request.step is True else None
-        if isinstance(request.step, StandIn):
-            step = stand_in_step(request.step)
+    def _loader_for(self, request: requests.RunPass) -> Any:
+        settings = request.settings
         if settings["num_workers"] and settings["start_method"] == "forkserver" and (start_s := start_server()):
             self.facts["server_start_s"] = start_s
         loader = self._pipeline.loader(settings, **self._tasks.indices_for(request))
         if request.splits and loader.batch_sampler is not None:
             vars(loader)["batch_sampler"] = every_other_small(loader.batch_sampler)
-        self._batch = run_pass(loader, request, step, self._beat, self._probes)
+        return loader
+
+    def _run_pass(self, request: requests.RunPass) -> PassDone:
+        step = self._step if request.step is True else None
+        if isinstance(request.step, StandIn):
+            step = stand_in_step(request.step)
+        self._batch = run_pass(self._loader_for(request), request, step, self._beat, self._probes)
         return PassDone(self._tasks.samples_taken)
 
     def _experiment(self, run: Callable[..., Any], request: Any, samples: int) -> Any:
@@ -151,6 +169,13 @@ class ProbeServer:
             "pickle_bytes": _pickle_bytes(pipeline.dataset),
             "server_preloads": preloads_scripts(),
         }
+
+
+def _answer_to(error: BaseException) -> BadInput | Failed:
+    if isinstance(error, (InputError, UnreadableDataError)):
+        # From a worker it comes with that worker's traceback in front.
+        return BadInput(str(error).strip().rpartition(f"{type(error).__name__}: ")[2])
+    return Failed(probe_failure_of(error))
 
 
 class _Sink(io.BytesIO):

@@ -43,6 +43,8 @@ class Tasks:
         tasks: Iterable[Any]
         if request.repeats is None:
             tasks = self._take(self._taken.setdefault(request.number, []), request.most_samples)
+            if request.in_program:  # Stopping would have to wait for what workers load in vain.
+                tasks = islice(tasks, request.most_batches)
         else:
             earlier, length = request.repeats
             tasks = self._taken[earlier][:length]

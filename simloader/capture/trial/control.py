@@ -1,4 +1,4 @@
-"""Stops a program in mid-training, and hands its process to the probe. The program never runs again."""
+"""Stops a program in mid-training, and hands its process to the probe. It goes on only if the probe asks for that."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from simloader.capture.journal import absorb
+from simloader.capture.live import switch
 from simloader.capture.loaders import adapters, optimizer_steps
 from simloader.capture.loaders.overrides import may_train_later
 from simloader.capture.loaders.settings import rank_and_ranks
@@ -89,6 +90,10 @@ class _Progress:
         return is_overdue and time.monotonic() - self._updated_s > _SETTLED_S
 
     @property
+    def is_last_step_near(self) -> bool:
+        return self.last_update is not None and optimizer_steps.count >= self.last_update - 1 > 0
+
+    @property
     def is_step_known(self) -> bool:
         now_s, settled = time.monotonic(), len(self._settled_s)
         if settled >= _MANY_CYCLES or (settled >= _SETTLED_CYCLES and now_s - self._settled_at_s > _SETTLED_S):
@@ -105,12 +110,12 @@ class ProgramControl:
         self._files, self._unfed = files, unfed
         self._connection: Any = None
         self._progress: dict[LoaderLog, _Progress] = {}
-        self._iterators: list[weakref.ref[Any]] = []
+        self._iterators: list[tuple[LoaderLog, weakref.ref[Any]]] = []
         self._stop_file = Path(self._config.live_folder, "stop")
         self._stop_at_cycle: int | None = None
         self._beat_due_s = self._patience_s = 0.0
         self._first_step_s: float | None = None  # when the first one ended
-        self._is_stopping = False
+        self.has_stopped = False
 
     def _send(self, message: Any) -> None:
         try:
@@ -122,6 +127,8 @@ class ProgramControl:
             guard.die()
 
     def began(self, epoch: Epoch, loader: Any, iterator: Any) -> None:
+        if self.has_stopped:
+            return
         self._files.begin_training()
         progress = self._progress.setdefault(epoch.log, _Progress())
         progress.loader = loader
@@ -129,7 +136,8 @@ class ProgramControl:
             progress.length = len(loader)
         if not self._patience_s and may_train_later():
             self._patience_s = max(self._config.budget_s, _LATEST_S)
-        self._iterators = [*(each for each in self._iterators if each() is not None), weakref.ref(iterator)]
+        self._iterators = [each for each in self._iterators if each[1]() is not None]
+        self._iterators.append((epoch.log, weakref.ref(iterator)))
         # A loop that breaks off drops its iterator, and may be about to end training.
         weakref.finalize(iterator, self._dropped, epoch).atexit = False
         self._send(Heartbeat())
@@ -148,9 +156,12 @@ class ProgramControl:
         return log is max(feeders, key=lambda other: other.wait_s if log.row.ranks == 1 else 0.0)
 
     def asking(self, epoch: Epoch, step_s: float | None) -> None:
-        log, progress, now_s = epoch.log, self._progress[epoch.log], time.monotonic()
         self._files.settle()
         self._unfed.fed(self._config.hang_after_s)
+        if self.has_stopped:  # A resumed program validates.
+            self._beat(is_warming=False)
+            return
+        log, progress, now_s = epoch.log, self._progress[epoch.log], time.monotonic()
         optimizer_steps.count_unheard_step()
         if step_s is None and log.batches and not progress.epoch_batches:
             step_s = now_s - progress.asked_s  # The program takes one batch from each iterator.
@@ -160,14 +171,17 @@ class ProgramControl:
         elif (left := adapters.updates_left()) is not None:
             progress.last_update = optimizer_steps.count + left
         progress.told_updates, progress.asked_s, progress.epoch_batches = optimizer_steps.count, now_s, epoch.batches
-        is_warming = progress.cycles < _WARM_UP_CYCLES
-        if is_warming or now_s >= self._beat_due_s:
-            self._beat_due_s = now_s + _HEARTBEAT_S
-            self._send(Heartbeat(is_first_step=is_warming))
+        self._beat(is_warming=progress.cycles < _WARM_UP_CYCLES)
         if self._trains(log) and (self._is_enough(log, progress) or self._is_near_end(epoch, progress)):
             self._stop(epoch)
+            raise switch.Switched
         if self._stepped_s > self._config.hang_after_s and not self._is_named_loader_at_work:
             guard.refuse(_LOADER_UNSEEN.format(self._stepped_s, self._config.loader), self._config.live_folder)
+
+    def _beat(self, is_warming: bool) -> None:
+        if is_warming or time.monotonic() >= self._beat_due_s:
+            self._beat_due_s = time.monotonic() + _HEARTBEAT_S
+            self._send(Heartbeat(is_first_step=is_warming))
 
     @property
     def _is_named_loader_at_work(self) -> bool:
@@ -176,13 +190,9 @@ class ProgramControl:
 
     def _is_near_end(self, epoch: Epoch, progress: _Progress) -> bool:
         """Whether the next step may be training's last, after which a framework saves the model."""
-        if progress.last_update is not None and optimizer_steps.count >= progress.last_update - 1 > 0:
-            return True
-        return progress.cycles >= _LEAST_CYCLES and epoch.batches + 1 == progress.length
+        return progress.is_last_step_near or (progress.cycles >= _LEAST_CYCLES and epoch.batches + 1 == progress.length)
 
     def _is_enough(self, log: LoaderLog, progress: _Progress) -> bool:
-        if self._config.stop_at_batches is not None:
-            return log.batches >= self._config.stop_at_batches
         if log.row.ranks == 1:
             return progress.is_step_known
         # A rank that stopped alone would leave the others waiting for it in their next exchange.
@@ -202,13 +212,16 @@ class ProgramControl:
 
     def left(self, epoch: Epoch) -> None:
         """Whether another epoch follows cannot be known, so one that was long enough is the last."""
+        if self.has_stopped:
+            return
         is_orderly = sys.exc_info()[0] in (None, StopIteration, GeneratorExit) and epoch.reason != "failed"
         is_long = self._progress[epoch.log].cycles >= _LEAST_CYCLES and epoch.batches > 1
-        if os.getpid() == self.pid and not self._is_stopping and is_orderly and is_long and self._trains(epoch.log):
+        if os.getpid() == self.pid and is_orderly and is_long and self._trains(epoch.log):
             self._stop(epoch)
 
     def _stop(self, epoch: Epoch) -> None:
-        self._is_stopping = True
+        """It returns only if the program is to go on."""
+        self.has_stopped, goes_on = True, False
         try:
             epoch.stop()
             self._files.settle(is_urgent=True)
@@ -218,29 +231,45 @@ class ProgramControl:
                 epoch.log.flush()
             for log in self._progress:
                 log.flush()
-            loader = self._progress[epoch.log].loader
             self._send(Stopped(epoch.log.row.number, epoch.log.row.is_probed))
-            # The program's own workers would take cores and memory from the probe's.
-            for iterator in (reference() for reference in self._iterators):
-                with suppress(Exception):
-                    iterator._shutdown_workers()  # type: ignore[union-attr]
-            with torch.enable_grad():
-                self._hand_over(loader, epoch.log.row.number)
+            goes_on = self._hand_over(epoch)
         except Exception as fault:
             absorb(fault, self._config.live_folder)
         finally:
-            guard.die()
+            if not goes_on:
+                guard.die()
 
-    def _hand_over(self, loader: Any, number: int) -> None:
-        """Answers the probe until it hangs up."""
+    def _hand_over(self, epoch: Epoch) -> bool:
+        """Answers the probe until it hangs up, or wants the program to go on."""
         from simloader.capture.meter.device_clock import device_kind
         from simloader.capture.passes.pipeline import pipeline_of
         from simloader.capture.passes.probe_server import ProbeServer
+        from simloader.capture.trial.resumed import Resumed
 
-        self._recorder.passes_only, self._recorder.loop_thread = True, threading.get_ident()
-        server = ProbeServer(self._connection, lambda: (pipeline_of(loader), None), probes=number)
+        own, number, recorder = self._progress[epoch.log], epoch.log.row.number, self._recorder
+        # Of the loaders that feed its steps. Their workers would take cores and memory from the probe's.
+        loaders = {
+            log.row.number: each.loader
+            for log, each in self._progress.items()
+            if each is own or (log.row.is_probed and each.update_turns > 1)
+        }
+        for iterator in (reference() for log, reference in self._iterators if log.row.number in loaders):
+            with suppress(Exception):
+                iterator._shutdown_workers()  # type: ignore[union-attr]
+        recorder.passes_only, recorder.loop_thread = True, threading.get_ident()
+        server = ProbeServer(self._connection, lambda: (pipeline_of(own.loader), None), probes=number)
         server.facts["device"] = device_kind() or "host"
-        server.serve()
+        with torch.enable_grad():
+            request = server.serve()
+        if request is None:
+            return False
+        switch.director = resumed = Resumed(server, request, loaders, number, lambda: not own.is_last_step_near)
+        for log, reference in self._iterators:
+            if log.row.number in loaders and (iterator := reference()) is not None:
+                resumed.attach(iterator, log.row.number)
+        recorder.passes_only = False  # Time that goes to validation must not be taken for a step's.
+        epoch.release_loop()
+        return True
 
 
 def take_control(recorder: Recorder) -> bool:
@@ -259,7 +288,11 @@ def take_control(recorder: Recorder) -> bool:
 
     def stop_unfed(trains: bool) -> None:
         # Rank 0 may load for all, and a dataset may run a model of its own.
-        if rank_and_ranks()[0] == 0 and not worker_start.is_worker() and not recorder.passes_only:
+        if (
+            rank_and_ranks()[0] == 0
+            and not worker_start.is_worker()
+            and not any(each.has_stopped for each in controls.values())
+        ):
             guard.refuse(_UNFED.format("trains a model" if trains else "runs a model"), recorder.config.live_folder)
 
     def note_model(trains: bool = False) -> None:
@@ -267,6 +300,7 @@ def take_control(recorder: Recorder) -> bool:
         if trains:
             files.begin_training()
 
+    switch.director = switch.Director()
     unfed = UnfedWatch(stop_unfed, note_model)
     unfed.watch_models()
     recorder.control_of, fetch_meter.after_fetch = own_control, files.settle
