@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from simloader.api.comparing import RunComparison, compare
     from simloader.api.demo import demo
     from simloader.api.explaining import Explanation, explain
+    from simloader.api.live.running import run
     from simloader.api.planning import Plan, plan
     from simloader.api.recording import record
     from simloader.api.run import Run
@@ -44,6 +45,7 @@ __all__ = [
     "load",
     "plan",
     "record",
+    "run",
     "simulate",
     "sweep",
     "tune",
@@ -67,6 +69,7 @@ _HOMES = {
     "load": "api.simulating",
     "plan": "api.planning",
     "record": "api.recording",
+    "run": "api.live.running",
     "simulate": "api.simulating",
     "sweep": "api.sweep_table",
     "tune": "api.tuning_entry",

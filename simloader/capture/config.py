@@ -28,6 +28,7 @@ class RecorderConfig(NamedTuple):
     # With an address, the program is stopped for the probe once its step is known.
     probe_address: str | None = None
     samples_stages: bool = False
+    is_steered: bool = False  # `simloader run` may change its loaders
     # Of a trial: where its ledger lies, simloader's host, and how long to wait for an optimizer step and for `loader`
     trial_folder: str = ""
     host: str = ""
@@ -46,6 +47,16 @@ class PassMark(NamedTuple):
 
 
 PASS_MARK = "_simloader_pass"
+
+
+class AddedMark(NamedTuple):
+    """Set on a loader that `simloader run` built."""
+
+    continues: int  # the number of the program's own loader
+    cures: tuple[str, ...]
+
+
+ADDED_MARK = "_simloader_added"
 
 
 class MeterConfig(NamedTuple):

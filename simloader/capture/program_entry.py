@@ -22,6 +22,10 @@ def install_for_program(config_text: str, cores: list[int]) -> None:
         if not take_control(recorder):
             return
     try:
+        if config.is_steered and config.live_folder:
+            from simloader.capture.live import steering, switch
+
+            switch.director = steering.Steering(config.live_folder, cores)
         recorder.install()
     except Exception as fault:
         if config.trial_folder:

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 import simloader
-from simloader.cli import advising, comparing, measuring, predicting, record_command, showing, sweeping
+from simloader.cli import advising, comparing, measuring, predicting, record_command, run_command, showing, sweeping
 from simloader.cli.options import Command
 from simloader.cli.output import print_json
 
@@ -35,6 +35,7 @@ for _command in (
     measuring.validate,
     advising.explain,
     advising.tune,
+    run_command.run,
     predicting.plan,
     sweeping.sweep,
     record_command.record,
@@ -46,7 +47,7 @@ for _command in (
         # calibrate has its own message for a path that lacks its flag.
         "allow_extra_args": _command is measuring.calibrate,
         # From the program's name on, every word is the program's.
-        "allow_interspersed_args": _command is not record_command.record,
+        "allow_interspersed_args": _command not in (record_command.record, run_command.run),
     }
     app.command(cls=Command, context_settings=_parsing)(_command)
 

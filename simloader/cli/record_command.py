@@ -62,7 +62,11 @@ def record(
         say(f"simloader: {error}")
         if as_json:
             print_json({"findings": [{"code": "measurement", "message": str(error)}]})
-    if status < 0 and sys.argv[1:2] == ["record"]:
+    end_as_program(status, "record")
+
+
+def end_as_program(status: int, own_name: str) -> None:
+    if status < 0 and sys.argv[1:2] == [own_name]:
         _die_by(-status)
     raise typer.Exit(128 - status if status < 0 else status)
 

@@ -97,7 +97,8 @@ def start_command(
 
     def prepare() -> None:
         assert libc is not None
-        libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))  # SIGKILL cannot be handed on, and would have ended it.
+        if not config.is_steered:  # SIGKILL cannot be handed on, and would have ended it.
+            libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if may_trace:
             ask_to_be_traced()
 

@@ -12,7 +12,7 @@ from statistics import median
 import psutil
 
 from simloader.capture.system.failure_facts import open_files_limit
-from simloader.capture.system.vitals import own_cores
+from simloader.capture.system.vitals import own_cores, read_text
 from simloader.trace.recording import Host
 
 _TOUCHED_BYTES = 2**22
@@ -38,6 +38,18 @@ def describe_host(root: Path = Path("/"), environment: Mapping[str, str] = os.en
     shm = root / "dev/shm"
     shm_bytes = shutil.disk_usage(shm).total or None if shm.is_dir() else None
     return Host(min(cores), int(min(memory)), shm_bytes, open_files_limit(), _threads_per_core(root, min(cores)))
+
+
+def free_memory_bytes(root: Path = Path("/")) -> float:
+    """What the job can still take. Files in the page cache give way."""
+    free_bytes = [float(psutil.virtual_memory().available)]
+    for group in control_groups(root):
+        for limit in numbers_in(group / "memory.max") + numbers_in(group / "memory.limit_in_bytes"):
+            words = read_text(str(group / "memory.stat")).split()
+            used = dict(zip(words[::2], words[1::2], strict=False))
+            names = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
+            free_bytes.append(limit - sum(float(used.get(name, 0)) for name in names))
+    return min(free_bytes)
 
 
 def _threads_per_core(root: Path, cores: float) -> float:

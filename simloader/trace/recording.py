@@ -13,6 +13,7 @@ from simloader.trace.rows import (
     BatchField,
     BeginRow,
     CalibrationRow,
+    ChangeRow,
     ConsumerRow,
     DeviceRow,
     EndRow,
@@ -122,6 +123,7 @@ class RecordedRank:
     shared_files: tuple[str, ...] = ()
     generators: list[GeneratorRow] = field(default_factory=list)
     reports: list[ReportRow] = field(default_factory=list)
+    changes: list[ChangeRow] = field(default_factory=list)
     status: int | None = None
     # Of a loader that was calibrated: the same pipeline at the probe's settings, each with its `plan`
     calibration: CalibrationRow | None = None

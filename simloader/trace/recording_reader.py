@@ -12,12 +12,14 @@ from simloader.files import read_bytes
 from simloader.scenario.checking import check
 from simloader.scenario.schema import START_METHODS, Loader
 from simloader.trace import rows
+from simloader.trace.changes import final_rows
 from simloader.trace.loop_epochs import split_epochs, with_consumers, with_steps_between
 from simloader.trace.recording import Host, RecordedEpoch, RecordedLoader, RecordedRank, Recording
 from simloader.trace.row_files import RowFile
 from simloader.trace.rows import (
     BeginRow,
     CalibrationRow,
+    ChangeRow,
     ConsumerRow,
     DeviceRow,
     EndRow,
@@ -132,6 +134,9 @@ class _Reader:
         for rank in ranks:
             rank.launch, rank.status = launch, ending and ending.status
             rank.reports = [each for each in reports if (each.pid, each.loader) == (rank.row.pid, rank.row.number)]
+        for change in final_rows(file.take(ChangeRow)):
+            for rank in ranks:
+                rank.changes += [change] if (rank.row.pid, rank.row.number) == (change.pid, change.loader) else []
         ranks = _with_passes(ranks, file.take(PassRow), file.take_last(CalibrationRow))
         machine = sorted(file.take(MachineRow))
         for rank in ranks:
@@ -302,8 +307,9 @@ def _match_ranks(ranks: list[RecordedRank]) -> list[RecordedLoader]:
     seen: Counter[tuple[Any, ...]] = Counter()
     for rank in sorted(ranks, key=began_s):
         kind = (rank.row.dataset, rank.row.settings.get("batch_size"), rank.loader.num_workers, rank.row.ranks)
+        kind += (rank.row.continues is None or repr((rank.row.settings, rank.row.cures)),)
         seen[*kind, rank.row.rank] += 1
         # An iterator that was made and never asked says nothing.
-        if rank.epochs or rank.failures or rank.reports or rank.passes:
+        if rank.epochs or rank.failures or rank.reports or rank.passes or rank.changes:
             groups[*kind, seen[*kind, rank.row.rank]].append(rank)
     return [RecordedLoader(sorted(group, key=lambda rank: rank.row.rank)) for group in groups.values()]

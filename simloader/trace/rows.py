@@ -62,6 +62,31 @@ class ReportRow(NamedTuple):
     since_s: float = 0.0
 
 
+# The cures that leave every byte of a batch alone
+PACK_BATCHES, FREEZE_OBJECTS, CAP_THREADS, REPAIR_AFFINITY = "pack", "freeze", "threads", "affinity"
+KEPT, TAKEN_BACK, LEFT_ALONE = "kept", "taken back", "left alone"
+
+
+class ChangeRow(NamedTuple):
+    """What `simloader run` did to a loader on the ranks of one node. The last row with a serial tells how it ended."""
+
+    pid: int
+    loader: int  # the program's own
+    serial: int
+    outcome: str = KEPT
+    reason: str = ""
+    moment_s: float = 0.0
+    batch: int = 0
+    settings: dict[str, Any] | None = None
+    cures: tuple[str, ...] = ()
+    draws: bool = False  # the dataset draws random numbers, which are then other ones
+    # From one batch to the next, and the part of that which the loop waited, before and after. 0 was not measured.
+    before_s: float = 0.0
+    before_wait_s: float = 0.0
+    after_s: float = 0.0
+    after_wait_s: float = 0.0
+
+
 class PassRow(NamedTuple):
     """Why the probe asked for a pass, and the state of the page cache that the pass met."""
 
@@ -177,6 +202,9 @@ class LoaderRow(NamedTuple):
     dataset_digest: int | None = None
     is_cycled: bool = False  # it was handed to itertools.cycle
     is_passed_over: bool = False  # settings were to be replaced, and it was not taken for the training loader
+    # If `simloader run` built it: the number of the program's own loader, and what else than settings it changed
+    continues: int | None = None
+    cures: tuple[str, ...] = ()
 
     @property
     def sees_fetches(self) -> bool:
@@ -424,6 +452,7 @@ TAGS: dict[Any, str] = {
     LaunchRow: "launch",
     MachineRow: "machine",
     ReportRow: "report",
+    ChangeRow: "change",
     PassRow: "pass",
     CalibrationRow: "calibration",
     ExitRow: "exit",

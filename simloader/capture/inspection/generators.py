@@ -92,6 +92,23 @@ def reseeder(dataset: Any, seed: int) -> Callable[[], None]:
     return reseed
 
 
+def is_generator(value: Any) -> bool:
+    return _source(value) is not None
+
+
+def generator_states(dataset: Any) -> list[int]:
+    return [_state_digest(source) for _, value in _candidates(dataset) if (source := _source(value)) is not None]
+
+
+def seed_anew(dataset: Any) -> None:
+    """Each generator that the dataset can reach gets a stream that no other has had."""
+    for source in (source for _, value in _candidates(dataset) if (source := _source(value)) is not None):
+        if type(source) in (torch.Generator, random.Random):
+            source.seed()
+        else:
+            source.state = type(source)().state
+
+
 class GeneratorWatch:
     """Made once worker_init_fn has run."""
 

@@ -26,6 +26,9 @@ class Director:
     def iterating(self, loader: Any) -> None:
         """Just before an epoch."""
 
+    def starting(self, iterator: Any, loader: Any) -> None:
+        """Before an iterator is built or reset."""
+
     def started(self, iterator: Any, loader: Any, began_s: float) -> None:
         """Just after iter(loader)."""
 
@@ -51,6 +54,8 @@ def around_start(original: Method) -> Method:
         own, began_s = iterator.__dict__, monotonic()
         is_outermost = own.setdefault("_simloader_starting", began_s) is began_s
         try:
+            if is_outermost:
+                _tell(lambda told: told.starting(iterator, loader))
             answer = original(iterator, loader, *arguments, **keywords)
         except BaseException as error:
             hide_frame(error)

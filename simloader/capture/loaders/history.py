@@ -42,6 +42,12 @@ def history_of(loader: Any) -> History:
     return _histories.setdefault(id(loader), History())
 
 
+def remember(loader: Any, history: History) -> None:
+    _histories[id(loader)] = history
+    while len(_histories) > _MOST_REMEMBERED:
+        del _histories[next(iter(_histories))]
+
+
 def _note_building(loader: Any) -> None:
     frames, dataset = list(adapters.calling_frames()), loader.dataset
     lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
@@ -53,9 +59,8 @@ def _note_building(loader: Any) -> None:
         inner = getattr(dataset, "__dict__", {}).get("dataset")
         if first := _histories.get(id(dataset)) or _histories.get(id(inner)):
             history = History(first.built_at, first.framework or history.framework, first.built_within)
-    _histories[id(loader)] = _histories[id(dataset)] = history
-    while len(_histories) > _MOST_REMEMBERED:
-        del _histories[next(iter(_histories))]
+    remember(loader, history)
+    remember(dataset, history)
 
 
 def _around_init(original: Method) -> Method:

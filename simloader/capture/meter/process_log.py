@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from simloader.capture.config import INSPECT, PASS_MARK, WATCH, PassMark, RecorderConfig
+from simloader.capture.config import ADDED_MARK, INSPECT, PASS_MARK, WATCH, PassMark, RecorderConfig
 from simloader.capture.inspection.attributes import dataset_digest
 from simloader.capture.journal import Journal, absorb
 from simloader.capture.loaders import adapters
@@ -51,8 +51,12 @@ def kind_of(loader: Any) -> tuple[str, str, int | None]:
     return type(loader.dataset).__name__, history_of(loader).built_at, count_samples(loader)[1]
 
 
+def _likeness(row: LoaderRow) -> tuple[Any, ...]:
+    return row.dataset, row.settings, row.continues, row.cures
+
+
 def _change_of(loader: Any, log: LoaderLog, is_known: bool) -> str | None:
-    if log.row.pass_number is not None or not log.row.is_probed:
+    if log.row.pass_number is not None or not log.row.is_probed or log.row.continues is not None:
         return None
     if log.epochs and not is_known:
         return LOADER_REBUILT
@@ -103,10 +107,14 @@ class ProcessLog:
     def _log_of(self, feed: Feed, loader: Any) -> LoaderLog:
         mark: PassMark | None = vars(loader).get(PASS_MARK)
         row = self._describe(feed, loader, mark)
-        alike = [log for log in self._logs if (log.row.dataset, log.row.settings) == (row.dataset, row.settings)]
+        alike = [log for log in self._logs if _likeness(log.row) == _likeness(row)]
         same = [log for log in alike if log.loader and log.loader() is loader]
         twins = [log for log in alike if (log.row.samples, log.row.site) == (row.samples, row.site) and not mark]
-        if known := same or self._replaced(twins, getattr(loader, "dataset", None)):
+        if (
+            known := same
+            or (alike if row.continues is not None else [])
+            or self._replaced(twins, getattr(loader, "dataset", None))
+        ):
             log = known[0]
         elif mark is None and len(self._logs) >= heartbeat.MOST_LOADERS:
             raise OverflowError(f"only the first {heartbeat.MOST_LOADERS} loaders of a process are recorded")
@@ -140,7 +148,7 @@ class ProcessLog:
                 log.was_iterated = True
 
     def _describe(self, feed: Feed, loader: Any, mark: PassMark | None) -> LoaderRow:
-        rank, ranks = rank_and_ranks()
+        (rank, ranks), added = rank_and_ranks(), vars(loader).get(ADDED_MARK)
         fed_ranks = 0 if mark else adapters.fed_ranks()
         system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
         return LoaderRow(
@@ -158,7 +166,7 @@ class ProcessLog:
             probes=mark.probes if mark else None,
             feed=feed.name,
             abilities=feed.abilities,
-            **{**_UNKNOWN, **feed.fields(loader)},
+            **{**_UNKNOWN, **feed.fields(loader), **(added._asdict() if added else {})},
         )
 
     def _replaced(self, twins: list[LoaderLog], dataset: Any) -> list[LoaderLog]:

@@ -43,6 +43,12 @@ def is_worker() -> bool:
     return _is_worker_process or _role.meter is not None
 
 
+def become_worker() -> None:
+    """In a process that plays one."""
+    global _is_worker_process
+    _is_worker_process = True
+
+
 class WorkerStart:
     """Takes the place of `worker_init_fn`, and calls it."""
 
@@ -78,11 +84,10 @@ class WorkerStart:
 
 
 def _start_meter(config: MeterConfig, worker: int) -> FetchMeter:
-    global _is_worker_process
     journal = Journal(Path(f"{config.stem}-worker{worker}.jsonl"), config.limit_bytes, config.live_folder)
     if os.getpid() == config.loop_pid:
         return FetchMeter(config, worker, journal.add)
-    _is_worker_process = True
+    become_worker()
     hook_fetchers()
     if config.stops_early:
         end_quietly()

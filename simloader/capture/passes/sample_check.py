@@ -75,7 +75,7 @@ class _WorkerInfo:
         return self._fields[name]
 
 
-def _ignore_seeds() -> None:
+def ignore_seeds() -> None:
     """A worker may seed itself from its id, the time or the system's entropy."""
     seed_python, seed_torch = random.Random.seed, torch.manual_seed
     random.Random.seed = lambda self, *_, **__: seed_python(self, _SEED)  # type: ignore[method-assign]
@@ -125,7 +125,7 @@ def _play(line: Any, role: _Role, dataset: Any, worker_init: Callable[[int], Non
         torch.set_num_threads(1)
         _tell_new_files(line.send)
         reseed = reseeder(dataset, _SEED)
-        _ignore_seeds()
+        ignore_seeds()
         reseed()
         if role.workers:
             info: Any = _WorkerInfo(line.send, id=role.worker, num_workers=role.workers, seed=_SEED, dataset=dataset)

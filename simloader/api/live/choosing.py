@@ -1,0 +1,148 @@
+"""Fits a scenario to the latest seconds of a running loader, and lets the simulator choose what to try next."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import psutil
+
+from simloader.advice.findings.batch_faults import batch_faults
+from simloader.advice.findings.silent_faults import silent_faults
+from simloader.capture.live.orders import Order, Pace
+from simloader.capture.system.vitals import shm_bytes
+from simloader.probe.machine import free_memory_bytes
+from simloader.scenario.schema import Scenario
+from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
+from simloader.trace.recording_reader import read_recording
+from simloader.trace.rows import NO_CHANGE, PACK_BATCHES, REPAIR_AFFINITY
+
+SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers")
+CORES_FULL = "the cores are the limit"
+NO_GAIN = "no other setting is predicted to be faster"
+NO_ROOM = "there is too little free memory for more workers"
+_WORTH_TRYING = 1.04  # predicted
+_FULL_SHARE = 0.85  # of the cores, that loading keeps busy
+_ROOM_SHARE = 0.5  # of what is free, that added workers may take
+_COPIED_SHARE = 0.1  # of the loop's memory, that a forked worker is assumed to copy until it has been seen
+_SHORT_EPOCH_S = 20.0
+_LOCAL_TASKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE")
+
+
+class Limits(NamedTuple):
+    max_workers: int | None
+    fixed: dict[str, Any]  # by the user's flags
+
+
+class Choice(NamedTuple):
+    order: Order | None
+    reason: str = ""  # why there is none
+
+
+def _since(rank: RecordedRank, from_s: float) -> RecordedRank:
+    epochs = []
+    for epoch in rank.epochs:
+        if epoch.start_s >= from_s:
+            epochs.append(epoch)
+        elif turns := [turn for turn in epoch.turns if turn.asked_s >= from_s]:
+            fetches = [fetch for fetch in epoch.fetches if fetch.end_s >= turns[0].dispatched_s]
+            epochs.append(replace(epoch, begin=None, turns=turns, fetches=fetches, taken=epoch.taken[-len(turns) :]))
+    return replace(rank, epochs=epochs)
+
+
+def _read(path: Path, paces: dict[int, Pace], from_s: float) -> tuple[Recording, RecordedLoader]:
+    recording, places = read_recording(path), {(pid, pace.number) for pid, pace in paces.items()}
+    host = os.uname().nodename
+    ranks = [rank for loader in recording.loaders for rank in loader.ranks if rank.row.host == host]
+    own = [rank for rank in ranks if (rank.row.pid, rank.row.number) in places]
+    shown = RecordedLoader([_since(rank, from_s) for rank in own])
+    # The loaders that it has taken over from are no other work of the loop's.
+    family = {(pid, pace.own_number) for pid, pace in paces.items()}
+    recording.loaders = [shown] + [
+        loader
+        for loader in recording.loaders
+        if not any((rank.row.pid, _own_number(rank)) in family for rank in loader.ranks)
+    ]
+    return recording, shown
+
+
+def _own_number(rank: RecordedRank) -> int:
+    return rank.row.number if rank.row.continues is None else rank.row.continues
+
+
+def _codes(loader: RecordedLoader) -> set[str]:
+    rank = loader.ranks[0]
+    codes = {each.code for each in (*batch_faults(rank), *silent_faults(rank, rank.host, len(loader.ranks)))}
+    # Workers that are yet to be forked would inherit this.
+    is_bound = any(look.worker < 0 and 0 < len(look.cores) < len(rank.row.cores) for look in rank.vitals[-1:])
+    return codes | ({"cpu-affinity"} if is_bound and not rank.loader.num_workers else set())
+
+
+def _are_cores_full(loader: RecordedLoader) -> bool:
+    fetches = [fetch for rank in loader.ranks for fetch in rank.fetches]
+    span_s = max(fetch.end_s for fetch in fetches) - min(fetch.start_s for fetch in fetches)
+    is_parallel = loader.ranks[0].loader.num_workers > 0
+    return is_parallel and sum(fetch.cpu_s for fetch in fetches) > _FULL_SHARE * loader.ranks[0].host.cores * span_s
+
+
+def _share_batches(loader: RecordedLoader) -> bool:
+    """As the ranks of one tensor-parallel group do."""
+    tasks = [{str(fetch.indices) for fetch in rank.fetches} for rank in loader.ranks]
+    return any(2 * len(tasks[0] & others) > len(tasks[0]) for others in tasks[1:])
+
+
+def _sharers(ranks: int) -> float:
+    """The commands on this node, where each task of a job has its own."""
+    counts = [os.environ.get(name, "").partition("(")[0].partition(",")[0] for name in _LOCAL_TASKS]
+    return max([1.0, *(int(count) / ranks for count in counts if count.isdecimal())])
+
+
+def _within_room(scenario: Scenario, loader: RecordedLoader) -> tuple[Scenario, int]:
+    """With a share of what is free as its machine, and the most workers of a rank that fit into that."""
+    data, machine, present, ranks = scenario.data, scenario.machine, scenario.loader, len(loader.ranks)
+    share = _ROOM_SHARE / (sharers := _sharers(ranks))
+    is_bound = machine.cores is not None and machine.cores < (psutil.cpu_count() or 1) / sharers + 1
+    batch_bytes = (data.tensor_bytes + data.pipe_bytes) * present.batch_size
+    seen_bytes = median([look.private_bytes for look in loader.ranks[0].vitals if look.worker >= 0] or [0])
+    worker_bytes = (seen_bytes or _COPIED_SHARE * scenario.trainer.process_memory) + 4 * batch_bytes + 1
+    room = {
+        "cores": machine.cores and machine.cores / (1 if is_bound else sharers),
+        "shm": max(1, round(share * (shm_bytes()[0] or 0))),
+        "open_files": machine.open_files and max(1, round(_ROOM_SHARE * machine.open_files)),
+    }
+    return scenario.edit(machine=room), int(share * free_memory_bytes() / ranks / worker_bytes)
+
+
+def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, limits: Limits) -> Choice:
+    recording, loader = _read(path, paces, from_s)
+    codes = _codes(loader)
+    if not codes - {"float64"} and _are_cores_full(loader):
+        return Choice(None, CORES_FULL)
+    # Imported late: a run that is limited by its cores has none to spare.
+    from simloader.advice.experiments.quick_runs import quick_totals
+    from simloader.advice.tuning.limits import worker_cap
+    from simloader.advice.tuning.live_cures import cures_for, with_cures
+    from simloader.advice.tuning.search import Search
+    from simloader.fit.scenario_fit import fit
+
+    now = fit(recording, loader).scenario.edit(trainer={"first_step_time": 0.0, "epochs": 1, "max_batches": None})
+    if now.origin is None or (totals := quick_totals(now)).total_s <= 0:
+        return Choice(None, NO_GAIN)
+    if totals.total_s < _SHORT_EPOCH_S:  # Added workers may persist, since their dataset is watched.
+        now = now.edit(trainer={"epochs": 8}, origin={"epoch_change": NO_CHANGE})
+    cures = tuple(cure for cure in cures_for(now, codes) if cure not in present.cures)
+    cured, fitting = _within_room(
+        with_cures(now, (*cures, *(() if now.loader.num_workers else [PACK_BATCHES]))), loader
+    )
+    if not fitting:
+        return Choice(None, NO_ROOM)
+    best = Search(cured, min(fitting, worker_cap(cured, limits.max_workers))).best()
+    best = best and best.but(pin_memory=now.loader.pin_memory, **limits.fixed)
+    if best is None or not best.num_workers:
+        return Choice(None, NO_GAIN)
+    speedup = quick_totals(now).total_s / quick_totals(cured.but(loader=best)).total_s
+    if speedup < _WORTH_TRYING and REPAIR_AFFINITY not in cures:
+        return Choice(None, CORES_FULL if _are_cores_full(loader) else NO_GAIN)
+    settings = best.model_dump(include=set(SETTINGS))
+    return Choice(Order(0, settings, (*present.cures, *cures), may_draw=not _share_batches(loader)))

@@ -1,0 +1,226 @@
+"""The experiment that comes before a loader is changed in a real run: do other workers load the same bytes?
+
+It runs beside the training, in processes that can write no file.
+"""
+
+from __future__ import annotations
+
+import _thread
+import io
+import multiprocessing.managers
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+import types
+import weakref
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data._utils import fetch
+from torch.utils.data._utils import worker as torch_worker
+
+from simloader.capture.inspection.contents import sample_digest
+from simloader.capture.inspection.generators import generator_states, reseeder, seed_anew
+from simloader.capture.live.packing import Packed
+from simloader.capture.live.scout import end_process
+from simloader.capture.live.state_watch import StateWatch, TooLarge
+from simloader.capture.live.worker_setup import WorkerSetup, ignore_programs_signals
+from simloader.capture.meter import worker_start
+from simloader.capture.passes.sample_check import ignore_seeds
+
+KEEPS_STATE = "its dataset keeps state from sample to sample"
+TOO_LARGE = "its dataset holds too much to be watched for changes"
+ON_DEVICE = "its dataset holds tensors on the accelerator"
+_SEED = 20
+_WATCH_S = 10.0
+_LEAST_PATIENCE_S = 30.0
+_PATIENCE_TURNS = 20
+_BOUND = (threading.Thread, queue.Queue, multiprocessing.managers.BaseProxy)
+# They cannot be pickled, and yet a fork shares nothing through them.
+_HARMLESS = (
+    _thread.LockType,
+    _thread.RLock,
+    types.CellType,
+    types.MappingProxyType,
+    property,
+    staticmethod,
+    classmethod,
+)
+
+
+class Fetching(NamedTuple):
+    """What a DataLoader's iterator loads with."""
+
+    dataset: Any
+    is_batched: bool
+    collate: Callable[[Any], Any]
+    worker_init: Callable[[int], None] | None
+    workers: int
+
+    @property
+    def roots(self) -> list[Any]:
+        return [self.dataset, self.collate, self.worker_init]
+
+
+class _Seen(NamedTuple):
+    refusal: str = ""
+    natural: int | None = None  # the checksum of a batch, and that of its numbers alone
+    numbers: int | None = None
+    fixed: int | None = None  # with every draw made the same
+    draws: bool = False
+
+
+class _Describer(pickle.Pickler):
+    def persistent_id(self, value: Any) -> Any:
+        is_array = type(value).__module__ == "numpy" and hasattr(value, "dtype") and not value.dtype.hasobject
+        if (is_array or isinstance(value, torch.Tensor)) and (digest := sample_digest(value)) is not None:
+            return str((type(value), value.dtype, value.shape, digest))
+        return None
+
+
+def _checksum(batch: Any) -> int:
+    describer = _Describer(content := io.BytesIO())
+    describer.fast = True  # Which of two equal strings are one object is chance.
+    describer.dump(batch)
+    return zlib.crc32(content.getvalue())
+
+
+def _handle_in(watch: StateWatch) -> str:
+    """What cannot be pickled is tied to this process: an open file, a connection, a generator or a thread."""
+    for kind, example in watch.examples.items():
+        if issubclass(kind, _BOUND):
+            return kind.__name__
+        is_console = any(example is each for stream in (sys.stdout, sys.stderr) for each in (stream, stream.buffer))
+        try:
+            if not (issubclass(kind, _HARMLESS) or kind.__name__.startswith("dict_") or is_console):
+                example.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        except Exception:
+            return kind.__name__
+    return ""
+
+
+class _Player:
+    """One worker, or the loop's own process."""
+
+    def __init__(self, fetching: Fetching, tasks: list[Any]) -> None:
+        self._fetching, self._tasks = fetching, tasks
+        self._fetch = fetch._MapDatasetFetcher(fetching.dataset, fetching.is_batched, fetching.collate, False).fetch
+        self.written = ""
+
+    def _forbid_writing(self, event: str, arguments: tuple[Any, ...]) -> None:
+        is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and not isinstance(arguments[0], int)
+        if is_write or event in ("os.rename", "os.remove"):
+            name = str(arguments[0])
+            if not name.startswith(("/dev/", "/proc/")) and "pymp-" not in name:
+                self.written = self.written or ("" if "__pycache__" in name else name)
+                raise PermissionError(name)
+
+    def _become(self, worker: int, workers: int, start: Callable[[int], None] | None) -> None:
+        if workers:
+            facts = {"id": worker, "num_workers": workers, "seed": _SEED + worker, "dataset": self._fetching.dataset}
+            torch_worker._worker_info = torch_worker.WorkerInfo(**facts)
+        if start is not None and workers:
+            start(worker)
+
+    def _fix_draws(self) -> None:
+        ignore_seeds()
+        reseeder(self._fetching.dataset, _SEED)()
+        if (info := torch_worker._worker_info) is not None:
+            vars(info)["seed"] = _SEED
+
+    def as_plain(self, worker: int) -> _Seen:
+        fetching = self._fetching
+        self._become(0, fetching.workers, fetching.worker_init)
+        if (info := torch_worker._worker_info) is not None:
+            vars(info)["seed"] += worker
+        seed_anew(fetching.dataset)
+        before = generator_states(fetching.dataset)
+        batch = self._fetch(self._tasks[0])
+        seen = _Seen("", _checksum(batch), sample_digest(batch), None, before != generator_states(fetching.dataset))
+        if worker:
+            return seen
+        self._fix_draws()
+        return seen._replace(fixed=_checksum(self._fetch(self._tasks[0])))
+
+    def as_added(self, workers: int, setup: WorkerSetup, packs: bool) -> _Seen:
+        self._become(workers - 1, workers, setup)
+        self._fix_draws()
+        batch = self._fetch(self._tasks[0])
+        fixed = _checksum(pickle.loads(ForkingPickler.dumps(Packed(batch) if packs else batch)))
+        # Only now, as a first sample may open files that stay open.
+        watch = StateWatch(self._fetching.roots, _WATCH_S)
+        self._fetch(self._tasks[-1])
+        return _Seen(KEEPS_STATE if watch.has_own_change() else "", fixed=fixed)
+
+    def play(self, part: Callable[[], _Seen], shares_handles: bool) -> _Seen:
+        try:
+            # Workers that share their handles already have shown that they can.
+            if shares_handles and (handle := _handle_in(StateWatch(self._fetching.roots, _WATCH_S))):
+                return _Seen(f"its dataset holds something open ({handle}), which workers would share")
+            sys.addaudithook(self._forbid_writing)
+            seen = part()
+        except TooLarge:
+            seen = _Seen(TOO_LARGE)
+        except BaseException as error:
+            seen = _Seen(f"its dataset raised {type(error).__name__} when it was tried in another worker")
+        return _Seen("its dataset writes files, which more workers might write at once") if self.written else seen
+
+
+def _play(line: Any, fetching: Fetching, tasks: list[Any], shares_handles: bool, part: str, *details: Any) -> None:
+    try:
+        nothing = os.open(os.devnull, os.O_WRONLY)
+        for stream in (1, 2):
+            os.dup2(nothing, stream)
+        ignore_programs_signals()
+        worker_start.become_worker()
+        torch.set_num_threads(1)
+        player = _Player(fetching, tasks)
+        line.send(tuple(player.play(lambda: getattr(player, part)(*details), shares_handles)))
+    finally:
+        os._exit(0)
+
+
+class Verdict(NamedTuple):
+    refusal: str
+    draws: bool = False
+
+
+class Proof:
+    """`real` is the checksum of the first task's batch as the loop got it, where it has no workers."""
+
+    def __init__(
+        self, fetching: Fetching, tasks: list[Any], context: Any, added: tuple[int, WorkerSetup, bool], turn_s: float
+    ) -> None:
+        self.real: int | None = None
+        self._deadline_s = time.monotonic() + max(_LEAST_PATIENCE_S, _PATIENCE_TURNS * turn_s)
+        self._lines: list[Any] = []
+        shares_handles = fetching.workers < 2 and context.get_start_method() == "fork"
+        for part in (("as_plain", 0), ("as_plain", 1), ("as_added", *added)):
+            ours, theirs = context.Pipe(duplex=False)
+            process = context.Process(target=_play, args=(theirs, fetching, tasks, shares_handles, *part), daemon=True)
+            process.start()
+            theirs.close()
+            weakref.finalize(self, end_process, process, os.getpid())
+            self._lines.append(ours)
+
+    def verdict(self) -> Verdict | None:
+        """None while it runs."""
+        if not all(line.poll() for line in self._lines):
+            is_late = time.monotonic() > self._deadline_s
+            return Verdict("its dataset hung when it was tried in another worker") if is_late else None
+        with suppress(EOFError):
+            plain, again, added = (_Seen(*line.recv()) for line in self._lines)
+            draws = plain.draws or plain.natural != again.natural
+            if refusal := plain.refusal or added.refusal:
+                return Verdict(refusal)
+            is_as_real = draws or self.real is None or self.real == plain.numbers
+            is_same = is_as_real and plain.fixed == added.fixed
+            return Verdict("" if is_same else "its batches came out differently in another worker", draws)
+        return Verdict("its dataset crashed when it was tried in another worker")

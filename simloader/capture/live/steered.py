@@ -1,0 +1,222 @@
+"""One loader of a real run, over all its epochs: its order, whether that was shown to be safe, and its pace."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import Any, NamedTuple
+
+from simloader.capture.config import AddedMark
+from simloader.capture.inspection.contents import sample_digest
+from simloader.capture.live.crew import Crew, start_crew
+from simloader.capture.live.orders import Order, Pace
+from simloader.capture.live.packing import PackingCollate
+from simloader.capture.live.proof import ON_DEVICE, TOO_LARGE, Fetching, Proof
+from simloader.capture.live.state_watch import StateWatch, TooLarge
+from simloader.capture.live.worker_setup import StatelessCollate, WorkerSetup
+from simloader.capture.loaders.history import History
+from simloader.capture.meter.loop_meter import EPOCH
+from simloader.capture.system.failure_facts import open_files_limit
+from simloader.capture.system.vitals import shm_bytes
+from simloader.trace.rows import PACK_BATCHES
+
+_CONTEXT = "_DataLoader__multiprocessing_context"
+_WARM_UP_BATCHES = 2
+# A look at the dataset that is taken unasked, in case its loader is changed later in the epoch
+_UNASKED_LOOK_S = 0.4
+_UNASKED_SHARE = 0.002  # of the run's time
+_ASKED_LOOK_S = 2.0
+_CHECKS_SHARE = 0.15  # of a turn without workers, that looking for changes before each batch may take
+_MOST_FILES_SHARE = 0.7
+_LEAST_SHM_SHARE = 0.2  # of what was free before any worker was added
+
+
+class LeftAlone(Exception):
+    """Its text ends the sentence "It is left alone, because ..."."""
+
+
+class Source(NamedTuple):
+    """The program's loader as an epoch began."""
+
+    loader: weakref.ref[Any]
+    attributes: dict[str, Any]
+    history: History
+    fetching: Fetching
+
+    @property
+    def workers(self) -> int:
+        return self.fetching.workers
+
+    @property
+    def context(self) -> Any:
+        """A script without workers need not guard its main part, which any other start would run again."""
+        own = self.attributes[_CONTEXT] or multiprocessing.get_context()
+        return own if self.workers else multiprocessing.get_context("fork")
+
+
+class _Kept(NamedTuple):
+    crew: Crew
+    watch: StateWatch | None
+    order: Order
+    dataset_id: int
+
+
+class Steered:
+    def __init__(self, look: Callable[[float], float], cores: list[int]) -> None:
+        """`look` exchanges news with simloader, and returns when that is due again."""
+        self._look, self._cores = look, cores
+        self.order, self.refusal = Order(), ""
+        self.look_due_s = self._watch_due_s = 0.0
+        self.own_number = self._number = -1
+        self._serial = self._all_batches = self._changed_at_batch = self._batches = 0
+        self._changed_s = self._wait_s = self._step_s = 0.0
+        self._unsettled_batches = _WARM_UP_BATCHES
+        self._proof: Proof | None = None
+        self._proving: tuple[Any, ...] = ()
+        self._proven: set[tuple[Any, ...]] = set()
+        self._wants_real_batch = self._draws = False
+        self._kept: weakref.WeakKeyDictionary[Any, _Kept] = weakref.WeakKeyDictionary()
+        self._free_shm_bytes: int | None = None
+
+    @property
+    def pace(self) -> Pace:
+        number = self.own_number if self._number < 0 else self._number
+        change = (self._serial, self._changed_s, self._changed_at_batch)
+        return Pace(
+            number, self.own_number, *change, self._batches, self._wait_s, self._step_s, self.refusal, self._draws
+        )
+
+    def look(self, now_s: float) -> None:
+        self.look_due_s = self._look(now_s)
+
+    def note_turn(self, batches: int, wait_s: float, step_s: float) -> None:
+        self._all_batches += batches
+        if self._unsettled_batches > 0:
+            self._unsettled_batches -= batches
+        elif self._proof is None:  # The experiment takes cores.
+            self._batches += batches
+            self._wait_s += wait_s
+            self._step_s += step_s
+
+    def note_change(self, crew: Crew | None) -> None:
+        if self._serial != self.order.serial:
+            self._serial, self._changed_s, self._changed_at_batch = self.order.serial, monotonic(), self._all_batches
+            self._batches, self._wait_s, self._step_s = 0, 0.0, 0.0
+            self._unsettled_batches = _WARM_UP_BATCHES + (crew.owed if crew is not None else 0)
+            epoch = None if crew is None else crew.__dict__.get(EPOCH)
+            self._number = -1 if epoch is None else epoch.log.row.number
+
+    def refuse(self, reason: str) -> None:
+        self.refusal, self._proof, self._number = self.refusal or reason, None, -1
+        self.drop_kept_crew()
+        self.look_due_s = self._look(float("inf"))
+
+    def _claim(self, source: Source) -> tuple[Any, ...]:
+        assert self.order.settings is not None
+        return id(source.fetching.dataset), self.order.settings["num_workers"], self.order.cures
+
+    def is_proven_for(self, source: Source) -> bool:
+        return self.order.settings is not None and not self.refusal and self._claim(source) in self._proven
+
+    def _setup(self, source: Source) -> WorkerSetup:
+        return WorkerSetup(source.fetching.worker_init, self.order.cures, self._cores)
+
+    def _packs(self, source: Source) -> bool:
+        """A loop without workers may keep its labels, and each would hold a descriptor if torch had sent it."""
+        return PACK_BATCHES in self.order.cures or not source.workers
+
+    def prove(self, source: Source, next_tasks: Callable[[], list[Any]]) -> None:
+        """Begins the experiment, or looks whether it has ended."""
+        if self._proof is None:
+            if not source.workers:
+                self.watch_for_each_batch(source)
+            if tasks := next_tasks():
+                self._proving, self._wants_real_batch = self._claim(source), not source.workers
+                added = (self._proving[1], self._setup(source), self._packs(source))
+                self._proof = Proof(
+                    source.fetching, tasks, source.context, added, self._turn_s * max(1, source.workers)
+                )
+        elif (verdict := self._proof.verdict()) is not None:
+            self._proof, self._draws = None, verdict.draws
+            if verdict.refusal:
+                raise LeftAlone(verdict.refusal)
+            if verdict.draws and not self.order.may_draw:
+                raise LeftAlone("ranks that read the same batches would get different random draws")
+            self._proven.add(self._proving)
+
+    def note_own_batch(self, batch: Any) -> None:
+        if self._wants_real_batch and self._proof is not None:
+            self._wants_real_batch, self._proof.real = False, sample_digest(batch)
+
+    @property
+    def _turn_s(self) -> float:
+        return (self._wait_s + self._step_s) / max(1, self._batches)
+
+    def watch_at_start(self, source: Source) -> StateWatch | None:
+        began_s = monotonic()
+        if self.refusal or (began_s < self._watch_due_s and self.order.settings is None):
+            return None
+        try:
+            return StateWatch(source.fetching.roots, _UNASKED_LOOK_S)
+        except TooLarge:
+            return None
+        finally:
+            self._watch_due_s = began_s + (monotonic() - began_s) / _UNASKED_SHARE
+
+    def watch_for_each_batch(self, source: Source) -> StateWatch:
+        try:
+            watch = StateWatch(source.fetching.roots, _ASKED_LOOK_S)
+        except TooLarge:
+            raise LeftAlone(TOO_LARGE) from None
+        if watch.is_on_device:
+            raise LeftAlone(ON_DEVICE)
+        if not self._proven and self._batches and watch.check_s > max(_CHECKS_SHARE * self._turn_s, 0.005):
+            raise LeftAlone(TOO_LARGE)
+        return watch
+
+    def start_crew(self, source: Source, tasks: Iterator[Any], pins: bool, watch: StateWatch | None) -> Crew:
+        assert self.order.settings is not None
+        if self._free_shm_bytes is None:
+            self._free_shm_bytes = shm_bytes()[0] or 0
+        collate = source.fetching.collate
+        if not source.workers and watch is not None:
+            collate = StatelessCollate(collate, watch.has_own_change)
+        changes = {
+            **self.order.settings,
+            "collate_fn": PackingCollate(collate) if self._packs(source) else collate,
+            "worker_init_fn": self._setup(source),
+            "pin_memory": pins,
+            _CONTEXT: source.context,
+        }
+        changes["persistent_workers"] |= source.attributes["persistent_workers"]
+        mark = AddedMark(self.own_number, self.order.cures)
+        return start_crew(source.attributes, source.history, mark, tasks, **changes)
+
+    def keep_crew(self, source: Source, crew: Crew, watch: StateWatch | None, order: Order) -> None:
+        if (loader := source.loader()) is not None:
+            self._kept[loader] = _Kept(crew, watch, order, id(source.fetching.dataset))
+
+    def take_kept_crew(self, source: Source) -> tuple[Crew, StateWatch | None] | None:
+        """Workers of the program's own that persist see no change either."""
+        loader = source.loader()
+        kept = None if loader is None else self._kept.pop(loader, None)
+        if kept is None or kept.order is not self.order or kept.dataset_id != id(source.fetching.dataset):
+            return None
+        is_current = source.attributes["persistent_workers"] or (
+            kept.watch is not None and not kept.watch.has_changed()
+        )
+        return (kept.crew, kept.watch) if is_current else None
+
+    def drop_kept_crew(self) -> None:
+        self._kept.clear()
+
+    def check_room(self) -> None:
+        """A loop may keep its batches. The lowest descriptor that is free tells how many are in use."""
+        os.close(descriptor := os.open(os.devnull, os.O_RDONLY))
+        if descriptor > _MOST_FILES_SHARE * (open_files_limit() or float("inf")):
+            raise LeftAlone("open files were running short")
+        if (shm_bytes()[0] or 0) < _LEAST_SHM_SHARE * (self._free_shm_bytes or 0):
+            raise LeftAlone("shared memory was running short")

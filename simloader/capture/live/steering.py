@@ -1,0 +1,96 @@
+"""The side of `simloader run` that is in a training process: it gives each iterator that can be changed a relay."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, MapDataPipe, dataloader
+
+from simloader.capture.config import ADDED_MARK
+from simloader.capture.live import switch
+from simloader.capture.live.orders import LOOK_EVERY_S, PACE_SUFFIX, publish, read_orders
+from simloader.capture.live.proof import Fetching
+from simloader.capture.live.relay import Relay
+from simloader.capture.live.steered import Source, Steered
+from simloader.capture.loaders.history import history_of
+from simloader.capture.loaders.settings import settings_of
+from simloader.capture.meter.loop_meter import EPOCH
+from simloader.capture.meter.process_log import kind_of
+from simloader.capture.system.heartbeat import MOST_LOADERS
+
+_TORCHS_OWN = (dataloader._SingleProcessDataLoaderIter, dataloader._MultiProcessingDataLoaderIter)
+
+
+def _why_not(iterator: Any, loader: Any) -> str:
+    if isinstance(loader.dataset, IterableDataset):
+        return "it is a stream, whose order depends on its workers"
+    if type(iterator) not in _TORCHS_OWN or isinstance(loader.dataset, MapDataPipe):
+        saves = hasattr(iterator, "state_dict")
+        return "it saves its state for resuming" if saves else f"{type(loader).__name__} iterates in a way of its own"
+    if not getattr(loader, "in_order", True):
+        return "its order depends on timing"
+    return "" if sys.platform == "linux" else "a running loader can be changed only on Linux"
+
+
+class Steering(switch.Director):
+    def __init__(self, live_folder: str, cores: list[int]) -> None:
+        self.live_folder, self._cores = live_folder, cores
+        self._pid, self._due_s = os.getpid(), 0.0
+        self._steered: dict[str, Steered] = {}
+
+    def _look(self, now_s: float) -> float:
+        if now_s >= self._due_s:
+            self._due_s = monotonic() + LOOK_EVERY_S
+            with suppress(OSError, ValueError):  # Without simloader, all stays as it is.
+                paces = {key: each.pace for key, each in self._steered.items()}
+                publish(Path(self.live_folder, f"{self._pid}{PACE_SUFFIX}"), paces)
+                for key, order in read_orders(self.live_folder).items():
+                    if key in self._steered and order.serial != self._steered[key].order.serial:
+                        self._steered[key].order = order
+        return self._due_s
+
+    def _steered_for(self, loader: Any) -> Steered | None:
+        if self._pid != os.getpid():  # A rank was forked.
+            self._pid, self._steered = os.getpid(), {}
+        settings = settings_of(loader)
+        key = repr((*kind_of(loader), settings["batch_size"], settings["num_workers"], settings["shuffle"]))
+        # Each setting that is tried takes a place in the recording too.
+        if key not in self._steered and len(self._steered) < MOST_LOADERS // 4:
+            self._steered[key] = Steered(self._look, self._cores)
+        return self._steered.get(key)
+
+    def starting(self, iterator: Any, loader: Any) -> None:
+        if not isinstance(loader, DataLoader) or ADDED_MARK in vars(loader):
+            return
+        if switch.SOURCE not in iterator.__dict__ and (steered := self._steered_for(loader)):
+            if reason := _why_not(iterator, loader):
+                steered.refusal = reason
+                return
+            attributes = {**vars(loader), "_iterator": None}
+            workers = loader.num_workers
+            start = loader.worker_init_fn if workers else None
+            fetching = Fetching(loader.dataset, loader._auto_collation, loader.collate_fn, start, workers)
+            source = Source(weakref.ref(loader), attributes, history_of(loader), fetching)
+            iterator.__dict__[switch.SOURCE] = Relay(steered, source)
+        if (relay := iterator.__dict__.get(switch.SOURCE)) is not None:
+            relay.starting(iterator)
+
+    def started(self, iterator: Any, loader: Any, began_s: float) -> None:
+        if (
+            not isinstance(loader, DataLoader)
+            or ADDED_MARK in vars(loader)
+            or not (steered := self._steered_for(loader))
+        ):
+            return
+        if (epoch := iterator.__dict__.get(EPOCH)) is not None:
+            steered.own_number = epoch.log.row.number
+        if (relay := iterator.__dict__.get(switch.SOURCE)) is not None:
+            relay.started(iterator)
+        steered.note_turn(0, monotonic() - began_s, 0.0)
+        steered.look(monotonic())
