@@ -98,6 +98,13 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
         step_error=round(steps.error, 4) if steps else 0.0,
         framework=rank.row.framework,
         built_at=rank.row.built_at,
+        dataset_at=rank.row.dataset_at,
+        is_cut_short=rank.row.pass_number is None and (loader.is_calibrated or _was_ended(rank)),
+        planned_epochs=rank.row.planned_epochs,
+        guessed_samples=None if samples else data.samples * ranks,
+        was_crowded=any(
+            each.interference.is_crowded(host.cores) or each.interference.is_stolen_from for each in loader.ranks
+        ),
         ranks=ranks,
         restarts_iterator=rank.restarts_iterator,
         may_hide_queueing=may_hide_queueing(rank),
@@ -210,9 +217,12 @@ def _thread_buffer(rank: RecordedRank) -> int:
     return min(taken[0].capacity or thresholds.UNBOUNDED_BUFFER, thresholds.UNBOUNDED_BUFFER) if taken else 1
 
 
+def _was_ended(rank: RecordedRank) -> bool:
+    return rank.status != 0 or any(epoch.end and epoch.end.reason in ("stopped", "failed") for epoch in rank.epochs)
+
+
 def _breaks_off_at(rank: RecordedRank) -> int | None:
     """The batches after which the program itself leaves each epoch."""
     left = [epoch for epoch in rank.epochs if epoch.begin and not rank.is_whole(epoch)]
-    was_ended = rank.status != 0 or any(epoch.end and epoch.end.reason in ("stopped", "failed") for epoch in left)
-    left = left[:-1] if was_ended else left
+    left = left[:-1] if _was_ended(rank) else left
     return max(len(epoch.loop_turns) for epoch in left) if left and not any(map(rank.is_whole, rank.epochs)) else None

@@ -273,6 +273,12 @@ class Origin(Table):
     # That ran the loop, and the user's line that built the loader: where advice is to be applied
     framework: str = ""
     built_at: str = ""
+    dataset_at: str = ""  # the user's line that made the dataset, where that is clear
+    # The program was stopped, so `epochs` are only those that were seen; and how many it would have run, if that showed
+    is_cut_short: bool = False
+    planned_epochs: Annotated[float, between(0, 100_000)] | None = None
+    guessed_samples: Annotated[int, whole(1, MAX_SAMPLES)] | None = None  # in place of a length that nothing told
+    was_crowded: bool | None = None  # other programs or machines took the job's cores
     ranks: Annotated[int, whole(1, 16_384)] = 1
     restarts_iterator: bool = False  # for each batch, so that its epochs are the program's steps
     may_hide_queueing: bool = False  # the system could not tell waiting for a core from waiting for storage

@@ -69,6 +69,8 @@ def apply_settings(scenario: AnyScenario, settings: Mapping[str, Any]) -> AnySce
 
     if scenario.origin and changes.get("sharding", "none") != "none":
         scenario = scenario.edit(origin={"split": "proven", "split_workers": None})  # on the user's word
+    if scenario.origin and "epochs" in changes:
+        scenario = scenario.edit(origin={"is_cut_short": False})
 
     tables: dict[str, Any] = {name: getattr(scenario, name) for name in TABLES}
     for key, value in changes.items():

@@ -177,6 +177,8 @@ class LoaderRow(NamedTuple):
     dataset_digest: int | None = None
     is_cycled: bool = False  # it was handed to itertools.cycle
     is_passed_over: bool = False  # settings were to be replaced, and it was not taken for the training loader
+    planned_epochs: float | None = None  # that the program's source or its trainer showed as the first began
+    dataset_at: str = ""  # the user's line that made the dataset
 
     @property
     def sees_fetches(self) -> bool:

@@ -55,7 +55,7 @@ def _changed_owners(loop: ast.AST) -> Iterator[ast.AST]:
             yield target.value
 
 
-def _names_in(frame: types.FrameType) -> dict[str, Any]:
+def names_in(frame: types.FrameType) -> dict[str, Any]:
     """Before Python 3.13 a function's `f_locals` is a lasting copy, which would keep the program's objects alive."""
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED or sys.version_info >= (3, 13):
         return {**frame.f_globals, **frame.f_locals}
@@ -68,7 +68,7 @@ def _names_in(frame: types.FrameType) -> dict[str, Any]:
 
 def _changes(loop: ast.AST, frame: types.FrameType, values: Iterable[Any]) -> bool:
     """One of the values, or something that it reaches through one."""
-    names, ids = _names_in(frame), {id(value) for value in values if type(value) not in _PLAIN}
+    names, ids = names_in(frame), {id(value) for value in values if type(value) not in _PLAIN}
     return any(id(_value_of(node, names)) in ids for owner in _changed_owners(loop) for node in _chain(owner))
 
 

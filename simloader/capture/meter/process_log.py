@@ -19,8 +19,10 @@ from simloader.capture.config import INSPECT, PASS_MARK, WATCH, PassMark, Record
 from simloader.capture.inspection.attributes import dataset_digest
 from simloader.capture.journal import Journal, absorb
 from simloader.capture.loaders import adapters
+from simloader.capture.loaders.dataset_line import dataset_line
 from simloader.capture.loaders.epoch_changes import change_in_source, dataset_state
 from simloader.capture.loaders.history import history_of
+from simloader.capture.loaders.planned_epochs import planned_epochs
 from simloader.capture.loaders.settings import (
     count_samples,
     is_being_cycled,
@@ -115,6 +117,7 @@ class ProcessLog:
                 is_compared = row.ranks > 1 and not row.is_iterable
                 digest = dataset_digest(loader.dataset) if is_compared else None
                 row = row._replace(dataset_digest=digest, is_cycled=is_being_cycled())
+                row = row._replace(planned_epochs=planned_epochs(loader), dataset_at=dataset_line(loader, row.built_at))
             self._journal.add(row)
             detail = mark.detail if mark else WATCH
             vitals = Vitals(-1, is_thorough=True) if detail == INSPECT else self._vitals
