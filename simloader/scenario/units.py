@@ -29,7 +29,7 @@ _WHOLE_WITHIN = 1e-6  # 1.1k is not exactly 1100 in floating point
 _ROUNDS_UP = 0.9995  # from here, three digits print as the next power of ten
 _HALF_PERCENT = 0.005  # less would print as 0%
 _LEAST_AMOUNT = 0.001
-_LEAST_MULTIPLE = 1.5  # a larger speed-up reads better as a multiple
+_LEAST_ROUNDED = 1.15  # a smaller speed-up needs its second decimal
 
 
 def _rate_unit(unit: str) -> str:
@@ -140,6 +140,6 @@ def format_speedup(ratio: float, bound: str = "") -> str:
         return f"{1 / ratio - 1:.0%} slower"
     if ratio < 1 + _HALF_PERCENT:
         return "no faster"
-    if ratio < _LEAST_MULTIPLE:
-        return f"{bound}{ratio - 1:.0%} faster"
+    if ratio < _LEAST_ROUNDED:
+        return f"{bound}{ratio:.2f}x as fast"
     return f"{bound}{_three_digits(round(ratio, 1))}x as fast"
