@@ -154,13 +154,18 @@ class Run(LaidOut):
         return stage_table(self.scenario) if self.scenario else StageTable([], None)
 
     @property
+    def staged_scenario(self) -> Scenario | None:
+        """The one that the stages are of, which knows the user's lines."""
+        return self.fit() if self.recording and self.stage_table.gains else self.scenario
+
+    @property
     def stages(self) -> list[Record]:
         """Where a sample's time goes, the dearest stage first, and what the run would gain without each."""
         return stage_records(self.stage_table)
 
     def flame_graph(self) -> FlameGraph:
         """The stages with their gains and the calls within them, for a notebook to display."""
-        return FlameGraph(sampled_stages(self), self.summary)
+        return FlameGraph(sampled_stages(self), self.summary, self.staged_scenario)
 
     @cached_property
     def batches(self) -> "pd.DataFrame":
@@ -223,7 +228,7 @@ class Run(LaidOut):
 
     def _in_full(self, summary: Summary, sections: Sections) -> Layout:
         title = title_of(KINDS[summary.kind], self.scenario, self._subject)
-        return explanation_layout(title, summary, self.shown_trace, self.stage_table, sections)
+        return explanation_layout(title, summary, self.shown_trace, self.stage_table, sections, self.staged_scenario)
 
     def layout(self) -> Layout:
         if self.log:

@@ -6,7 +6,6 @@ from simloader.advice.assessing.prediction import assess_prediction
 from simloader.advice.experiments.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
 from simloader.advice.tuning.feeders import Feeding, feeding_of
 from simloader.advice.tuning.recommendation import advise, steady_speedup, tuned_arguments
-from simloader.advice.tuning.stage_gains import StageTable, stage_table
 from simloader.engine.forecast import forecast
 from simloader.scenario.schema import MAX_WORKERS, Scenario
 from simloader.trace.summary import Record, Summary
@@ -45,15 +44,14 @@ class Tuning(LaidOut, Record):
     notes: list[str]
     edits: list[dict[str, Any]]
 
-    def __init__(self, given: Scenario, tuned: Scenario, feeding: Feeding, stages: StageTable, **content: Any) -> None:
+    def __init__(self, given: Scenario, tuned: Scenario, feeding: Feeding, **content: Any) -> None:
         super().__init__(**content)
         self.given = given
         self.scenario = tuned
         self.feeding = feeding
-        self.stage_table = stages
 
     def with_check(self, check: GainCheck) -> "Tuning":
-        return Tuning(self.given, self.scenario, self.feeding, self.stage_table, **self, check=check)
+        return Tuning(self.given, self.scenario, self.feeding, **self, check=check)
 
     @property
     def has_change(self) -> bool:
@@ -107,7 +105,6 @@ def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder
         given,
         tuned,
         feeding,
-        stage_table(given),
         current=current,
         best=best,
         settings=tuned_arguments(tuned, allow_reorder),

@@ -27,9 +27,7 @@ class Advice(NamedTuple):
     notes: list[Finding]
 
 
-def advise(
-    scenario: Scenario, max_workers: int | None = None, allow_reorder: bool = False, brief: bool = False
-) -> Advice:
+def advise(scenario: Scenario, max_workers: int | None = None, allow_reorder: bool = False) -> Advice:
     if not scenario.can_promise_gains:
         return Advice(scenario, [], [], [])
     cap = worker_cap(scenario, max_workers)
@@ -45,7 +43,7 @@ def advise(
     if scenario.loader.num_workers <= cap and _is_slower(scenario.but(loader=best), scenario):
         best = scenario.loader
     tuned, steady = scenario.but(loader=best), variants.with_safe_start(steady.but(loader=best))
-    tried = rank_remedies(steady, max_workers, with_pairs=not brief)
+    tried = rank_remedies(steady, max_workers)
     noise = max(NOTICEABLE_GAIN, luck_of_difference(steady)) if tried else 0.0
     remedies = [remedy for remedy in tried if remedy.speedup > 1 + noise]
     futile = [remedy for remedy in tried if remedy not in remedies and not remedy.is_guess]

@@ -33,7 +33,7 @@ class Remedy(NamedTuple):
         return any(change.is_guess for change in self.changes)
 
 
-def rank_remedies(tuned: Scenario, max_workers: int | None, with_pairs: bool = True) -> list[Remedy]:
+def rank_remedies(tuned: Scenario, max_workers: int | None) -> list[Remedy]:
     """The remedies that apply, best first; then the best pair, if it beats them all."""
     base_s = feasible_total_s(tuned)
     if not 0 < base_s < math.inf:
@@ -69,7 +69,7 @@ def rank_remedies(tuned: Scenario, max_workers: int | None, with_pairs: bool = T
     )
     remedies = [remedy for remedy, _ in singles]
     least_speedup = remedies[0].speedup * (1 + 2 * NOTICEABLE_GAIN) if remedies else 1.0
-    if with_pairs and len(singles) > 1 and (_speedup(base_s, free_s) > least_speedup or restarts_iterator(tuned)):
+    if len(singles) > 1 and (_speedup(base_s, free_s) > least_speedup or restarts_iterator(tuned)):
         # The next limit may be one whose remedy gains nothing alone.
         (top, first), *others = singles
         pairs = [(first, second) for _, second in others]

@@ -28,7 +28,7 @@ def pipeline(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_tune_the_knee_and_the_fix_agree(seed):
     scenario = pipeline(seed)
-    workers = advise(scenario, brief=True).tuned.loader.num_workers
+    workers = advise(scenario).tuned.loader.num_workers
     assert curve_counts(scenario).knee == enough_workers(scenario.replace(num_workers=30)) == workers
     assert more_workers(scenario) == ({"num_workers": workers} if workers else {})
     assert more_workers(scenario.replace(num_workers=workers)) == {}
@@ -37,7 +37,7 @@ def test_tune_the_knee_and_the_fix_agree(seed):
 @pytest.mark.parametrize("cores", [3, 5, 6])
 def test_the_loaders_speed_is_given_at_the_workers_that_tune_takes(cores):
     scenario = Scenario().replace(samples=5000, sample_cpu=0.01, cores=cores).but(origin=Origin(workers=(1, 8)))
-    assert cheapest_fast(loader_speeds(scenario)).workers == advise(scenario, brief=True).tuned.loader.num_workers
+    assert cheapest_fast(loader_speeds(scenario)).workers == advise(scenario).tuned.loader.num_workers
 
 
 @pytest.mark.parametrize("step_s", [0.015, 0.02])
