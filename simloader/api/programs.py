@@ -3,7 +3,6 @@
 import os
 import shlex
 import stat
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -27,7 +26,7 @@ from simloader.trace.findings import Finding
 from simloader.trace.recording import RecordedLoader, Recording
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.replay import replays_of
-from simloader.views.text import printable
+from simloader.views.progress import notice
 from simloader.views.trial_outcome import files_line
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -84,19 +83,13 @@ def trials_of(command: Command, hang_after_s: float, report: Progress) -> Iterat
     trials = Trials(parse_command(command), hang_after_s, report)
     check_command(trials.command)
     for undone in end_abandoned_trials():
-        print(
-            printable(f"An earlier trial was killed, and has now been undone. {files_line([undone])}"), file=sys.stderr
-        )
-    report(
-        f"This really runs `{shlex.join(trials.flags[1:])}` for some steps. Then it is stopped, and what it has done "
-        "to your files is undone.",
-        None,
-    )
+        notice(f"An earlier trial was killed, and has now been undone. {files_line([undone])}")
+    report("This really runs your program for some steps, stops it, and undoes what it did to your files.", None)
     try:
         yield trials
     finally:
         if any(each.unprotected or each.both_kept for each in trials.undone):
-            print(printable(files_line(trials.undone)), file=sys.stderr)  # Also where no progress is wanted.
+            notice(files_line(trials.undone))  # Also where no progress is wanted.
         elif trials.undone:
             report(files_line(trials.undone), None)
 
