@@ -31,8 +31,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_state_folder(tmp_path_factory):
-    """Trials keep their ledgers there, and undo any that they find abandoned."""
+def own_user_folders(tmp_path_factory):
+    """Trials keep their ledgers there, and undo any that they find abandoned. Commands keep their results beside."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

@@ -1,5 +1,6 @@
 """Why a run is slow."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from simloader.api.opening import open_run, refuse_fields
@@ -9,7 +10,11 @@ from simloader.errors import InputError
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import Summary
 from simloader.views.layout.blocks import Layout
+from simloader.views.layout.first_screen import Part
 from simloader.views.layout.laid_out import LaidOut
+from simloader.views.screens.common import title_of
+from simloader.views.screens.explanation import cause_sections, run_parts
+from simloader.views.text import KINDS
 
 
 class Explanation(LaidOut, Summary):
@@ -30,6 +35,20 @@ class Explanation(LaidOut, Summary):
     def layout(self) -> Layout:
         # A log's waits may be means over windows, which only its own layout can show.
         return self.run.layout() if self.run.log else self.run.explanation_layout()
+
+    def parts(self) -> Iterator[Part]:
+        return run_screen(self.run, self.run.explained)
+
+
+def run_screen(run: Run, explained: Summary | None = None) -> Iterator[Part]:
+    """A run's first screen. With `explained` it also has the causes, which take further simulations."""
+    title = title_of(KINDS[run.summary.kind], run.scenario, run.observed.subject if run.observed else "")
+    if run.log:
+        shown = dict(list(run.sections.items())[:1])
+        return run_parts(title, run.summary, run.shown_trace if run.log.has_each_batch else None, None, None, shown)
+    stages = run.stage_table if explained or run.recording else None
+    sections = cause_sections(run.causes, run.scenario) if explained else None
+    return run_parts(title, explained or run.summary, run.shown_trace, run.staged_scenario, stages, sections)
 
 
 def explain(source: Any, **settings: Any) -> Explanation:

@@ -1,15 +1,19 @@
 """Commands that say why a run is slow and what to change."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import simloader
 from simloader import flags
 from simloader.cli import options
-from simloader.cli.output import check_output, print_json, print_next, print_screen, summary_json, validate_command
+from simloader.cli.output import check_output, print_json, summary_json, validate_command
+
+if TYPE_CHECKING:
+    from simloader.scenario.schema import Scenario
 
 
 @options.with_settings(flags.FLAG_NAMES)
@@ -27,12 +31,15 @@ def explain(
     loader: options.LoaderNumber = None,
     wait_field: options.WaitField = None,
     time_field: options.TimeField = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
     waits: options.Waits = False,
     force: options.Force = False,
 ) -> None:
     """Say what limits a scenario, a recording, a training log or a profiler trace."""
-    from simloader.views.text import command_line, printable
+    from simloader.cli.screen import Screen
+    from simloader.views.snippets import settings_flags
+    from simloader.views.text import command_line
 
     if file is None and sys.stdin.isatty():
         raise simloader.InputError(
@@ -47,18 +54,14 @@ def explain(
     if as_json:
         print_json(summary_json(explanation.run, waits) | explanation)
         return
-    print_screen(explanation.layout())
+    scenario, following = explanation.run.scenario, []
     if output:
-        print(f"\nWrote {printable(output)}.")
-        print_next(command_line("tune", output))
-    elif explanation.run.scenario and explanation.run.scenario.undecoded:
-        return
-    elif explanation.run.scenario and explanation.bottleneck != "trainer" and file not in (None, "-"):
-        from simloader.views.snippets import settings_flags
-
-        print_next(command_line("tune", file, *settings_flags(settings)))
+        following = [command_line("tune", output)]
+    elif scenario and not scenario.undecoded and explanation.bottleneck != "trainer" and file not in (None, "-"):
+        following = [command_line("tune", file, *settings_flags(settings))]
     elif explanation.kind == "measured" and explanation.bottleneck not in ("trainer", "unknown") and loader is None:
-        print_next(command_line("tune", file))
+        following = [command_line("tune", file)]
+    Screen(verbose).show(explanation.parts, explanation.layout, wrote=output, following=following)
 
 
 @options.with_settings(flags.FLAG_NAMES)
@@ -75,6 +78,7 @@ def tune(
     keep: options.Keep = None,
     budget: options.Budget = options.CALIBRATE_BUDGET,
     hang_after: options.HangAfter = options.HANG_AFTER,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
@@ -82,28 +86,36 @@ def tune(
 
     Name a scenario, or a training program after two dashes: simloader tune --check -- python train.py
     """
+    from simloader.cli.screen import Screen
+    from simloader.views.screens.tuning import tuning_parts
     from simloader.views.snippets import changed_settings, settings_flags
     from simloader.views.text import command_line
 
     program: dict[str, Any] = {"command": command or None, "check": check, "loader": loader, "keep": keep}
     program |= {"force": force, "budget": budget, "hang_after": hang_after}
-    tuning = simloader.tune(scenario, max_workers=max_workers, allow_reorder=allow_reorder, **program, **settings)
+    screen = Screen(verbose)
+    with screen.trial("tune", is_live=as_json) if command else screen.working():
+        tuning = simloader.tune(scenario, max_workers=max_workers, allow_reorder=allow_reorder, **program, **settings)
+    is_kept = bool(command) and _keep(tuning.given)
     if as_json:
         print_json(tuning)
         return
-    print_screen(tuning.layout())
-    changes = changed_settings(tuning.given, tuning.scenario)
+    changes, following = changed_settings(tuning.given, tuning.scenario), []
+    pointers = [("To measure the gain", "add --check")] if command and tuning.has_change and not check else []
+    pointers += [("What-ifs", "simloader app")] if is_kept else []
     if not command:
-        print_next(validate_command(scenario, tuning.scenario, settings | changes))
-    elif tuning.has_change and not check:
-        given = settings_flags(
-            settings | {"loader": loader, "max_workers": max_workers, "allow_reorder": allow_reorder or None}
-        )
-        print_next(command_line("tune", "--check", *given, "--", *command))
-    elif changes and not (tuning.feeding.changes or tuning.was_slower):
+        following = [validate_command(scenario, tuning.scenario, settings | changes)]
+    elif verbose and check and changes and not (tuning.feeding.changes or tuning.was_slower):
         number = tuning.given.origin.loader_number if tuning.given.origin else loader
-        flags_given = settings_flags(changes | {"loader": number or loader})
-        print_next(
-            command_line("record", *flags_given, "--", *command),
-            heading="To train for real, to the end, with these settings:",
-        )
+        following = [command_line("record", *settings_flags(changes | {"loader": number or loader}), "--", *command)]
+    screen.show(lambda: tuning_parts(tuning), tuning.layout, pointers=pointers, following=following)
+
+
+def _keep(scenario: "Scenario") -> bool:
+    """For the app. A home that cannot be written to costs only that."""
+    from simloader.api.user_data import keep_scenario
+    from simloader.views.run_length import whole_run
+
+    with suppress(OSError, simloader.InputError):
+        return bool(keep_scenario(whole_run(scenario)))
+    return False

@@ -10,7 +10,7 @@ import typer
 import simloader
 from simloader import flags
 from simloader.cli import options
-from simloader.cli.output import print_comparison, print_json, print_next, print_screen, summary_json, validate_command
+from simloader.cli.output import print_comparison, print_json, print_next, summary_json, validate_command
 from simloader.errors import quote
 from simloader.files import check_writable, fresh_path
 
@@ -47,6 +47,7 @@ def calibrate(
     prefix_bytes: options.PrefixBytes = None,
     budget: options.Budget = options.CALIBRATE_BUDGET,
     hang_after: options.HangAfter = options.HANG_AFTER,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
     waits: options.Waits = False,
     force: options.Force = False,
@@ -56,8 +57,9 @@ def calibrate(
     Name a training program after two dashes (simloader calibrate -- python train.py), or give --data or --dataset.
     """
     from simloader.api.briefing import brief_on
+    from simloader.cli.screen import Screen
     from simloader.views.snippets import settings_flags
-    from simloader.views.text import command_line, printable
+    from simloader.views.text import command_line
 
     if context.args:
         word = context.args[0]
@@ -77,7 +79,11 @@ def calibrate(
         "command": command or None,
         "loader": loader,
     }
-    scenario = simloader.calibrate(**pipeline, keep=keep, force=force, budget=budget, hang_after=hang_after, **settings)
+    screen = Screen(verbose)
+    with screen.trial("calibrate", is_live=as_json):
+        scenario = simloader.calibrate(
+            **pipeline, keep=keep, force=force, budget=budget, hang_after=hang_after, **settings
+        )
     if not output:
         path = fresh_path("scenario", ".json")  # another calibration may have taken the name meanwhile
     scenario.save(path, force=force)
@@ -88,11 +94,10 @@ def calibrate(
             | {"scenario": str(path), "settings": briefing.settings, "stages": briefing.run.stages}
         )
         return
-    print_screen(briefing.layout())
-    print(f"\nWrote {printable(str(path))}.")
     name = os.path.join(os.curdir, path) if str(path).startswith("-") else path  # noqa: PTH118
     trial = settings_flags(briefing.trial)
-    print_next(command_line("simulate", name, *trial), validate_command(name, scenario, briefing.trial))
+    following = [command_line("simulate", name, *trial), validate_command(name, scenario, briefing.trial)]
+    screen.show(briefing.parts, briefing.layout, wrote=path, following=following)
 
 
 @options.with_settings(flags.REAL_NAMES)
@@ -116,6 +121,7 @@ def validate(
     ] = None,
     budget: options.Budget = _VALIDATE_BUDGET,
     hang_after: options.HangAfter = options.HANG_AFTER,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
     waits: options.Waits = False,
 ) -> None:
@@ -124,6 +130,7 @@ def validate(
     Name a training program after two dashes (-- python train.py), or give --data or --dataset.
     """
     from simloader.api.sources import named
+    from simloader.cli.screen import Screen
     from simloader.scenario.units import parse_share
 
     allowed = None if tolerance is None else named("tolerance", parse_share, tolerance)
@@ -136,9 +143,10 @@ def validate(
         "command": command or None,
         "loader": loader,
     }
-    comparison = simloader.validate(
-        scenario, dataset, **pipeline, repeats=repeats, budget=budget, hang_after=hang_after, **settings
-    )
+    with Screen(verbose).trial("validate", is_live=as_json, is_brief=False):
+        comparison = simloader.validate(
+            scenario, dataset, **pipeline, repeats=repeats, budget=budget, hang_after=hang_after, **settings
+        )
     print_comparison(comparison, as_json, waits)
     if allowed is not None and abs(comparison.error) > allowed:
         typer.echo(f"The error of {comparison.error:+.1%} exceeds the tolerance of {allowed:.1%}.", err=True)

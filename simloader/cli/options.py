@@ -101,6 +101,16 @@ WaitField = Annotated[
 TimeField = Annotated[str | None, text_option("--time-field", "NAME", "A log's name for a whole iteration's time.")]
 Keep = Annotated[str | None, text_option("--keep", "RECORDING", "Also keep the measurements, as a recording.")]
 Json = Annotated[bool, switch("--json", "Print one JSON object and nothing else.")]
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "-v",
+        "--verbose",
+        metavar="",
+        help="Show all that is known, and the output of a program on trial.",
+        show_default=False,
+    ),
+]
 Waits = Annotated[bool, switch("--waits", "With --json: add the wait before each batch.")]
 Force = Annotated[bool, switch("--force", "Overwrite the output if it exists.")]
 Data = Annotated[str | None, text_option("--data", "PATH", "A folder or file, for a built-in reader.", "Pipeline")]

@@ -32,11 +32,11 @@ def print_screen(layout: "Layout") -> None:
     print_layout(layout)
 
 
-def print_next(*commands: str, heading: str = "Next:") -> None:
+def print_next(*commands: str) -> None:
     """Commands stay on one line each, so that they can be pasted."""
     from simloader.views.text import printable
 
-    print(f"\n{heading}", *(f"  {printable(command)}" for command in commands), sep="\n")
+    print("\nNext:", *(f"  {printable(command)}" for command in commands), sep="\n")
 
 
 def validate_command(name: object, scenario: "Scenario", settings: dict[str, Any]) -> str:

@@ -34,6 +34,7 @@ def record(
     append: Annotated[bool, options.switch("--append", "Add to a recording, as a node that starts late.")] = False,
     stages: Annotated[bool, options.switch("--stages", "Also sample where a sample's time goes.")] = False,
     loader: options.LoaderNumber = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
     waits: options.Waits = False,
     force: options.Force = False,
@@ -57,7 +58,7 @@ def record(
     )
     status = recording.record_command(command or [], keeps_stdout=not as_json)
     try:
-        _print_verdict(recording, as_json, waits)
+        _print_verdict(recording, verbose, as_json, waits)
     except Exception as error:  # The program's status is passed on, whatever became of its recording.
         say(f"simloader: {error}")
         if as_json:
@@ -67,23 +68,24 @@ def record(
     raise typer.Exit(128 - status if status < 0 else status)
 
 
-def _print_verdict(recording: "Recording", as_json: bool, waits: bool) -> None:
+def _print_verdict(recording: "Recording", verbose: bool, as_json: bool, waits: bool) -> None:
+    from simloader.api.explaining import run_screen
     from simloader.api.recording import say
-    from simloader.views.layout.terminal import print_layout
+    from simloader.cli.screen import Screen
     from simloader.views.text import command_line
 
     if as_json:
         print_json(summary_json(recording.run, waits) | {"recording": str(recording.path)})
         return
-    layout = recording.run.layout()
+    run, screen = recording.run, Screen(verbose, stderr=True, used_lines=1)
     say("")
-    print_layout(layout, stderr=True)
     name = os.path.join(os.curdir, recording.path) if str(recording.path).startswith("-") else recording.path  # noqa: PTH118
     following = (
         command_line("explain", name, "-o", fresh_path("scenario", ".json")),
         command_line("report", name, "-o", fresh_path("report", ".html")),
     )
-    say("\n  ".join([f"\nWrote {recording.path}.\n\nNext:", *following]))
+    details = command_line("explain", "-v", name)
+    screen.show(lambda: run_screen(run), run.layout, wrote=recording.path, details=details, following=following)
 
 
 def _die_by(number: int) -> None:

@@ -65,9 +65,13 @@ def app(
     host: Annotated[str, options.text_option("--host", "ADDRESS", "The address to listen on.")] = _LOOPBACK,
     browser: Annotated[bool, options.switch("--browser/--no-browser", "Open the page in a browser.")] = True,
 ) -> None:
-    """Open the app: watch a pipeline stall, and try what ends it."""
+    """Open the app: watch a pipeline stall, and try what ends it.
+
+    Without a file, it opens what was last measured in this folder, or else an example.
+    """
     from simloader.api.opening import OPEN_AT_START, open_run
     from simloader.api.sources import named
+    from simloader.api.user_data import last_measured
     from simloader.scenario.units import parse_count
 
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(app_script()), f"--server.address={host}"]
@@ -76,6 +80,11 @@ def app(
     if not browser:
         command.append("--server.headless=true")
     environment = dict(os.environ)
+    if file is None and (last := last_measured()):
+        file = str(last)
+        typer.echo(
+            "This opens what was last measured in this folder. For an example: simloader app every-nth", err=True
+        )
     if file is not None or settings:
         source = file or "every-nth"
         open_run(source, **settings)  # a bad file is reported here, before a server starts

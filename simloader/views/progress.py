@@ -4,17 +4,55 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
+from simloader.views.layout.terminal import rows_taken, wrapped
 from simloader.views.text import printable
 
 Report = Callable[[str, float | None], None]
 QUIET_S = 2.0  # shorter work shows no progress
 _BAR_WIDTH = 20
 _LINES_IN_A_LOG = 4
+
+
+@dataclass
+class Notices:
+    """The lines that have stayed on standard error. Where they are to be brief, none is said twice."""
+
+    is_brief: bool = False
+    lines: int = 0
+    said: set[str] = field(default_factory=set)
+
+    def take(self, text: str) -> str:
+        """The text as it is to be printed, with its line's end."""
+        if not self.is_brief:
+            return f"{printable(text)}\n"
+        if text in self.said:
+            return ""
+        self.said.add(text)
+        self.lines += rows_taken(lines := wrapped(text))
+        return "".join(f"{line}\n" for line in lines)
+
+
+_notices = [Notices()]
+
+
+@contextmanager
+def counted_notices(is_brief: bool) -> Iterator[Notices]:
+    _notices.append(Notices(is_brief))
+    try:
+        yield _notices[-1]
+    finally:
+        _notices.pop()
+
+
+def notice(text: str) -> None:
+    """Whether or not progress is wanted."""
+    print(_notices[-1].take(text), end="", file=sys.stderr, flush=True)
 
 
 def show_progress(wanted: bool | Report) -> AbstractContextManager[Report]:
@@ -85,7 +123,8 @@ def _bar() -> Iterator[Report]:
 
         def report(text: str, share: float | None) -> None:
             if share is None:
-                console.out(printable(text), highlight=False)
+                if said := _notices[-1].take(text):
+                    console.out(said, end="", highlight=False)
             else:
                 bar.update(task, completed=share, description=printable(text), visible=True, refresh=True)
 
@@ -99,9 +138,11 @@ def _lines() -> Report:
     def report(text: str, share: float | None) -> None:
         nonlocal shown_part
         if share is None:
-            print(printable(text), file=sys.stderr, flush=True)
+            notice(text)
+        elif _notices[-1].is_brief and _notices[-1].lines:
+            return  # One line has shown that the work is under way.
         elif (part := int(share * _LINES_IN_A_LOG)) != shown_part:
             shown_part = part
-            print(f"{share:4.0%} {printable(text)}", file=sys.stderr, flush=True)
+            notice(f"{share:4.0%} {text}")
 
     return report

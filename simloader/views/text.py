@@ -7,7 +7,7 @@ from typing import NamedTuple
 from simloader.advice.diagnosis.verdict import STANDS_STILL, UpperBound
 from simloader.masking import mask, mask_command
 from simloader.scenario.schema import Scenario
-from simloader.scenario.units import format_amount, format_bytes, format_rate, format_seconds, plural
+from simloader.scenario.units import format_amount, format_bytes, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import Summary
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,6 +30,21 @@ def command_line(*words: object) -> str:
     return shlex.join(["simloader", *mask_command(map(str, words))])
 
 
+def multiple(speedup: float) -> str:
+    """A gain where "as fast" goes without saying."""
+    return format_speedup(speedup).removesuffix(" as fast")
+
+
+def epochs_text(scenario: Scenario) -> str:
+    """The epochs that its figures cover, which after a trial are not all of the program's."""
+    epochs, origin = scenario.trainer.epochs, scenario.origin
+    if not origin or not origin.is_cut_short or origin.planned_epochs == epochs:
+        return plural(epochs, "epoch")
+    if origin.planned_epochs and origin.planned_epochs > epochs:
+        return f"{epochs:,} of {format_amount(origin.planned_epochs)} epochs"
+    return "the first epoch" if epochs == 1 else f"the first {epochs:,} epochs"
+
+
 def describe_settings(scenario: Scenario) -> str:
     loader, trainer = scenario.loader, scenario.trainer
     parts = [plural(loader.num_workers, "worker")]
@@ -45,7 +60,10 @@ def describe_settings(scenario: Scenario) -> str:
         parts.append("pinned")
     parts.append(f"batch {loader.batch_size:,}")
     parts.append(f"step {format_seconds(trainer.step_s)}" if trainer.step_s else "no step")
-    parts += [plural(count, noun) for count, noun in ((trainer.epochs, "epoch"), (trainer.ranks, "rank")) if count > 1]
+    if trainer.epochs > 1 or (scenario.origin and scenario.origin.is_cut_short):
+        parts.append(epochs_text(scenario))
+    if trainer.ranks > 1:
+        parts.append(plural(trainer.ranks, "rank"))
     if scenario.machine.cores:
         parts.append(plural(scenario.machine.cores, "core"))
     return ", ".join(parts)

@@ -22,7 +22,7 @@ def _listed(names: Sequence[str]) -> str:
 def files_line(trials: Sequence[Undone]) -> str:
     """One line for all the launches of a command."""
     restored, removed = (max(getattr(each, name) for each in trials) for name in ("restored", "removed"))
-    done = {"put back": restored, "new removed": removed, "downloaded or cached kept": sum(t.downloads for t in trials)}
+    done = {"put back": restored, "new removed": removed, "downloads or caches kept": sum(t.downloads for t in trials)}
     counts = ", ".join(f"{count:,} {what}" for what, count in done.items() if count)
     both = [f"{_shown(path)} ({other})" for each in trials for path, other in each.both_kept]
     unprotected = [_shown(path) for each in trials for path in each.unprotected]
@@ -35,7 +35,7 @@ def files_line(trials: Sequence[Undone]) -> str:
         "Still running, as its launch script left them": [name for each in trials for name in each.services],
     }
     but = ", but for those named here" if unprotected or both or unseen else ""
-    parts = [f"Your files are as they were{f' ({counts})' if counts else ''}{but}; trackers and hub uploads were off."]
+    parts = [f"Your files are as they were{f' ({counts})' if counts else ''}{but}; trackers and uploads were off."]
     parts += [f"{what}: {_listed(names)}." for what, names in exceptions.items() if names]
     if not all(each.is_traced for each in trials):
         parts.append("This system does not allow tracing, so what programs other than Python wrote was not protected.")

@@ -17,6 +17,7 @@ from simloader.probe import tracee
 from simloader.probe.command import missing_variables, start_command
 from simloader.probe.guardian import Duty
 from simloader.probe.tracer import Tracer
+from simloader.probe.trial.output import inherited_output
 from simloader.probe.trial.traced_files import TracedFiles
 from simloader.probe.trial.trial_folder import Trial
 from simloader.probe.trial.undoing import Undone
@@ -37,9 +38,12 @@ def _refuse(reason: str) -> None:
 class TrialDuty(Duty[Undone]):
     """Its news is the exit status, or an InputError for a command that cannot be started."""
 
-    def __init__(self, command: list[str], config: RecorderConfig, trial: Trial) -> None:
+    def __init__(self, command: list[str], config: RecorderConfig, trial: Trial, output: Path | None = None) -> None:
         self._command, self._environment, self._config, self._trial = command, dict(os.environ), config, trial
-        self.live_folder = trial.live_folder
+        self.live_folder, self._output = trial.live_folder, output
+        if output:
+            # Into a file Python would hold its lines back, and lose them when the program is stopped.
+            self._environment.setdefault("PYTHONUNBUFFERED", "1")
         self._leader, self._is_traced, self._is_told_to_end = 0, True, False
 
     def watch(self, line: Connection) -> None:
@@ -87,7 +91,8 @@ class TrialDuty(Duty[Undone]):
     def _run(self, requests: socket.socket, wakings: socket.socket) -> None:
         if sys.platform == "linux":
             tracee.libc().prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Only a descendant may be traced.
-        self._program, self._is_traced = start_command(self._command, self._environment, self._config, self._tracer)
+        with inherited_output(self._output):
+            self._program, self._is_traced = start_command(self._command, self._environment, self._config, self._tracer)
         self._leader, shown_s = self._program.pid, 0.0
         while not self._is_told_to_end:
             has_more = all(self._step() for _ in range(_EVENTS_A_LOOK))

@@ -22,6 +22,7 @@ from simloader.probe.guardian import Guardian
 from simloader.probe.supervisor import SLOW_START_PATIENCE, JobFailed, Supervisor
 from simloader.probe.trial.duty import TrialDuty
 from simloader.probe.trial.launchers import why_refused
+from simloader.probe.trial.output import OutputFile, reads_input
 from simloader.probe.trial.processes import has_torch, is_guarded, processes_of
 from simloader.probe.trial.trial_folder import Trial
 from simloader.probe.trial.undoing import Undone
@@ -31,6 +32,7 @@ _RANKS_PATIENCE_S = 8.0  # for the other ranks, once one has stopped
 _ORPHAN_PATIENCE_S = 3.0  # for a process that the command has left in the background, once that is idle
 _REMARK_EVERY_S = 30.0
 _LOOK_EVERY_S = 0.5
+_PROMPT_AFTER_S = 1.0  # of idling
 # Less than this between two looks is the ticking of timers and of progress bars.
 _ACTIVE_CPU_SHARE = 0.05
 _ACTIVE_BYTES = 2**14
@@ -58,6 +60,7 @@ class Program:
         self._trial = Trial.begin(launch.live_folder, str(launch.path))
         own = {"probe_address": supervisor.address, "trial_folder": self._trial.folder, "host": self._trial.host}
         self._config = launch.config()._replace(hang_after_s=supervisor.hang_after_s, **own, **plan)
+        self._printed = OutputFile.if_collected(launch.live_folder)
         self._guardian = Guardian[Undone]()
         self._status: int | None = None
         self.stopped: dict[int, Stopped] = {}
@@ -66,10 +69,13 @@ class Program:
         self._used = (0.0, 0)
 
     def start(self, command: Sequence[str]) -> None:
-        self._guardian.give(TrialDuty(list(command), self._config, self._trial))
+        self._guardian.give(
+            TrialDuty(list(command), self._config, self._trial, self._printed.path if self._printed else None)
+        )
 
     def status(self) -> int | None:
         """None while the command runs, or a process that it has left in the background is being measured."""
+        self._follow_output()
         for news in self._guardian.news():
             if isinstance(news, InputError):
                 raise news
@@ -89,7 +95,26 @@ class Program:
     def end(self) -> Undone:
         undone = self._guardian.end() or Undone()
         self._trial.forget()
+        self._follow_output()
+        self._follow_output()  # Now it is silent, so a last line without an end is shown too.
         return undone
+
+    def _follow_output(self) -> None:
+        if self._printed:
+            self._printed.follow()
+
+    def _show_prompt(self, processes: list[psutil.Process]) -> None:
+        """A program that waits for an answer has asked its question in the file."""
+        if self._printed is None or self._printed.output.is_live:
+            return
+        output = self._printed.output
+        is_asking = reads_input(each.pid for each in processes) or (
+            os.isatty(0) and output.has_open_line and not self._signs
+        )
+        if is_asking and (prompt := output.take_prompt()):
+            self._supervisor.progress(
+                f"The program seems to wait for your input. It last printed:\n{prompt.expandtabs()}", None
+            )
 
     def train(self) -> None:
         """Until every rank has stopped. `stopped` stays empty if the program came to its own end first."""
@@ -128,7 +153,8 @@ class Program:
         """A launch script's log is about to be undone, and with it the reason why the program ended."""
         with suppress(OSError):
             log = Path(self._live_folder, ERRORS_LINK)
-            if log.is_file() and not os.path.samestat(log.stat(), os.fstat(2)):
+            own = self._printed.path.stat() if self._printed else os.fstat(2)
+            if log.is_file() and not os.path.samestat(log.stat(), own):
                 with log.open("rb") as file:
                     file.seek(max(0, log.stat().st_size - _SHOWN_LOG_BYTES))
                     self._supervisor.progress(
@@ -149,6 +175,8 @@ class Program:
         self._used, self._looked_s = used, now_s
         if is_loop_waiting:  # The watchdog will say why.
             return
+        if now_s > self._active_s + _PROMPT_AFTER_S:
+            self._show_prompt(processes)
         allowed_s, silent_s = self._supervisor.hang_after_s, now_s - self._asked_s
         is_warming = any(sign.is_first_step for sign in self._signs.values())
         if not is_warming and min(silent_s, now_s - self._active_s) > allowed_s:

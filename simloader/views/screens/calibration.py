@@ -1,24 +1,17 @@
 """What a calibration found."""
 
+from collections.abc import Iterator
+
 from simloader.advice.findings.undecoded import reading_speeds
-from simloader.advice.tuning.loader_speed import Speed
-from simloader.advice.tuning.recommendation import Advice
-from simloader.advice.tuning.stage_gains import StageTable
+from simloader.advice.tuning.loader_speed import LoaderSpeed, Speed
 from simloader.scenario.schema import Origin, Scenario
-from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
-from simloader.trace.summary import Summary
-from simloader.views.layout.blocks import (
-    Findings,
-    Layout,
-    Table,
-    Verdict,
-)
-from simloader.views.screens.common import findings_below, title_of
-from simloader.views.screens.stages import batch_rows, stages_block
-from simloader.views.screens.tuning import remedy_rows
-from simloader.views.snippets import arguments_text, changed_settings
-from simloader.views.summarizing import worded_remedy
-from simloader.views.text import at_most
+from simloader.scenario.units import format_bytes, format_rate, format_seconds, plural
+from simloader.trace.summary import Record, Summary
+from simloader.views.layout.blocks import Layout, Paragraph, Table
+from simloader.views.layout.first_screen import Part, Rank, part
+from simloader.views.screens.common import Told, title_of
+from simloader.views.screens.stages import batch_rows
+from simloader.views.screens.tuning import advice_blocks, tuning_parts
 
 
 def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:
@@ -58,42 +51,39 @@ def describe_measurement(scenario: Scenario, origin: Origin) -> dict[str, str]:
     return rows
 
 
-def calibration_layout(
-    scenario: Scenario,
-    summary: Summary,
-    speeds: list[Speed],
-    advice: Advice,
-    speedup: float,
-    stages: StageTable,
-) -> Layout:
+def _verdict(scenario: Scenario, summary: Summary) -> str:
+    if scenario.trainer.step_s or scenario.undecoded:
+        return summary.verdict
+    return "No training step is known, so this is the loader alone. To see its waits, give one (--step-time)."
+
+
+def calibration_parts(tuning: Record, summary: Summary) -> Iterator[Part]:
+    yield from tuning_parts(tuning, _verdict(tuning.given, summary))
+    if not tuning.given.trainer.step_s:
+        sentences = [each.message for each in summary.findings if each.code == LoaderSpeed.CODE]
+        yield part(Rank.DETAIL, *map(Paragraph, sentences))
+
+
+def calibration_layout(tuning: Record, summary: Summary, speeds: list[Speed]) -> Layout:
     """The answer comes first, and then what it rests on."""
+    scenario = tuning.given
     measured = describe_measurement(scenario, scenario.origin) if scenario.origin else {}
     measurement = Table(list(measured.items()), title="What was measured")
     title = title_of("Predicted for", scenario)
+    told = Told(_verdict(scenario, summary), summary.findings, scenario)
     if scenario.undecoded:
-        return Layout.of(title, Verdict(summary.verdict), measurement, Findings(summary.findings))
+        return Layout.of(title, *told.opening, measurement, told.below)
     workers = ["Workers", *(str(speed.workers) for speed in speeds)]
     speed_rows = (
         ["Samples a second", *(format_rate(speed.samples_per_s) for speed in speeds)],
         ["Keeps up with steps longer than", *(format_seconds(speed.batch_s) for speed in speeds)],
     )
-    answer = f"{summary.verdict} An epoch takes {format_seconds(summary.epoch_s[0] or 0.0)}."
-    if not scenario.trainer.step_s:
-        answer = "No training step is known, so this is the loader alone. To see its waits, give one (--step-time)."
-    rows = [("Settings", "No other loader setting is faster.")]
-    if changed_settings(scenario, advice.tuned):
-        rows = [(format_speedup(speedup, at_most(summary)), arguments_text(advice.tuned.loader_arguments, scenario))]
-        if scenario.origin and scenario.origin.built_at and scenario.origin.framework != "transformers":
-            rows.append(("where", scenario.origin.built_at))
-    remedies = [worded_remedy(remedy) for remedy in advice.remedies[:2]]
-    rows += [(f"then {gain}", how) for gain, how in remedy_rows(remedies, advice.tuned)]
     return Layout.of(
         title,
-        Verdict(answer),
-        Table(rows, title="What to change"),
-        stages_block(stages, summary),
+        *told.opening,
+        *advice_blocks(tuning),
         Table(speed_rows, workers, "Predicted speed of the loader alone"),
         measurement,
         Table(batch_rows(scenario.origin.batch_fields if scenario.origin else ()), title="In a batch"),
-        findings_below(summary.findings),
+        told.below,
     )

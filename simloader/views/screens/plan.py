@@ -1,6 +1,7 @@
 """What a node needs, in words and tables."""
 
 import math
+from collections.abc import Iterator
 
 from simloader.advice.planning.plan import Limit, NodePlan
 from simloader.scenario.nodes import NODE_PRESETS
@@ -11,9 +12,9 @@ from simloader.views.layout.blocks import (
     Layout,
     Table,
     TextChart,
-    Verdict,
 )
-from simloader.views.screens.common import Sections, findings_below, title_of, titled_tables
+from simloader.views.layout.first_screen import Gap, Part, Rank, part
+from simloader.views.screens.common import Sections, Told, section_parts, title_of, titled_tables
 from simloader.views.text import UNKNOWN_FIGURE, idle_label, key_figures
 
 _NEEDS_COLUMNS = ("For each node", "Least", "90% range", "This node has")
@@ -145,16 +146,33 @@ def _plan_sections(plan: NodePlan, summary: Summary) -> Sections:
     return {**_shrink_sections(plan), "The whole run on such a node, predicted": figures if has_node else []}
 
 
+def _needs_table(plan: NodePlan, given: Scenario) -> Table:
+    rows = _needs_rows(plan, given)
+    used = [column for column in range(len(_NEEDS_COLUMNS)) if any(row[column] for row in rows)]
+    return Table([[row[column] for column in used] for row in rows], [_NEEDS_COLUMNS[column] for column in used])
+
+
 def plan_layout(
     plan: NodePlan, given: Scenario, summary: Summary, verdict: str, findings: list[WordedFinding]
 ) -> Layout:
-    rows = _needs_rows(plan, given)
-    used = [column for column in range(len(_NEEDS_COLUMNS)) if any(row[column] for row in rows)]
+    told = Told(verdict, findings, given)
     return Layout.of(
         title_of("Plan for" if given.name else "Plan", plan.planned),
-        Verdict(verdict),
-        Table([[row[column] for column in used] for row in rows], [_NEEDS_COLUMNS[column] for column in used]),
+        *told.opening,
+        _needs_table(plan, given),
         _curve(plan),
         *titled_tables(_plan_sections(plan, summary)),
-        findings_below(findings),
+        told.below,
     )
+
+
+def plan_parts(plan: NodePlan, given: Scenario, verdict: str, findings: list[WordedFinding]) -> Iterator[Part]:
+    told = Told(verdict, findings, given)
+    yield from told.opening_parts(title_of("Plan for" if given.name else "Plan", plan.planned))
+    yield from told.faults()
+    yield Gap()
+    yield part(Rank.LIMIT, _needs_table(plan, given))
+    yield Gap()
+    for title, rows in _shrink_sections(plan).items():
+        yield from section_parts(title, rows, Rank.CURE, Rank.DETAIL, Rank.EXTRA)
+    yield from told.caveats()

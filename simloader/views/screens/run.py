@@ -6,17 +6,18 @@ from simloader.trace.summary import Summary
 from simloader.trace.tables import Trace
 from simloader.views.layout.blocks import Findings, KeyFigures, Layout, Table, Verdict
 from simloader.views.layout.wait_strip import BatchStrip, strip_scale_s
-from simloader.views.screens.common import findings_below, title_of
+from simloader.views.screens.common import Told, title_of
 from simloader.views.text import KINDS, idle_label, key_figure_parts, key_figures
 
 
 def run_layout(summary: Summary, trace: Trace, scenario: Scenario | None, subject: str = "") -> Layout:
+    told = Told(summary.verdict, summary.findings, scenario)
     return Layout.of(
         title_of(KINDS[summary.kind], scenario, subject),
-        Verdict(summary.verdict),
+        *told.opening,
         KeyFigures(key_figure_parts(summary)),
         BatchStrip(trace, "Wait before each batch", rows=4),
-        findings_below(summary.findings),
+        told.below,
     )
 
 

@@ -17,7 +17,8 @@ from simloader.views.layout.blocks import (
     Table,
 )
 from simloader.views.screens.evidence import assumed_facts, measured_facts
-from simloader.views.screens.tuning import CLEAR_GAIN, remedy_title
+from simloader.views.screens.gain import CLEAR_GAIN
+from simloader.views.screens.next_limit import remedy_title
 from simloader.views.snippets import changed_settings
 from simloader.views.text import at_most
 

@@ -1,119 +1,121 @@
 """Tuning advice: the settings, what they gain, and what else would help."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
-from simloader.advice.findings.in_prediction import WOULD_FAIL
 from simloader.advice.findings.iterator_restarts import IteratorRestarts
-from simloader.scenario.schema import Scenario
-from simloader.scenario.units import format_speedup, plural
+from simloader.advice.tuning.stage_gains import stage_table
+from simloader.scenario.units import format_seconds
 from simloader.trace.summary import Record, WordedFinding
-from simloader.views.layout.blocks import (
-    Code,
-    Layout,
-    Paragraph,
-    Stages,
-    Table,
-    Title,
-    Verdict,
-)
-from simloader.views.screens.common import findings_below, title_of
-from simloader.views.screens.gain_check import check_layout
+from simloader.views.layout.blocks import Block, Code, Findings, Layout, Paragraph, Stages, Table
+from simloader.views.layout.first_screen import Gap, Part, Rank, part
+from simloader.views.places import short_place
+from simloader.views.run_length import run_length
+from simloader.views.screens.common import Told, title_of
+from simloader.views.screens.gain import gain_of
+from simloader.views.screens.gain_check import check_findings, check_layout, check_parts
+from simloader.views.screens.next_limit import next_limit_parts, remedy_table
+from simloader.views.screens.ranking import rank_of
 from simloader.views.screens.stages import stages_block
-from simloader.views.snippets import arguments_text
-from simloader.views.summarizing import WordedRemedy
-from simloader.views.text import at_most, key_figures
-
-CLEAR_GAIN = 0.025  # a little above what the search takes for noise
-_SHOWN_DIGIT = 0.01  # of a speedup
-
-
-def _multiple(speedup: float) -> str:
-    return f"{speedup:.2f}x" if speedup >= 1 else format_speedup(speedup)
-
-
-def gain_text(tuning: Record, given: Scenario, tuned: Scenario) -> str:
-    if given.undecoded:
-        return "No settings can be advised, because they depend on what decoding costs. These are the present ones:"
-    if not given.can_promise_gains:
-        return "No setting is advised. These are the present ones:"
-    if not tuning.edits and given.holds_workers:
-        return "No setting is both faster and sure to give the same samples. These are the present ones:"
-    if not tuning.edits:
-        return "No other loader setting is faster."
-    if any(finding.code in WOULD_FAIL for finding in tuning.current.findings):
-        return "The present settings do not fit this machine. These are the best that the search found:"
-    if tuning.speedup < 1 - _SHOWN_DIGIT:
-        loss = f"{1 - tuning.speedup:.0%}"
-        return f"The present settings are not allowed. The best of those that are load {loss} fewer samples a second:"
-    if tuning.was_slower:
-        return "Keep the present settings. These were predicted to be faster, and in a real run they were not:"
-    bound = at_most(tuning.current)
-    if tuning.steady_speedup - tuning.speedup >= CLEAR_GAIN:
-        return (
-            f"With these settings training is predicted to be {bound}{tuning.steady_speedup:.2f}x as fast past its "
-            f"warm-up, and this run as a whole {_multiple(tuning.speedup)}:"
-        )
-    if abs(tuning.speedup - 1) < CLEAR_GAIN:
-        return "No setting is clearly faster. These are as fast, and use less memory or fewer workers:"
-    low, high = tuning.speedup_range
-    interval = f" (90%: {_multiple(low)} to {_multiple(high)})" if high - low >= _SHOWN_DIGIT else ""
-    return f"With these settings the run is predicted to be {bound}{tuning.speedup:.2f}x as fast{interval}:"
-
-
-def remedy_title(remedy: WordedRemedy, tuned: Scenario) -> str:
-    workers = f", with {plural(remedy.num_workers, 'worker')}" if remedy.num_workers != tuned.loader.num_workers else ""
-    return f"{remedy.title}{workers}{', from the second epoch on' if remedy.later_epochs_only else ''}"
-
-
-def remedy_rows(remedies: Sequence[WordedRemedy], tuned: Scenario) -> list[tuple[str, str]]:
-    return [
-        (format_speedup(each.speedup, "up to " if each.is_bound else ""), f"{remedy_title(each, tuned)}. {each.how}")
-        for each in remedies
-    ]
-
-
-def _futile_rows(futile: Sequence[WordedRemedy]) -> list[tuple[str, str]]:
-    titles = ", ".join(remedy.title[0].lower() + remedy.title[1:] for remedy in futile)
-    return [("no clear gain", f"Not worth trying: {titles}.")] if titles else []
+from simloader.views.snippets import arguments_text, changed_settings
+from simloader.views.text import epochs_text, key_figures
 
 
 def tuning_caveats(tuning: Record) -> list[WordedFinding]:
     """What every view says beside the tuned settings. A scenario's notes count only if it was not measured."""
     origin = tuning.scenario.origin
     is_assumed = origin is not None and origin.cores is None  # a measurement always sees the machine
+    # A fault of the present run stays until the user has acted.
+    lasting = {each.code for each in tuning.best.findings}
+    mended = [each for each in tuning.current.findings if each.code not in lasting and rank_of(each.code) <= Rank.CAUSE]
     # The verdict has the gain of keeping an iterator, at the settings that it is for.
-    found = [each for each in tuning.best.findings if each.code != IteratorRestarts.CODE]
-    found = [each for each in found if each.code != "measurement" or is_assumed]
-    return [*(WordedFinding(code="measurement", message=note) for note in tuning.notes), *found]
+    found = [each for each in (*mended, *tuning.best.findings) if each.code != IteratorRestarts.CODE]
+    return [each for each in found if each.code != "measurement" or is_assumed]
 
 
-def _settings_lines(tuning: Record, tuned: Scenario) -> list[str]:
-    """One for each loader that must change."""
-    own = arguments_text(tuning.settings, tuned)
-    if not (changes := tuning.feeding.changes) or tuned.origin is None:
-        return [own]
-    others = [f"DataLoader(..., num_workers={each.workers})  # at {each.feeder.built_at}" for each in changes]
-    return [f"{own}  # at {tuned.origin.built_at}", *others]
+def _notes(tuning: Record) -> list[WordedFinding]:
+    return [WordedFinding(code="measurement", message=note) for note in tuning.notes]
+
+
+def change_blocks(tuning: Record) -> list[Block]:
+    """One line for each loader that must change."""
+
+    def at(place: str) -> str:
+        return f"  # at {short_place(*place.rsplit(':', 1))}" if ":" in place else ""
+
+    tuned = tuning.scenario
+    changed = {
+        name.replace("start_method", "multiprocessing_context") for name in changed_settings(tuning.given, tuned)
+    }
+    settings = {name: value for name, value in tuning.settings.items() if name in changed}
+    lines = [arguments_text(settings, tuned) + at(tuned.origin.built_at if tuned.origin else "")] if settings else []
+    lines += [
+        f"DataLoader(..., num_workers={each.workers}){at(each.feeder.built_at)}" for each in tuning.feeding.changes
+    ]
+    return [Code("\n".join(lines))] if lines else []
+
+
+def _now_and_tuned(tuning: Record) -> Table:
+    columns, given = [], tuning.given
+    for scenario, summary, slowdown in (
+        (given, tuning.current, tuning.feeding.present_slowdown),
+        (tuning.scenario, tuning.best, tuning.feeding.tuned_slowdown),
+    ):
+        figures = {label: text for label, text in key_figures(summary).items() if label != "Batches"}
+        if given.origin and given.origin.is_cut_short:
+            figures = {
+                label.replace("Total time", "Their time" if given.trainer.epochs > 1 else "Its time"): text
+                for label, text in figures.items()
+            }
+        if length := run_length(scenario, summary, slowdown):
+            figures["The first epoch" if length.is_first_only else "An epoch"] = format_seconds(length.epoch_s)
+            if length.run_s is not None and given.origin and given.origin.is_cut_short:
+                figures[f"The run of {length.run_name}"] = format_seconds(length.run_s)
+        columns.append(figures)
+    now, best = columns
+    heading = f"Predicted for {epochs_text(given)}" if given.origin and given.origin.is_cut_short else "Predicted"
+    return Table([(label, now[label], best[label]) for label in now if label in best], (heading, "Now", "Tuned"))
+
+
+def advice_blocks(tuning: Record) -> list[Block | None]:
+    """What the settings gain, and what would help beyond them."""
+    gain, tuned = gain_of(tuning), tuning.scenario
+    return [
+        Paragraph(gain.text, is_strong=True),
+        *(change_blocks(tuning) if gain.has_change else ()),
+        *(check_layout(tuning["check"]) if "check" in tuning else ()),
+        _now_and_tuned(tuning) if gain.is_trusted else None,
+        stages_block(stage_table(tuned, has_gains=False), tuning.best, tuned, has_gains=False),
+        remedy_table(tuning, bool(tuning.edits), gain.is_trusted),
+    ]
 
 
 def tuning_layout(tuning: Record) -> Layout:
-    given, tuned = tuning.given, tuning.scenario
-    now, best = key_figures(tuning.current), key_figures(tuning.best)
-    rows = [(label, now[label], best[label]) for label in now if label in best and label != "Batches"]
-    return Layout.of(
-        title_of("Tuning", given),
-        Verdict(tuning.current.verdict),
-        Paragraph(gain_text(tuning, given, tuned), is_strong=True),
-        Code("\n".join(_settings_lines(tuning, tuned))),
-        Table(rows, ("Predicted", "Now", "Tuned")) if given.can_promise_gains else None,
-        stages_block(tuning.stage_table, tuning.current),
-        Table(remedy_rows(tuning.remedies, tuned) + _futile_rows(tuning.futile), title="Changes to code or hardware"),
-        findings_below(tuning_caveats(tuning)),
-        *(check_layout(tuning["check"]) if "check" in tuning else ()),
-    )
+    told = Told(tuning.current.verdict, [*_notes(tuning), *tuning_caveats(tuning)], tuning.given)
+    return Layout.of(title_of("Tuning", tuning.given), *told.opening, *advice_blocks(tuning), told.below)
+
+
+def tuning_parts(tuning: Record, verdict: str = "") -> Iterator[Part]:
+    """The first screen: the loss and why, the change and its gain, and the next limit."""
+    gain, check = gain_of(tuning, with_range=False), tuning.get("check")
+    findings = tuning_caveats(tuning)
+    known = {each.code for each in findings}
+    findings += [each for each in check_findings(check) if rank_of(each.code) == Rank.ALWAYS and each.code not in known]
+    # The notes end with what kept the search from a faster setting.
+    if tuning.best.bottleneck in ("workers", "startup"):
+        findings += _notes(tuning)[-1:]
+    told = Told(verdict or tuning.current.verdict, findings, tuning.given)
+    yield from told.opening_parts()
+    yield from told.faults()
+    yield Gap()
+    yield part(Rank.ALWAYS, Paragraph(gain.text, is_strong=True), *(change_blocks(tuning) if gain.has_change else ()))
+    yield from check_parts(check, bool(tuning.edits)) if check else ()
+    yield Gap()
+    if gain.has_change or not tuning.edits:
+        yield from next_limit_parts(tuning, gain.has_change, gain.is_trusted)
+    yield from told.caveats()
 
 
 def advice_beside_run(tuning: Record) -> Layout:
     """The same, less what a page about the present run has already."""
-    shown = findings_below(tuning.current.findings).items
-    return tuning_layout(tuning).without(Title, Verdict, Stages).without_findings(shown)
+    blocks = (*advice_blocks(tuning), Findings([*_notes(tuning), *tuning_caveats(tuning)]))
+    return Layout.of(*blocks).without(Stages).without_findings(tuning.current.findings)
