@@ -79,6 +79,6 @@ def test_a_device_that_was_not_timed_makes_every_gain_an_upper_bound(saved, tmp_
     loop.write_text("".join(lines).replace('"uses_cuda":true,"device":"cuda"', '"uses_cuda":false,"device":"mps"'))
     assert simloader.explain(copy).accelerator_idle_s is None
     for command in (("explain",), ("tune",), ("simulate",), ("sweep", "--over", "num_workers=1,2")):
-        words = " ".join(cli(command[0], copy, *command[1:]).out.split())
+        words = " ".join(cli(command[0], copy, *command[1:] or ["-v"]).out.split())
         assert "MPS device" in words and "upper bounds" in words
         assert "at most" in words or command[0] in ("simulate", "sweep")

@@ -24,7 +24,7 @@ def test_data_alone_answers_and_its_next_commands_work(cli, tmp_path):
     for number in range(70):
         np.save(folder / f"{number}.npy", np.zeros(50_000, np.uint8))
     Path("scenario.json").write_text("taken")
-    outcome = cli("calibrate", "--data", folder, *QUICK)
+    outcome = cli("calibrate", "-v", "--data", folder, *QUICK)
     text = " ".join(outcome.out.split())
     assert outcome.status == 0, outcome.err
     assert all(

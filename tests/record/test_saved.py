@@ -66,7 +66,7 @@ def test_the_slowest_batch_holds_the_slow_sample(cli):
     batches = simloader.explain(recording).run.batches
     assert batches.groupby("epoch").read_s.max().tolist() == approx([0.3, 0.3], rel=0.1)
     assert 0.005 <= batches.step_s.min() < 0.007
-    slowest = " ".join(cli("explain", recording).out.partition("Slowest batches")[2].split())
+    slowest = " ".join(cli("explain", "-v", recording).out.partition("Slowest batches")[2].split())
     assert "37" in re.search(r"samples ((?:\d+, ){3}\d+)", slowest)[1].split(", ")
 
 

@@ -43,7 +43,7 @@ def trial(cli, tmp_path):
     """A short calibration, which writes nothing of its own into the working folder."""
 
     def run(*command, flags=()):
-        return cli("calibrate", "--budget", 0.5, "--force", "-o", tmp_path / "s.json", *flags, "--", *command)
+        return cli("calibrate", "-v", "--budget", 0.5, "--force", "-o", tmp_path / "s.json", *flags, "--", *command)
 
     return run
 
