@@ -61,7 +61,7 @@ def test_a_recording_is_explained_tuned_and_reported(cli):
     command = [sys.executable, "-m", "simloader", "record", "-o", "run", "--", sys.executable, "-c", program]
     subprocess.run(command, check=True, capture_output=True)
     assert cli("explain", "run", "--json").json["batches"] == 12
-    assert "Slowest batches" in cli("explain", "run", "--loader", 0).out
+    assert "Slowest batches" in cli("explain", "-v", "run", "--loader", 0).out
     assert "num_workers" in cli("tune", "run", "--json").json["settings"]
     assert cli("report", "run", "-o", "run.html").status == 0
     assert "explain -o" in cli("explain", "run", "--num-workers", 5).err

@@ -37,7 +37,7 @@ def test_a_recordings_commands_run_beside_files_of_the_usual_names(cli):
     for name in ("scenario.json", "report.html"):
         Path(name).write_text("taken")
     Path("train.py").write_text(PIPELINE)
-    command = [sys.executable, "-m", "simloader", "record", "-o", "run", "--", sys.executable, "train.py"]
+    command = [sys.executable, "-m", "simloader", "record", "-v", "-o", "run", "--", sys.executable, "train.py"]
     verdict = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     assert "Measured: range, 1 worker, batch 2" in verdict
     commands = [*offered(verdict), *offered(cli("tune", "run", "--max-workers", 2).out)]
@@ -76,7 +76,7 @@ def test_every_view_of_tuning_says_what_a_log_left_to_assume(cli):
     Path("train.log").write_text(WAITS)
     cli("explain", "train.log", "-o", "fitted.json")
     cli("report", "fitted.json", "-o", "report.html")
-    for text in (cli("tune", "fitted.json").out, Path("report.html").read_text()):
+    for text in (" ".join(cli("tune", "-v", "fitted.json").out.split()), Path("report.html").read_text()):
         assert "Assumed: batch_size = 1." in text and "This prediction goes beyond what was measured" in text
 
 

@@ -26,14 +26,14 @@ def test_the_command_and_python_agree(cli):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_answer_fits_one_screen(cli, name):
     lines = cli("simulate", name).out.splitlines()
-    assert 10 < len(lines) <= 24
-    assert max(map(len, lines)) <= 80
+    assert 3 < len(lines) <= 16 and max(map(len, lines)) <= 100
+    assert "Peak memory" not in "".join(lines) and "Bottleneck" in cli("simulate", "-v", name).out
 
 
 def test_the_strip_shows_every_nth_stall(cli):
     screen = cli("simulate", "every-nth").out
     assert "every 3rd batch" in screen
-    assert screen.splitlines()[-1].split() == ["██", "··", "··", "██", "··", "··", "██", "··"]
+    assert screen.splitlines()[-3].split() == ["██", "··", "··", "██", "··", "··", "██", "··"]
 
 
 @pytest.mark.parametrize(

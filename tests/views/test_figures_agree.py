@@ -19,10 +19,9 @@ from simloader.api.parallel import map_points
 from simloader.scenario.documents import EXAMPLES
 from simloader.scenario.keys import Origin
 from simloader.scenario.units import format_bytes, format_speedup
-from simloader.trace.summary import Record
 from simloader.views.screens.calibration import describe_measurement
+from simloader.views.screens.gain import gain_of
 from simloader.views.screens.sweep import sweep_csv
-from simloader.views.screens.tuning import gain_text
 from simloader.views.text import key_figures
 from simloader.workspace.controls import spelled_value
 from simloader.workspace.example_stories import STORIES
@@ -163,10 +162,9 @@ def test_a_loss_is_never_worded_as_a_gain():
         "no faster",
         "up to 2x as fast",
     ]
-    given = simloader.example("every-nth")
-    tuning = Record(current=Record(findings=[]), speedup=1.05, steady_speedup=1.05, speedup_range=[0.9, 1.2])
-    tuning.update(edits=[{"setting": "num_workers", "value": 4}], was_slower=False)
-    assert "(90%: 11% slower to 1.20x)" in gain_text(tuning, given, given.replace(num_workers=4))
+    tuning = simloader.tune("every-nth")
+    tuning.update(speedup=1.05, steady_speedup=1.05, speedup_range=[0.9, 1.2])
+    assert "1.05x as fast (90%: 11% slower to 1.2x)" in gain_of(tuning).text
 
 
 @pytest.mark.parametrize("settings", [{"num_workers": 1}, {"num_workers": 2, "samples": 1}, {"num_workers": 8}])
@@ -183,7 +181,13 @@ def test_no_screen_has_a_wrong_plural_or_a_gain_below_one(settings):
 def test_no_view_names_an_accelerator_that_was_not_seen(cli, device, label):
     typed = simloader.example("every-nth").replace(samples=400)
     typed.but(origin=Origin(device=device, cores=8)).save("s.json")
-    commands = (["simulate"], ["explain"], ["tune"], ["sweep", "--over", "num_workers=2,3"], ["compare", "s.json"])
+    commands = (
+        ["simulate", "-v"],
+        ["explain", "-v"],
+        ["tune", "-v"],
+        ["sweep", "--over", "num_workers=2,3"],
+        ["compare", "s.json"],
+    )
     for verb, *rest in commands:
         words = " ".join(cli(verb, "s.json", *rest).out.split())
         assert label.split()[0] in words and ("accelerator" in words.lower()) == (device == "cuda"), words

@@ -19,9 +19,14 @@ _READ_CALL = {"x86_64": "0", "aarch64": "63"}.get(platform.machine())
 _PROMPT_LINES = 5
 
 
+def _decoded(content: bytes) -> str:
+    """Without colours, whose codes would hide a secret's name from masking."""
+    return _TERMINAL_CODE.sub("", content.decode(errors="replace"))
+
+
 def _plain(content: bytes) -> str:
-    """As a terminal would have left it: without colours, and with only the last state of a progress bar."""
-    lines = _TERMINAL_CODE.sub("", content.decode(errors="replace")).split("\n")
+    """As a terminal would have left it: with only the last state of a progress bar."""
+    lines = _decoded(content).split("\n")
     return mask("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
@@ -44,7 +49,7 @@ class ProgramOutput:
             whole = max(map(self._unshown.rfind, (b"\n", b"\r"))) + 1 if content else len(self._unshown)
             shown, self._unshown = self._unshown[:whole], self._unshown[whole:]
             with suppress(OSError):
-                print(mask(shown.decode(errors="replace")), end="", file=sys.stderr, flush=True)
+                print(mask(_decoded(shown)), end="", file=sys.stderr, flush=True)
 
     def take_prompt(self) -> str:
         """The last lines, unless they have been shown."""

@@ -33,7 +33,7 @@ SCREEN_COLUMNS = 100
 _MOST_COLUMNS = 110
 _GLUE = "\u00a0"  # a space at which no line breaks
 _LABEL = re.compile(r" +(?:\S.{0,24}?  +)?")  # of an indented line; its further lines hang beside that
-_KEPT_TOGETHER = re.compile(r"`[^`\n]+`|\d (?:[µm]?s|min|h|[kMGT]?B)\b")  # a command; a figure and its unit
+_KEPT_TOGETHER = re.compile(r"`[^`\n]+`|\d (?:[µm]?s|min|h|[kMGT]?B|epochs?)\b")  # a command; a figure and its unit
 _NOTES = ("measurement", "loader-speed")  # findings whose code tells the reader nothing
 
 

@@ -6,7 +6,7 @@ from simloader.scenario.schema import Scenario
 from simloader.trace.summary import WordedFinding
 from simloader.views.layout.blocks import Block, Findings, Paragraph, Table, Title, Verdict
 from simloader.views.layout.first_screen import Part, Rank, part
-from simloader.views.screens.ranking import doubt_paragraphs, doubts_in, finding_parts, rank_of, untold
+from simloader.views.screens.ranking import doubts_in, finding_parts, rank_of, untold
 from simloader.views.text import describe_settings
 
 # Titles, each with rows of a label and a text
@@ -28,17 +28,16 @@ class Told:
 
     def __init__(self, verdict: str, findings: Sequence[WordedFinding], scenario: Scenario | None) -> None:
         self.verdict, self.doubts = verdict, doubts_in(findings, scenario)
-        doubted = {each.code for each in self.doubts}
-        self.below = Findings(untold((each for each in findings if each.code not in doubted), verdict))
+        self._doubt = [Paragraph(each.message, is_strong=True) for each in untold(self.doubts[:1], verdict)]
+        self.below = Findings(untold((each for each in findings if each not in self.doubts[:1]), verdict))
 
     @property
     def opening(self) -> list[Block]:
-        return [*doubt_paragraphs(self.doubts, self.verdict), Verdict(self.verdict)]
+        return [*self._doubt, Verdict(self.verdict)]
 
     def opening_parts(self, title: Title | None = None) -> Iterator[Part]:
-        yield part(Rank.ALWAYS, *doubt_paragraphs(self.doubts, self.verdict))
         yield part(Rank.DETAIL, None if self.doubts else title)
-        yield part(Rank.ALWAYS, Verdict(self.verdict))
+        yield part(Rank.ALWAYS, *self.opening)
 
     def faults(self) -> Iterator[Part]:
         return finding_parts(each for each in self.below.items if rank_of(each.code) <= Rank.CAUSE)

@@ -41,7 +41,8 @@ def check_parts(check: Record, has_change: bool) -> Iterator[Part]:
     """What the sentence with the gain does not say."""
     if check.error:
         yield (failed := part(Rank.ALWAYS, Paragraph(_FAILED)))
-        yield Part(Rank.CAUSE, [Paragraph(f"{_FAILED} {opening(check.error)}")], replaces=failed)
+        yield (why := Part(Rank.CAUSE, [Paragraph(f"{_FAILED} {opening(check.error)}")], replaces=failed))
+        yield Part(Rank.CAUSE, [Paragraph(f"{_FAILED} {check.error}")], replaces=why)
         return
     if has_change and check.measured_speedup is None:
         yield part(Rank.ALWAYS, Paragraph("The check could not measure the gain, so it is only predicted."))

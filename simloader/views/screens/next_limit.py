@@ -11,6 +11,7 @@ from simloader.trace.summary import Record
 from simloader.views.layout.blocks import Code, Paragraph, Table
 from simloader.views.layout.first_screen import Part, Rank, part
 from simloader.views.places import place_of
+from simloader.views.screens.gain import CLEAR_GAIN
 from simloader.views.screens.ranking import rank_of
 from simloader.views.screens.stages import sample_heading, stage_lines
 from simloader.views.summarizing import WordedRemedy
@@ -88,7 +89,12 @@ def next_limit_parts(tuning: Record, has_change: bool, is_trusted: bool) -> Iter
         return rank_of(remedy.code) <= Rank.CAUSE and any(remedy.code == each.code for each in tuning.current.findings)
 
     tuned, stages = tuning.scenario, _stages_that_matter(tuning)[: len(_RANKS)]
-    opening = [_limit(tuning) if has_change and is_trusted else "", sample_heading(tuned) if stages else ""]
+    is_new = (
+        has_change
+        and is_trusted
+        and (tuning.best.bottleneck != tuning.current.bottleneck or tuning.steady_speedup >= 1 + CLEAR_GAIN)
+    )
+    opening = [_limit(tuning) if is_new else "", sample_heading(tuned) if stages else ""]
     heading, before = Paragraph(" ".join(filter(None, opening))), None
     if not stages:
         yield part(Rank.LIMIT, heading)
@@ -100,7 +106,7 @@ def next_limit_parts(tuning: Record, has_change: bool, is_trusted: bool) -> Iter
             rank = Rank.CURE if not place or is_urgent(remedy) else Rank.EXTRA
             yield part(max(rank, before.rank), Paragraph(f"       {remedy.how}"), needs=before)
     others = [each for each in tuning.remedies if "+" not in each.code and all(each is not own for _, own in stages)]
-    for place, remedy in enumerate(others):
+    for place, remedy in enumerate(sorted(others, key=lambda each: -each.speedup)):
         rank = Rank.EXTRA if place >= len(_RANKS) else Rank.CAVEAT if stages and place else _RANKS[place]
         rank = Rank.LIMIT if is_urgent(remedy) else max(rank, Rank.DETAIL) if stages else rank
         title = ": ".join(filter(None, [remedy_title(remedy, tuned), gain(remedy)]))

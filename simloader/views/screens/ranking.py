@@ -7,10 +7,10 @@ from simloader.advice.findings.in_prediction import WOULD_FAIL
 from simloader.advice.findings.self_check import BusyMachine, PoorFit
 from simloader.scenario.schema import Scenario
 from simloader.trace.summary import WordedFinding
-from simloader.views.layout.blocks import Findings, Paragraph
+from simloader.views.layout.blocks import Findings
 from simloader.views.layout.first_screen import Part, Rank, part
 
-# They come before the answer, and no predicted gain stands beside them.
+# The first that applies comes before the answer, and no predicted gain stands beside it.
 _DOUBTS = (PoorFit.CODE, BusyMachine.CODE, "unexplained-time", "partial-recording", "other-data")
 # The training is wrong, or will not finish.
 _HARMS = (
@@ -22,7 +22,7 @@ _HINTS = ("float64", "tiny-tensors", "pickled-arrays", "idle-workers", "settings
 _CAVEATS = ("upper-bound", "extrapolated", "carried-over", "step-scaled", "max-batches", "cached", "partial-log")
 _RANKS = {
     **dict.fromkeys(_HARMS, Rank.ALWAYS),
-    **dict.fromkeys(_HINTS, Rank.DETAIL),
+    **dict.fromkeys((*_DOUBTS, *_HINTS), Rank.DETAIL),
     **dict.fromkeys(_CAVEATS, Rank.CAVEAT),
     **dict.fromkeys(("measurement", "skipped-lines"), Rank.EXTRA),
 }
@@ -40,19 +40,15 @@ def opening(text: str) -> str:
 
 
 def doubts_in(findings: Iterable[WordedFinding], scenario: Scenario | None) -> list[WordedFinding]:
-    """A container that only met its own CPU quota was measured as it will run."""
+    """The weightiest first. A container that only met its own CPU quota was measured as it will run."""
     was_alone = scenario is not None and scenario.origin is not None and scenario.origin.was_crowded is False
-    found = {each.code: each for each in findings if each.code in _DOUBTS}
-    return [each for code, each in found.items() if not (was_alone and code == BusyMachine.CODE)]
+    found = {each.code: each for each in findings if not (was_alone and each.code == BusyMachine.CODE)}
+    return [found[code] for code in _DOUBTS if code in found]
 
 
 def untold(findings: Iterable[WordedFinding], verdict: str) -> list[WordedFinding]:
     """Each once, and none that the verdict has spelled out."""
     return list({each.message: each for each in findings if each.message not in verdict}.values())
-
-
-def doubt_paragraphs(doubts: Iterable[WordedFinding], verdict: str) -> list[Paragraph]:
-    return [Paragraph(each.message, is_strong=True) for each in untold(doubts, verdict)]
 
 
 def finding_parts(findings: Iterable[WordedFinding]) -> Iterator[Part]:

@@ -101,7 +101,9 @@ def tuning_parts(tuning: Record, verdict: str = "") -> Iterator[Part]:
     known = {each.code for each in findings}
     findings += [each for each in check_findings(check) if rank_of(each.code) == Rank.ALWAYS and each.code not in known]
     # The notes end with what kept the search from a faster setting.
-    if tuning.best.bottleneck in ("workers", "startup"):
+    if tuning.best.bottleneck == "workers" or (
+        tuning.best.bottleneck == "startup" and not tuning.scenario.loader.persistent_workers
+    ):
         findings += _notes(tuning)[-1:]
     told = Told(verdict or tuning.current.verdict, findings, tuning.given)
     yield from told.opening_parts()
