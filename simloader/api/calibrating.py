@@ -8,9 +8,10 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from simloader.advice.findings.in_validation import ENDED_BY_ITSELF
-from simloader.api.programs import Command, Trial, on_trial, training_loader
+from simloader.api.programs import Trial, on_trial, training_loader
 from simloader.api.recorded_run import fit_recording, run_of_loader
 from simloader.api.sources import (
+    Command,
     check_outside_data,
     end_abandoned_loaders,
     make_source,

@@ -1,15 +1,13 @@
 """A training program on trial."""
 
-import os
-import shlex
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from simloader.api.recorded_run import read_loader
+from simloader.api.sources import Command, parse_command
 from simloader.api.supervising import supervising
-from simloader.errors import InputError, quote
+from simloader.errors import InputError
 from simloader.masking import mask_command
 from simloader.probe.launch_folder import Launch
 from simloader.probe.session import Keep
@@ -20,20 +18,8 @@ from simloader.probe.trial.undoing import Undone
 from simloader.scenario.schema import Scenario
 from simloader.trace.recording import RecordedLoader, Recording
 from simloader.trace.recording_reader import read_recording
-from simloader.views.text import printable
+from simloader.views.progress import notice
 from simloader.views.trial_outcome import files_line
-
-Command = str | Sequence[str | os.PathLike[str]]
-
-
-def parse_command(command: Command) -> list[str]:
-    try:
-        words = shlex.split(command) if isinstance(command, str) else [os.fspath(word) for word in command]
-    except (ValueError, TypeError):
-        raise InputError(f"command: {quote(command)} is not a command. Give a list of words.") from None
-    if not words:
-        raise InputError("Name the program after the two dashes, as in: -- python train.py")
-    return words
 
 
 class Trial(NamedTuple):
@@ -67,14 +53,8 @@ def on_trial(
     words, undone = parse_command(command), list[Undone]()
     check_command(words)
     for earlier in end_abandoned_trials():
-        print(
-            printable(f"An earlier trial was killed, and has now been undone. {files_line([earlier])}"), file=sys.stderr
-        )
-    report(
-        f"This really runs `{shlex.join(mask_command(words))}` for some steps. Then it is stopped, and what it has "
-        "done to your files is undone.",
-        None,
-    )
+        notice(f"An earlier trial was killed, and has now been undone. {files_line([earlier])}")
+    report("This really runs your program for some steps, stops it, and undoes what it did to your files.", None)
     try:
         with (
             supervising(hang_after_s, report, kept) as supervisor,
@@ -83,7 +63,7 @@ def on_trial(
             yield Trial(supervisor, program, _flags_of(words))
     finally:
         if any(each.unprotected or each.both_kept for each in undone):
-            print(printable(files_line(undone)), file=sys.stderr)  # Also where no progress is wanted.
+            notice(files_line(undone))  # Also where no progress is wanted.
         elif undone:
             report(files_line(undone), None)
 

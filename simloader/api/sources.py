@@ -4,7 +4,8 @@ import gc
 import multiprocessing
 import os
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from simloader.probe.jobs import Source, StepSource
 from simloader.probe.names import split_name
 from simloader.scenario.units import parse_bytes, parse_count, parse_seconds
 
+Command = str | Sequence[str | os.PathLike[str]]
 Parsed = TypeVar("Parsed")
 _MOST_LOADER_NUMBER = 10_000
 _PRECISION_NAMES = {"bfloat16": "bfloat16", "bf16": "bfloat16", "float16": "float16", "fp16": "float16"}
@@ -96,3 +98,13 @@ def make_step_source(step: Any, model: str | None, device: Any, autocast: Any, s
     elif step is not None and not callable(step):
         raise InputError(f"step: {quote(step)} is not a function of one batch. For a time, use step_time.")
     return StepSource(step, model, None if device is None else str(device), precision)
+
+
+def parse_command(command: Command) -> list[str]:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else [os.fspath(word) for word in command]
+    except (ValueError, TypeError):
+        raise InputError(f"command: {quote(command)} is not a command. Give a list of words.") from None
+    if not words:
+        raise InputError("Name the program after the two dashes, as in: -- python train.py")
+    return words

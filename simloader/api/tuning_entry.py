@@ -5,9 +5,9 @@ from typing import Any
 
 from simloader.api.calibrating import calibrate_program, parse_calibration, trial_plan
 from simloader.api.checking_gain import check_gain
-from simloader.api.programs import Command, loader_to_try, on_trial
+from simloader.api.programs import loader_to_try, on_trial
 from simloader.api.simulating import ScenarioSource, as_scenario, with_node_found
-from simloader.api.sources import named, parse_hang_after, parse_loader_number
+from simloader.api.sources import Command, named, parse_hang_after, parse_loader_number
 from simloader.api.spare_cores import spare_cores
 from simloader.api.tuning import Tuning, tune_scenario
 from simloader.api.watching import watching

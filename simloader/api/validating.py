@@ -14,12 +14,13 @@ from simloader.advice.findings.in_validation import (
     find_in_real_runs,
 )
 from simloader.advice.findings.undecoded import unless_undecoded
-from simloader.api.programs import Command, Trial, loader_to_try, on_trial
+from simloader.api.programs import Trial, loader_to_try, on_trial
 from simloader.api.recorded_run import run_of_loader
 from simloader.api.resumed_runs import ResumedProgram, batches_within
 from simloader.api.run import Run, predict
 from simloader.api.simulating import ScenarioSource, as_scenario
 from simloader.api.sources import (
+    Command,
     end_abandoned_loaders,
     make_source,
     make_step_source,

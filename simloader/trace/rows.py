@@ -205,6 +205,8 @@ class LoaderRow(NamedTuple):
     # If `simloader run` built it: the number of the program's own loader, and what else than settings it changed
     continues: int | None = None
     cures: tuple[str, ...] = ()
+    planned_epochs: float | None = None  # that the program's source or its trainer showed as the first began
+    dataset_at: str = ""  # the user's line that made the dataset
 
     @property
     def sees_fetches(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from simloader.advice.findings.live_changes import CURE_NAMES
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import scale_stages
 from simloader.trace.rows import CAP_THREADS, FREEZE_OBJECTS, GARBAGE, PACK_BATCHES, REPAIR_AFFINITY
@@ -13,12 +14,6 @@ _CALLED_FOR_BY = {
     "garbage-collection": FREEZE_OBJECTS,
     "thread-oversubscription": CAP_THREADS,
     "cpu-affinity": REPAIR_AFFINITY,
-}
-CURE_NAMES = {
-    PACK_BATCHES: "packed batches",
-    FREEZE_OBJECTS: "gc.freeze() in the workers",
-    CAP_THREADS: "one library thread a worker",
-    REPAIR_AFFINITY: "workers on all cores",
 }
 _LARGE_BYTES = 2**18  # as in capture/live/packing.py
 _PACKING_S = 1.5e-5  # for a tensor, on each side

@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from simloader.capture.live.orders import Order, Pace
-from simloader.trace.rows import KEPT, LEFT_ALONE, TAKEN_BACK, ChangeRow
+from simloader.trace.rows import LEFT_ALONE, TAKEN_BACK, ChangeRow
 
 _NOTABLE_WAIT = 0.03  # of the loop's time
 _LEAST_GAIN = 1.02  # for which a change is kept

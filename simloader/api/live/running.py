@@ -2,13 +2,14 @@
 
 import os
 import sys
+import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from simloader.api.live.tuner import tuning_beside
 from simloader.api.recording import Place, Recording, say
-from simloader.api.sources import named, parse_command
+from simloader.api.sources import Command, named, parse_command
 from simloader.capture.config import RecorderConfig
 from simloader.errors import InputError
 from simloader.flags import DEFAULT_HANG_AFTER_S, DEFAULT_MAX_SIZE
@@ -60,8 +61,6 @@ class LiveRun(Recording):
 
 def _default_place() -> Path:
     """A home that is full or read-only must not keep a job from training."""
-    import tempfile
-
     from simloader.api.user_data import new_recording_path
 
     with suppress(OSError):
@@ -71,7 +70,7 @@ def _default_place() -> Path:
 
 
 def run(
-    command: "str | list[str] | None" = None,
+    command: Command | None = None,
     output: Place | None = None,
     *,
     max_workers: int | str | None = None,
