@@ -9,6 +9,7 @@ from simloader.advice.diagnosis.verdict import UpperBound
 from simloader.advice.diagnosis.whole_run import LoaderWait, WholeRun
 from simloader.advice.findings.batch_faults import batch_faults, slow_sampler
 from simloader.advice.findings.fork_faults import same_random_streams, shared_handles
+from simloader.advice.findings.live_changes import live_changes
 from simloader.advice.findings.rank_faults import rank_faults
 from simloader.advice.findings.replaced_settings import replaced_settings
 from simloader.advice.findings.self_check import busy_machine
@@ -220,4 +221,5 @@ _DETECTORS = (
 
 
 def find_in_recording(recorded: Recorded) -> list[Finding]:
-    return [finding for detect in _DETECTORS for finding in detect(recorded)]
+    changes = live_changes(recorded.recording, recorded.loader.ranks)
+    return [*changes, *(finding for detect in _DETECTORS for finding in detect(recorded))]

@@ -81,7 +81,9 @@ class _Describer(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         is_array = type(value).__module__ == "numpy" and hasattr(value, "dtype") and not value.dtype.hasobject
         if (is_array or isinstance(value, torch.Tensor)) and (digest := sample_digest(value)) is not None:
-            return str((type(value), value.dtype, value.shape, digest))
+            # Torch loses these two on the way from a worker.
+            extras = () if is_array else (value.is_conj(), sorted(vars(value)))
+            return str((type(value), value.dtype, value.shape, digest, extras))
         return None
 
 
@@ -133,13 +135,13 @@ class _Player:
         ignore_seeds()
         reseeder(self._fetching.dataset, _SEED)()
         if (info := torch_worker._worker_info) is not None:
-            vars(info)["seed"] = _SEED
+            object.__setattr__(info, "seed", _SEED)
 
     def as_plain(self, worker: int) -> _Seen:
         fetching = self._fetching
         self._become(0, fetching.workers, fetching.worker_init)
         if (info := torch_worker._worker_info) is not None:
-            vars(info)["seed"] += worker
+            object.__setattr__(info, "seed", _SEED + worker)
         seed_anew(fetching.dataset)
         before = generator_states(fetching.dataset)
         batch = self._fetch(self._tasks[0])

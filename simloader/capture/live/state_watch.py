@@ -1,4 +1,4 @@
-"""Notices any change to what a dataset can reach: its attributes, their contents, and the globals that its code uses."""
+"""Notices any change to what a dataset can reach: its attributes, their contents, and its code's globals."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _HARMS = (
 _HINTS = ("float64", "tiny-tensors", "pickled-arrays", "idle-workers", "settings-replaced", "plan-setting")
 _CAVEATS = ("upper-bound", "extrapolated", "carried-over", "step-scaled", "max-batches", "cached", "partial-log")
 _RANKS = {
-    **dict.fromkeys(_HARMS, Rank.ALWAYS),
+    **dict.fromkeys((*_HARMS, "live-change"), Rank.ALWAYS),
     **dict.fromkeys((*_DOUBTS, *_HINTS), Rank.DETAIL),
     **dict.fromkeys(_CAVEATS, Rank.CAVEAT),
     **dict.fromkeys(("measurement", "skipped-lines"), Rank.EXTRA),

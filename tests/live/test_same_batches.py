@@ -1,0 +1,296 @@
+"""A loader that is changed as it runs gives what a plain run gives, or is left alone."""
+
+import os
+import random
+import signal
+import sqlite3
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital' is deprecated")
+PLAIN = Mock()
+SCALE = 1
+
+
+class Rows(Dataset):
+    def __init__(self, length=48):
+        self.length, self.offset = length, 0
+        self.table, self.notes = np.arange(length), [{"weight": 1} for _ in range(length)]
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return SCALE * (self.table[index] + self.offset) * self.notes[index]["weight"]
+
+
+def seeded(seed=0):
+    torch.manual_seed(seed)
+    random.seed(seed)
+
+
+def epochs_of(loader, steer, orders, epochs=2, leave_at=None, each_step=lambda step: None):
+    """All batches, and the loop's own draws. `orders` are by the step."""
+    seen, step = [], 0
+    for _ in range(epochs):
+        for number, batch in enumerate(loader):
+            seen.append((batch.tolist(), torch.rand(()).item(), random.random()))
+            if step in orders:
+                steer.order(**orders[step])
+            each_step(step)
+            step += 1
+            if number == leave_at:
+                break
+    return seen
+
+
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 60))])
+def test_settings_that_change_at_random_moments_change_no_batch_and_no_draw(steered, seed):
+    choose = random.Random(seed)
+    workers = seed % 3
+    own = {"num_workers": workers, "persistent_workers": bool(workers) and choose.random() < 0.5}
+    own |= {"drop_last": choose.random() < 0.5, "batch_size": choose.choice([3, 4, 5]), "shuffle": True}
+    has_generator, leave_at = choose.random() < 0.5, choose.choice([None, None, 6, 8, 11])
+    orders = {
+        step: {
+            "workers": choose.choice([None, 2, 3, 3]) if step else 3,
+            "prefetch": choose.choice([1, 2, 4]),
+            "persistent": choose.random() < 0.5,
+            "cures": choose.choice([(), ("pack", "freeze")]),
+        }
+        for step in (0, *choose.sample(range(4, 20), 3))
+    }
+    changed = []
+
+    def train(steer):
+        seeded(seed)
+        generator = torch.Generator().manual_seed(1) if has_generator else None
+        loader = DataLoader(Rows(), generator=generator, **own)
+        return epochs_of(loader, steer, orders, 3, leave_at, lambda _: changed.append(steer.is_changed is True))
+
+    expected, (seen, steer) = train(PLAIN), steered(train)
+    assert seen == expected and any(changed) and not steer.refusal
+
+
+def set_offset(rows):
+    rows.offset = 1000
+
+
+def write_into_array(rows):
+    rows.table[:] = -rows.table
+
+
+def write_into_record(rows):
+    rows.notes[40]["weight"] = 7
+
+
+def set_global(_):
+    global SCALE
+    SCALE = 3
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("change", [set_offset, write_into_array, write_into_record, set_global])
+def test_a_dataset_that_the_loop_changes_late_in_an_epoch(steered, monkeypatch, workers, change):
+    def train(steer):
+        monkeypatch.setitem(globals(), "SCALE", 1)
+        rows = Rows()
+        loader, orders = DataLoader(rows, 4, num_workers=workers), {0: {"workers": 2}, 8: {"workers": 3}}
+        return epochs_of(loader, steer, orders, each_step=lambda step: step == 7 and change(rows))
+
+    seeded()
+    expected = train(PLAIN)
+    seeded()
+    seen, steer = steered(train)
+    assert seen == expected and steer.is_changed and expected[10][0] + expected[22][0] != [*range(40, 44)] * 2
+
+
+class Drawn:
+    """A sampler that shares the loop's generator, and counts what it has given for a checkpoint."""
+
+    given = 0
+
+    def __iter__(self):
+        for _ in range(12):
+            self.given += 1
+            yield random.sample(range(48), 4)
+
+
+class Counted(Drawn):
+    def __iter__(self):
+        for self.given in range(12):
+            yield [self.given]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("kind", [Drawn, Counted])
+def test_a_sampler_is_asked_at_the_moments_of_a_plain_run(steered, workers, kind):
+    def train(steer):
+        seeded()
+        loader, positions = DataLoader(Rows(), batch_sampler=(sampler := kind()), num_workers=workers), []
+        note = lambda _: positions.append(sampler.given)  # noqa: E731
+        return epochs_of(loader, steer, {0: {"workers": 3}}, each_step=note), positions
+
+    expected, (seen, steer) = train(PLAIN), steered(train)
+    assert seen == expected
+    assert "cannot be known ahead" in steer.refusal if kind is Drawn else steer.is_changed
+
+
+class Counting(Rows):
+    calls = 0
+
+    def __getitem__(self, index):
+        self.calls += 1
+        return index + self.calls // 30
+
+
+class LateState(Rows):
+    def __getitem__(self, index):
+        self.offset += index == 30
+        return index + self.offset if index != 30 else 0
+
+
+class Connected(Rows):
+    def __init__(self):
+        super().__init__()
+        self.connection = sqlite3.connect(":memory:")
+
+
+class ByWorker(Rows):
+    def __getitem__(self, index):
+        return index + (info.num_workers if (info := get_worker_info()) else 0)
+
+
+class Caching(Rows):
+    def __getitem__(self, index):
+        with open(os.path.join(self.folder, str(index)), "w") as file:  # noqa: PTH118, PTH123
+            return file.write("x") + index
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(range(48))
+
+
+@pytest.mark.parametrize(
+    ("kind", "workers", "reason"),
+    [
+        (Counting, 0, "keeps state"),
+        (Counting, 1, "keeps state"),
+        (LateState, 0, "keeps state"),
+        (Connected, 0, "something open (Connection)"),
+        (ByWorker, 0, "came out differently"),
+        (ByWorker, 2, "came out differently"),
+        (Caching, 1, "writes files"),
+        (Stream, 1, "a stream"),
+    ],
+)
+def test_what_cannot_be_shown_to_be_safe_is_left_alone(steered, tmp_path, kind, workers, reason):
+    def train(steer):
+        seeded()
+        dataset = kind()
+        dataset.folder = str(tmp_path)
+        return epochs_of(DataLoader(dataset, 4, num_workers=workers), steer, {0: {"workers": 3}})
+
+    expected, (seen, steer) = train(PLAIN), steered(train)
+    assert seen == expected and reason in steer.refusal
+
+
+def test_a_loader_that_saves_its_state_is_left_alone(steered):
+    _, steer = steered(lambda steer: epochs_of(StatefulDataLoader(Rows(), 4), steer, {0: {"workers": 3}}, 1))
+    assert "saves its state" in steer.refusal
+
+
+class Noisy(Rows):
+    def __init__(self):
+        super().__init__()
+        self.generator = np.random.default_rng(0)
+
+    def __getitem__(self, index):
+        return torch.tensor([index, random.random(), self.generator.random()], dtype=torch.float64)
+
+
+def seed_by_number(worker):
+    random.seed(worker)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_no_draw_is_repeated(steered, workers):
+    orders = {1: {"workers": 2}, 6: {"workers": 3}}
+    loader = DataLoader(Noisy(), 4, num_workers=workers, worker_init_fn=seed_by_number)
+    seen, steer = steered(lambda steer: epochs_of(loader, steer, orders, 1))
+    indices, *draws = zip(*(sample for batch, *_ in seen for sample in batch), strict=True)
+    assert indices == tuple(range(48)) and all(len(set(each)) == 48 for each in draws)
+    assert steer.is_changed and steer.loaders[0].pace.draws
+
+
+def test_ranks_that_must_agree_keep_their_draws(steered):
+    _, steer = steered(lambda steer: epochs_of(DataLoader(Noisy(), 4), steer, {0: {"workers": 2, "may_draw": False}}))
+    assert "different random draws" in steer.refusal
+
+
+class Mortal(Rows):
+    def __getitem__(self, index):
+        if index == 33 and (info := get_worker_info()) and info.num_workers == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return index
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_training_goes_on_when_an_added_worker_dies(steered, workers):
+    def train(steer):
+        seeded()
+        return epochs_of(DataLoader(Mortal(), 4, num_workers=workers), steer, {0: {"workers": 3}})
+
+    expected, (seen, steer) = train(PLAIN), steered(train)
+    assert seen == expected and "added workers failed" in steer.refusal
+
+
+class Broken(Rows):
+    def __getitem__(self, index):
+        if index == 33:
+            raise KeyError("no such row")
+        return index
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_datasets_own_error_comes_at_its_batch(steered, workers):
+    def train(steer):
+        batches, seen = iter(DataLoader(Broken(), 4, num_workers=workers)), []
+        steer.order(workers=3)
+        for _ in range(12):
+            try:
+                seen.append(next(batches).tolist())
+            except KeyError:
+                seen.append(None)
+        return seen
+
+    assert steered(train)[0] == train(PLAIN)
+
+
+def test_a_loop_that_keeps_its_labels_holds_no_descriptors(steered):
+    def train(steer):
+        kept = []
+        for number, batch in enumerate(DataLoader(Rows(400), 2)):
+            kept.append(batch)
+            steer.order(workers=2) if number == 0 else None
+        return sum(batch.is_shared() for batch in kept)
+
+    shared, steer = steered(train)
+    assert shared == 0 and steer.is_changed
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_spawned(steered):
+    def train(steer):
+        seeded()
+        loader = DataLoader(range(48), 4, num_workers=1, multiprocessing_context="spawn")
+        return epochs_of(loader, steer, {0: {"workers": 2, "cures": ("pack",)}}, 1)
+
+    seen, steer = steered(train)
+    assert [batch for batch, *_ in seen] == [[*range(at, at + 4)] for at in range(0, 48, 4)] and steer.is_changed
