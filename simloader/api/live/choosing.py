@@ -22,7 +22,8 @@ SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers")
 CORES_FULL = "the cores are the limit"
 NO_GAIN = "no other setting is predicted to be faster"
 NO_ROOM = "there is too little free memory for more workers"
-_WORTH_TRYING = 1.04  # predicted
+_WORTH_TRYING = 1.03  # predicted
+_HEADROOM = 0.88  # The loader is chosen for a step that is so much shorter, since a few seconds were all that was seen.
 _FULL_SHARE = 0.85  # of the cores, that loading keeps busy
 _ROOM_SHARE = 0.5  # of what is free, that added workers may take
 _COPIED_SHARE = 0.1  # of the loop's memory, that a forked worker is assumed to copy until it has been seen
@@ -121,6 +122,7 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
         return Choice(None, CORES_FULL)
     # Imported late: a run that is limited by its cores has none to spare.
     from simloader.advice.experiments.quick_runs import quick_totals
+    from simloader.advice.experiments.variants import scale_step
     from simloader.advice.tuning.limits import worker_cap
     from simloader.advice.tuning.live_cures import cures_for, with_cures
     from simloader.advice.tuning.search import Search
@@ -137,7 +139,7 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
     )
     if not fitting:
         return Choice(None, NO_ROOM)
-    best = Search(cured, min(fitting, worker_cap(cured, limits.max_workers))).best()
+    best = Search(scale_step(cured, _HEADROOM), min(fitting, worker_cap(cured, limits.max_workers))).best()
     best = best and best.but(pin_memory=now.loader.pin_memory, **limits.fixed)
     if best is None or not best.num_workers:
         return Choice(None, NO_GAIN)

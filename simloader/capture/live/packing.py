@@ -94,7 +94,12 @@ def _address_of(buffer: Any) -> int:
 
 def _pack_storage(views: dict[int, Any], buffer: _Buffer) -> _Part:
     """The tensors that share one storage, by their places among the leaves."""
-    first = next(iter(views.values()))
+    place, first = next(iter(views.items()))
+    if len(views) == 1 and type(first) is torch.Tensor and first.is_contiguous():
+        size_bytes = first.numel() * first.element_size()
+        if size_bytes < _LARGE_BYTES:
+            layout = tuple(first.shape), first.stride()
+            return "tensor", place, buffer.add(first, first.data_ptr(), size_bytes), size_bytes, layout, first.dtype
     storage = first if type(first) is torch.UntypedStorage else first.untyped_storage()
     tensors = {place: each for place, each in views.items() if type(each) is torch.Tensor}
     own_bytes = sum(each.numel() * each.element_size() for each in tensors.values())
@@ -133,12 +138,18 @@ def _unpack(skeleton: bytes, parts: list[_Part], buffer: Any) -> Any:
     """As the message is read, so before a pin thread pins it. What is copied out holds no descriptor."""
     start, leaves = _address_of(buffer), dict[int, Any]()
     for part in parts:
-        if part[0] == "storage":
+        if part[0] == "tensor":
+            _, place, at, size_bytes, layout, dtype = part
+            leaves[place] = tensor = torch.empty_strided(*layout, dtype=dtype, device="cpu")
+            ctypes.memmove(tensor.data_ptr(), start + at, size_bytes)
+        elif part[0] == "storage":
             _unpack_storage(part, start, leaves)
         elif part[0] == "array":
             _, place, at, shape, dtype, order = part
-            leaves[place] = array = __import__("numpy").empty(shape, dtype, order)
-            ctypes.memmove(array.ctypes.data, start + at, array.nbytes)
+            shared = None if type(at) is int else at.numpy()  # A large one stays where it is, as a tensor does.
+            leaves[place] = array = __import__("numpy").ndarray(shape, dtype, shared, order=order)
+            if shared is None:
+                ctypes.memmove(array.ctypes.data, start + at, array.nbytes)
         else:
             leaves.update(part[1])
     return _Unpacker(skeleton, leaves).load()
@@ -168,8 +179,9 @@ class Packed:
                 continue
             order = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
             whole = sys.modules["numpy"].asarray(leaf, order=order)
-            at = buffer.add(whole, whole.ctypes.data, whole.nbytes)
-            self._parts.append(("array", place, at, leaf.shape, leaf.dtype, order))
+            own = _Buffer() if whole.nbytes >= _LARGE_BYTES else buffer
+            at = own.add(whole, whole.ctypes.data, whole.nbytes)
+            self._parts.append(("array", place, at if own is buffer else own.filled(), leaf.shape, leaf.dtype, order))
         self._parts += [_pack_storage(views, buffer) for views in by_storage.values()]
         self._skeleton, self._buffer = skeleton.getvalue(), buffer.filled()
 
