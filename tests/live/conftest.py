@@ -16,7 +16,7 @@ class Steer:
 
     @property
     def loaders(self):
-        return list(self._director._steered.values())
+        return list(self._director._steered.values())  # noqa: SLF001
 
     def order(self, workers=None, prefetch=2, persistent=False, cures=(), may_draw=True):
         self._serial += 1
