@@ -45,7 +45,7 @@ def test_a_calibration_names_each_stage_by_its_line(cli):
     ("workers", "method"), [("0", "fork"), ("1", "fork"), pytest.param("1", "spawn", marks=pytest.mark.slow)]
 )
 def test_a_recording_samples_stages_and_leaves_the_programs_timer_alone(tmp_path, workers, method):
-    record = [sys.executable, "-m", "simloader", "record", "--stages", "-o", tmp_path / "rec", "--"]
+    record = [sys.executable, "-m", "simloader", "record", "-v", "--stages", "-o", tmp_path / "rec", "--"]
     done = subprocess.run([*record, sys.executable, PIPELINES, workers, method], capture_output=True, timeout=240)
     assert done.returncode == 0 and b"Where a sample's" in done.stderr, done.stderr
     check_stages(simloader.explain(tmp_path / "rec").stages)
