@@ -51,7 +51,8 @@ def _lightning(names: dict[str, Any], batches: Callable[[], int]) -> float:
 
 
 def _keras(names: dict[str, Any], batches: Callable[[], int]) -> float:
-    if names["steps_per_epoch"] or _may_stop(names["callbacks"].callbacks):
+    callbacks = getattr(names["callbacks"], "callbacks", names["callbacks"])  # It wraps the user's list in time.
+    if names["steps_per_epoch"] or _may_stop(callbacks or []):
         return math.inf
     return float(names["epochs"] - names["initial_epoch"])
 
@@ -90,7 +91,7 @@ def _value(node: ast.AST, names: dict[str, Any]) -> Any:
         return _member(_value(node.value, names), ast.literal_eval(node.slice), False)
     if isinstance(node, ast.BinOp):
         return _OPERATORS[type(node.op)](_count(node.left, names), _count(node.right, names))
-    return ast.literal_eval(node)  # type: ignore[arg-type]
+    return ast.literal_eval(node)
 
 
 def _count(node: ast.AST, names: dict[str, Any]) -> int:
@@ -162,5 +163,5 @@ def planned_epochs(loader: Any) -> float | None:
         known = ((_TRAINERS.get((each.f_globals.get("__name__", ""), each.f_code.co_name)), each) for each in frames)
         trainer = next((pair for pair in known if pair[0]), None)
         epochs = trainer[0](names_in(trainer[1]), loader.__len__) if trainer and trainer[0] else _in_source(frames)
-        return round(epochs, 3) if 0 < epochs <= _MOST_EPOCHS else None
+        return round(float(epochs), 3) if 0 < epochs <= _MOST_EPOCHS else None
     return None
