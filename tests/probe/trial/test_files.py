@@ -170,7 +170,10 @@ def test_a_real_run_in_the_same_folder_is_not_touched(cli, program, make, wait_u
     for name in ("last.pt", "its-own.pt", "out/new.pt"):
         assert Path(name).read_text() == f"real {name}"
     assert Path("train.log").read_text() == "the user's train.log real\n"
-    assert Path(re.search(r"both versions are kept: last.pt \((.*?)\)", said)[1]).read_text() == "the user's last.pt"
+    assert (
+        Path(re.search(r"both versions are kept: last.pt \((.*?)\)", " ".join(said.split()))[1]).read_text()
+        == "the user's last.pt"
+    )
 
 
 def test_a_native_write_that_cannot_be_seen_is_named(trial, program, make):
