@@ -10,6 +10,7 @@ from simloader.trace.summary import Record, Summary
 from simloader.views.layout.blocks import Layout, Paragraph, Table
 from simloader.views.layout.first_screen import Part, Rank, part
 from simloader.views.screens.common import Told, title_of
+from simloader.views.screens.gain import gain_of
 from simloader.views.screens.stages import batch_rows
 from simloader.views.screens.tuning import advice_blocks, tuning_parts
 
@@ -59,9 +60,9 @@ def _verdict(scenario: Scenario, summary: Summary) -> str:
 
 def calibration_parts(tuning: Record, summary: Summary) -> Iterator[Part]:
     yield from tuning_parts(tuning, _verdict(tuning.given, summary))
-    if not tuning.given.trainer.step_s:
+    if not tuning.given.trainer.step_s and gain_of(tuning).is_trusted:
         sentences = [each.message for each in summary.findings if each.code == LoaderSpeed.CODE]
-        yield part(Rank.DETAIL, *map(Paragraph, sentences))
+        yield part(Rank.CAUSE, *map(Paragraph, sentences))
 
 
 def calibration_layout(tuning: Record, summary: Summary, speeds: list[Speed]) -> Layout:
