@@ -42,9 +42,7 @@ class Watch:
 
     def see(self, x):
         self.steps, self.digest = self.steps + 1, zlib.crc32(x.numpy().tobytes(), self.digest)
-        self.changed_steps += bool(self.changed_steps) or (
-            os.environ.get("SIMLOADER_RECORD", "") != "" and is_changed()
-        )
+        self.changed_steps += bool(self.changed_steps) or ("SIMLOADER_RECORD" in os.environ and is_changed())
         time.sleep(0.005)
 
     @property
