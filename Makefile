@@ -14,7 +14,7 @@ WHEELS ?= .gpu-wheels
 GPU_OUT ?= benchmarks/out/gpu-check
 GPU_PYTHON_VERSION ?= $(shell $(PYTHON) -c "import platform; print(platform.python_version())")
 
-.PHONY: setup demo app browser old-environment test test-slow test-vision test-lowest lint bench bench-tuning bench-stages bench-recording bench-traceml gpu-check gpu-wheels
+.PHONY: setup demo app browser old-environment test test-slow test-vision test-lowest lint bench bench-tuning bench-live bench-stages bench-recording bench-traceml gpu-check gpu-wheels
 .NOTPARALLEL:
 
 # Compiled as a wheel's install is. Under PYTHONDONTWRITEBYTECODE every process of the tests would compile it again.
@@ -76,7 +76,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 # Benchmarks want a machine that does nothing else. Each part runs alone too: make bench-accuracy
-bench: $(addprefix bench-,demo model programs device stages accuracy memory ranks tuning plan recording compare logs speed fidelity)
+bench: $(addprefix bench-,demo model programs device stages accuracy memory ranks tuning first_answer live plan recording compare logs speed fidelity)
 
 # Run this where there is a network, with the GPU machine's version of Python, and take the folder along.
 gpu-wheels:
@@ -91,9 +91,9 @@ gpu-check:
 		$(PYTHON) -m pip install --quiet --no-index --no-deps --target $(WHEELS)/site $(WHEELS)/*.whl
 	PYTHONPATH="$(CURDIR):$(abspath $(WHEELS))/site" $(PYTHON) benchmarks/gpu_check.py $(GPU_OUT)
 
-bench-tuning: setup
+bench-tuning bench-live: setup
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt loadtune==0.3.0
-	$(BIN)/python benchmarks/tuning.py
+	$(BIN)/python benchmarks/$(@:bench-%=%).py
 
 # TraceML gets an environment of its own, which takes torch from ours.
 bench-traceml: setup

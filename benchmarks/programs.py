@@ -49,13 +49,25 @@ def real_samples_per_s(command):
     return next(json.loads(line) for line in lines if line.startswith('{"steps"'))["samples_per_s"]
 
 
-def row(name, checkpoint):
-    script, flags, batch_size, accumulate, is_vision = SCRIPTS[name]
+def command_of(name, checkpoint):
+    script, flags, batch_size, _, is_vision = SCRIPTS[name]
     python = os.environ.get("SIMLOADER_VISION_PYTHON") if is_vision else sys.executable
-    if not python:
-        return name, "skipped", "", ""
     command = [python, str(HERE.parent / "calibrate" / "scripts" / f"train_{script}.py"), *flags.split()]
-    command += ["--sample-sleep", str(BATCH_LOAD_S / batch_size), "--step-sleep", str(STEP_S), "--out", checkpoint]
+    return [
+        *command,
+        "--sample-sleep",
+        str(BATCH_LOAD_S / batch_size),
+        "--step-sleep",
+        str(STEP_S),
+        "--out",
+        checkpoint,
+    ]
+
+
+def row(name, checkpoint):
+    command, (batch_size, accumulate) = command_of(name, checkpoint), SCRIPTS[name][2:4]
+    if not command[0]:
+        return name, "skipped", "", ""
     scenario, took_s = calibrated(command)
     errors = []
     for workers in WORKERS:

@@ -11,8 +11,9 @@ import loadtune
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "calibrate"))
-module, step_s = importlib.import_module(sys.argv[1]), float(sys.argv[2])
-base = module.loader()
+step_s, is_live = float(sys.argv[2]), sys.argv[1].startswith("live:")
+module = importlib.import_module("live_workloads" if is_live else sys.argv[1])
+base = module.loader_of(sys.argv[1].removeprefix("live:"), 0) if is_live else module.loader()
 
 
 def train_step(model, optimizer, batch, device):

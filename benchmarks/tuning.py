@@ -7,7 +7,6 @@ python benchmarks/tuning.py --report           report on the latest measurements
 import json
 import subprocess
 import sys
-import tempfile
 import time
 from statistics import median
 
@@ -42,12 +41,9 @@ def measure(name):
         run["samples"] = workload.batch_size * round(RUN_S / max(step_s, workload.batch_s / workload.parallel))
 
     kit.real_runs(name, [])
-    flags = [word for key, value in (kit.pipeline_names(name) | run).items() for word in (f"--{key}", value)]
-    with tempfile.TemporaryDirectory() as folder:
-        _, calibrate_s = timed_json(
-            "-m", "simloader", "calibrate", *flags, "--first-step-time", 0, "-o", f"{folder}/s.json", "--json"
-        )
-        tuning, tune_s = timed_json("-m", "simloader", "tune", f"{folder}/s.json", "--json")
+    # Its first loader only warms up, and its many epochs keep it from ending.
+    program = [sys.executable, kit.HERE / "truth.py", name, json.dumps([run | {"num_workers": 1, "epochs": 1000}])]
+    tuning, tune_s = timed_json("-m", "simloader", "tune", "--json", "--loader", 1, "--epochs", 1, "--", *program)
     rival, rival_s = timed_json(kit.HERE / "rival.py", name, step_s)
     picks = {"simloader": as_pick(tuning["settings"]), "rule": (max(C - 1, 1), 2), "loadtune": rival and as_pick(rival)}
 
@@ -61,7 +57,7 @@ def measure(name):
     finalists = list(dict.fromkeys([*leaders, *filter(None, picks.values())]))
     repeats = kit.repeated_runs(name, settings(finalists), 3)
     totals_s = [[pair, [one["total_s"] for one in runs]] for pair, runs in zip(finalists, repeats, strict=True)]
-    times_s = {"simloader": calibrate_s + tune_s, "loadtune": rival_s, "grid": grid_s}
+    times_s = {"simloader": tune_s, "loadtune": rival_s, "grid": grid_s}
     kit.save("tuning", name, {"picks": picks, "totals_s": totals_s, "times_s": times_s})
 
 
