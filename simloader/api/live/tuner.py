@@ -52,7 +52,7 @@ def _choose(
 
     try:
         return choose(path, paces, from_s, present, Limits(*limits))
-    except InputError:
+    except (InputError, ValueError, LookupError):
         return None, "too few of its batches could be measured"
 
 

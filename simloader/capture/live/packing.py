@@ -81,7 +81,8 @@ class _Buffer:
     def filled(self) -> Any:
         buffer: Any = bytearray(self._size_bytes or 1) if self._size_bytes <= _PIPED_BYTES else None
         if buffer is None:
-            buffer = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(self._size_bytes))
+            buffer = torch.empty(0, dtype=torch.uint8, device="cpu")
+            buffer.set_(torch.UntypedStorage._new_shared(self._size_bytes))
         start = _address_of(buffer)
         for at, address, size_bytes, _ in self._pieces:
             ctypes.memmove(start + at, address, size_bytes)
