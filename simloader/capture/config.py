@@ -35,6 +35,9 @@ class RecorderConfig(NamedTuple):
     host: str = ""
     budget_s: float = 0.0
     hang_after_s: float = 0.0
+    # The user's command, masked, and where it was given: a loader's settings are traced back to it
+    command: tuple[str, ...] = ()
+    command_folder: str = ""
 
 
 class PassMark(NamedTuple):

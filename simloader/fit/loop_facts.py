@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from simloader.scenario.keys import Feeder
+from simloader.scenario.setting_source import read_sources
 from simloader.trace import rows
 from simloader.trace.overlap import worst_overlap
 from simloader.trace.recording import RecordedRank, Recording
@@ -60,6 +61,7 @@ def _feeder(other: RecordedRank, share: float) -> Feeder:
     return Feeder(
         number=row.number,
         built_at=row.built_at,
+        sources=read_sources(row.sources),
         num_workers=other.loader.num_workers,
         cost_s=share * fmean(fetch.cost_s for fetch in fetches),
         cpu_s=share * fmean(fetch.cpu_s for fetch in fetches),

@@ -20,6 +20,7 @@ from simloader.fit.undecoded import fit_undecoded
 from simloader.scenario.checking import check
 from simloader.scenario.nodes import with_measured_node
 from simloader.scenario.schema import MAX_WORKERS, Data, Handover, Origin, Scenario
+from simloader.scenario.setting_source import read_sources
 from simloader.scenario.typical import FAULT_S_PER_BYTE
 from simloader.scenario.units import plural
 from simloader.trace import rows
@@ -98,6 +99,7 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
         step_error=round(steps.error, 4) if steps else 0.0,
         framework=rank.row.framework,
         built_at=rank.row.built_at,
+        sources=read_sources(loader.ranks[0].row.sources),
         ranks=ranks,
         restarts_iterator=rank.restarts_iterator,
         may_hide_queueing=may_hide_queueing(rank),

@@ -21,6 +21,7 @@ from simloader.capture.config import BOOT_FILE, CONFIG_VARIABLE, FAMILY_VARIABLE
 from simloader.capture.system.checkpoint_writes import ENOUGH_FILE, open_for_writing
 from simloader.capture.system.vitals import read_text
 from simloader.errors import InputError
+from simloader.masking import mask_command
 from simloader.probe import tracee
 from simloader.probe.cleanup import catching, end_processes, freeze
 from simloader.probe.tracer import Tracer, ask_to_be_traced, is_privileged
@@ -28,6 +29,7 @@ from simloader.probe.tracer import Tracer, ask_to_be_traced, is_privileged
 _RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _ECHO_S = 0.15
 _EXIT_GRACE_S = 30.0
+_LONGEST_COMMAND = 2**14  # that is told to the program: the system limits a variable's length
 _PR_SET_PDEATHSIG = 1
 # It tells of each signal that it gets, and tidies up if the command that started it is killed.
 _BYSTANDER = """
@@ -92,6 +94,8 @@ def start_command(
 ) -> tuple[subprocess.Popen[bytes], bool]:
     """The program, and whether it is traced. On trial it has a session of its own, so that no Ctrl-C makes it save."""
     own = {name: value for name, value in environment.items() if name not in (CONFIG_VARIABLE, FAMILY_VARIABLE)}
+    if len(json.dumps(words := mask_command(command))) < _LONGEST_COMMAND:
+        config = config._replace(command=tuple(words), command_folder=os.path.realpath("."))
     may_trace = tracee.IS_SUPPORTED and not is_privileged(shutil.which(command[0], path=own.get("PATH")) or "")
     libc = tracee.libc() if sys.platform == "linux" else None
 

@@ -23,6 +23,7 @@ from simloader.scenario.fields import (
     one_of,
     whole,
 )
+from simloader.scenario.setting_source import SettingSource
 from simloader.scenario.storage import Storage, expand_preset
 
 FORMAT_VERSION = 1
@@ -254,6 +255,7 @@ class Feeder(Table):
 
     number: Annotated[int, whole(0, 10**6)] = 0
     built_at: str = ""
+    sources: tuple[SettingSource, ...] = ()
     num_workers: Annotated[int, whole(0, MAX_WORKERS)] = 0
     cost_s: Seconds = 0.0
     cpu_s: Seconds = 0.0
@@ -273,6 +275,7 @@ class Origin(Table):
     # That ran the loop, and the user's line that built the loader: where advice is to be applied
     framework: str = ""
     built_at: str = ""
+    sources: tuple[SettingSource, ...] = ()
     ranks: Annotated[int, whole(1, 16_384)] = 1
     restarts_iterator: bool = False  # for each batch, so that its epochs are the program's steps
     may_hide_queueing: bool = False  # the system could not tell waiting for a core from waiting for storage

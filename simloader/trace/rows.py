@@ -177,6 +177,7 @@ class LoaderRow(NamedTuple):
     dataset_digest: int | None = None
     is_cycled: bool = False  # it was handed to itertools.cycle
     is_passed_over: bool = False  # settings were to be replaced, and it was not taken for the training loader
+    sources: tuple[dict[str, Any], ...] = ()  # of its settings; each has the fields of a SettingSource
 
     @property
     def sees_fetches(self) -> bool:

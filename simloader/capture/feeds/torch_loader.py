@@ -62,6 +62,7 @@ class TorchLoader(Feed):
             "dataset_samples": dataset_samples,
             "sampler": sampler_name(loader),
             "built_at": history.built_at,
+            "sources": history.sources,
             "framework": history.framework,
             "fixed_workers": history.fixed_workers,
             "replaced": history.replaced,

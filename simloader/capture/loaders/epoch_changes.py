@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
-import sys
 import types
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from simloader.capture.inspection.attributes import class_attributes, content_digest, held_by
-from simloader.capture.inspection.source_lines import loop_at, loops_around
+from simloader.capture.inspection.source_lines import locals_of, loop_at, loops_around
 from simloader.capture.loaders import adapters
 from simloader.capture.system.failure_facts import is_users_file
 from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT, STEP_CHANGES
@@ -55,20 +53,9 @@ def _changed_owners(loop: ast.AST) -> Iterator[ast.AST]:
             yield target.value
 
 
-def _names_in(frame: types.FrameType) -> dict[str, Any]:
-    """Before Python 3.13 a function's `f_locals` is a lasting copy, which would keep the program's objects alive."""
-    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED or sys.version_info >= (3, 13):
-        return {**frame.f_globals, **frame.f_locals}
-    if "locals" in frame.f_code.co_names:  # The program has that very copy.
-        return frame.f_globals
-    names = {**frame.f_globals, **(copy := frame.f_locals)}
-    copy.clear()
-    return names
-
-
 def _changes(loop: ast.AST, frame: types.FrameType, values: Iterable[Any]) -> bool:
     """One of the values, or something that it reaches through one."""
-    names, ids = _names_in(frame), {id(value) for value in values if type(value) not in _PLAIN}
+    names, ids = {**frame.f_globals, **locals_of(frame)}, {id(value) for value in values if type(value) not in _PLAIN}
     return any(id(_value_of(node, names)) in ids for owner in _changed_owners(loop) for node in _chain(owner))
 
 

@@ -6,6 +6,7 @@ import multiprocessing.queues
 import os
 import re
 import signal
+import site
 import sys
 import traceback
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from simloader.masking import mask
 from simloader.trace.rows import FailureRow
 
 LIBRARIES = (*{sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib"}, str(Path(__file__).parents[2]) + os.sep)
+# An installed command, such as `yolo`, is a stub that calls its library.
+LIBRARIES += tuple(f"{prefix}{os.sep}bin{os.sep}" for prefix in (sys.prefix, site.getuserbase()))
 _FETCH_FILE = str(Path("_utils", "fetch.py"))
 _LOADER_FILE = "dataloader.py"
 _MOST_FRAMES = 8
