@@ -6,9 +6,11 @@ from simloader.advice.assessing.prediction import assess_prediction
 from simloader.advice.experiments.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
 from simloader.advice.tuning.feeders import Feeding, feeding_of
 from simloader.advice.tuning.recommendation import advise, steady_speedup, tuned_arguments
+from simloader.advice.tuning.settings_change import LoaderChange, SettingsChange, plan_change
+from simloader.advice.tuning.source_choice import differing_from_program
 from simloader.advice.tuning.stage_gains import StageTable, stage_table
 from simloader.engine.forecast import forecast
-from simloader.scenario.schema import MAX_WORKERS, Scenario
+from simloader.scenario.schema import MAX_WORKERS, Origin, Scenario
 from simloader.trace.summary import Record, Summary
 from simloader.views.layout.blocks import Layout
 from simloader.views.layout.laid_out import LaidOut
@@ -43,6 +45,7 @@ class Tuning(LaidOut, Record):
     remedies: list[WordedRemedy]
     futile: list[WordedRemedy]
     notes: list[str]
+    command: list[str] | None
     edits: list[dict[str, Any]]
 
     def __init__(self, given: Scenario, tuned: Scenario, feeding: Feeding, stages: StageTable, **content: Any) -> None:
@@ -54,6 +57,10 @@ class Tuning(LaidOut, Record):
 
     def with_check(self, check: GainCheck) -> "Tuning":
         return Tuning(self.given, self.scenario, self.feeding, self.stage_table, **self, check=check)
+
+    @property
+    def change(self) -> SettingsChange:
+        return _change(self.given, self.scenario, self.feeding)
 
     @property
     def has_change(self) -> bool:
@@ -74,21 +81,16 @@ def _predicted(scenario: Scenario) -> tuple[Summary, Uncertainty]:
     return summary_of(assessment), uncertainty
 
 
-def _edits(given: Scenario, tuned: Scenario, feeding: Feeding) -> list[dict[str, Any]]:
-    built_at = given.origin.built_at if given.origin else ""
-    changes = [(name, value, built_at) for name, value in changed_settings(given, tuned).items()]
-    changes += [("num_workers", each.workers, each.feeder.built_at) for each in feeding.changes]
-    return [
-        {
-            "setting": name,
-            "value": value,
-            "flag": None,
-            "file": file or None,
-            "line": int(line) if line.isdecimal() else None,
-        }
-        for name, value, place in changes
-        for file, _, line in [place.rpartition(":")]
+def _change(given: Scenario, tuned: Scenario, feeding: Feeding) -> SettingsChange:
+    origin = given.origin or Origin()
+    others = [
+        LoaderChange(each.feeder.sources, each.feeder.built_at, {"num_workers": each.workers})
+        for each in feeding.changes
     ]
+    if changes := changed_settings(given, tuned):
+        kept = ("num_workers", "prefetch_factor", "persistent_workers")[: 3 if tuned.loader.num_workers else 1]
+        changes = differing_from_program(origin.sources, {name: getattr(tuned.loader, name) for name in kept}) | changes
+    return plan_change([LoaderChange(origin.sources, origin.built_at, changes), *others])
 
 
 def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder: bool = False) -> Tuning:
@@ -103,6 +105,7 @@ def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder
     speedup *= (others_gain := feeding.present_slowdown / feeding.tuned_slowdown)
     uncertainty = uncertainty_of_ratio(current_uncertainty, best_uncertainty)
     ends = range_of(speedup, uncertainty) if tuned != given or feeding.changes else [1.0, 1.0]
+    change = _change(given, tuned, feeding)
     return Tuning(
         given,
         tuned,
@@ -116,6 +119,7 @@ def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder
         speedup_range=ends,
         remedies=list(map(worded_remedy, remedies)),
         futile=list(map(worded_remedy, futile)),
-        notes=[each.sentence for each in (*notes[:1], *feeding.others, *notes[1:])],
-        edits=_edits(given, tuned, feeding),
+        notes=[each.sentence for each in (*feeding.others, *notes)],
+        command=change.command,
+        edits=change.edits,
     )

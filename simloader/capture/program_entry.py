@@ -8,12 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from simloader.capture.config import RecorderConfig
+from simloader.capture.inspection.setting_sources.flags import Parse
+from simloader.capture.inspection.setting_sources.search import SourceSearch
 from simloader.capture.journal import absorb
+from simloader.capture.loaders import history
 from simloader.capture.recorder import Recorder
 
 
-def install_for_program(config_text: str, cores: list[int]) -> None:
+def install_for_program(config_text: str, cores: list[int], parses: list[Parse]) -> None:
+    """`parses` goes on being filled, whenever the program calls argparse."""
     config = RecorderConfig(**json.loads(config_text))
+    history.source_search = SourceSearch(config.command, config.command_folder, parses)
     recorder = Recorder(config, cores)
     recorder.loop_thread = threading.main_thread().ident
     if config.trial_folder:

@@ -12,7 +12,6 @@ from simloader.advice.tuning.limits import feasible_total_s, search_bounds, work
 from simloader.advice.tuning.remedies import Remedy, rank_remedies
 from simloader.advice.tuning.search import Search
 from simloader.engine.forecast import Request, forecast, prepare
-from simloader.scenario.arguments import training_arguments
 from simloader.scenario.schema import Scenario
 from simloader.trace.findings import Finding, Note
 from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT, STEP_CHANGES
@@ -76,14 +75,6 @@ def steady_speedup(given: Scenario, tuned: Scenario) -> float:
     return before.total_s / after.total_s * (1.0 if repeats else float(after.samples.sum() / before.samples.sum()))
 
 
-def _where_to_set(tuned: Scenario) -> Iterator[Finding]:
-    if tuned.origin and tuned.origin.framework == "transformers":
-        settings = tuned.loader.arguments()
-        yield Note(f"The Trainer builds this loader, so give the settings as {training_arguments(settings)}.")
-    elif tuned.origin and tuned.origin.built_at:
-        yield Note(f"Change the settings where the loader is built, at {tuned.origin.built_at}.")
-
-
 def spawns_workers(is_start_priced: bool) -> Finding:
     unpriced = "" if is_start_priced else " Their start, which often takes seconds, is not included."
     return Note(f"Forked workers hang with this dataset, so start them with multiprocessing_context='spawn'.{unpriced}")
@@ -91,8 +82,6 @@ def spawns_workers(is_start_priced: bool) -> Finding:
 
 def _notes(scenario: Scenario, tuned: Scenario, cap: int) -> Iterator[Finding]:
     before, after, is_iterable = scenario.loader, tuned.loader, scenario.data.kind == "iterable"
-    if before.arguments() != after.arguments():
-        yield from _where_to_set(tuned)
     if before.start_method != after.start_method:
         yield spawns_workers(is_start_priced=bool(scenario.machine.startup))
     if before.num_workers != after.num_workers:

@@ -16,6 +16,8 @@ _PACKAGE = os.path.normpath(_HERE + "/../..")
 _OLDEST_PYTHON, _OLDEST_TORCH = (3, 9), 2
 _IS_PYTHON_TOO_OLD = sys.version_info < _OLDEST_PYTHON
 _GUARDED_CALL = "/proc/simloader-is-inside"  # as in probe/tracer.py
+_MOST_PARSES = 32
+_parses = []  # type: list[Any]
 
 
 def _load(module: str) -> "Any":
@@ -70,21 +72,42 @@ def _install_recorder(config_text: str, cores: "list[int]") -> None:
     version = str(getattr(sys.modules.get("torch.version"), "__version__", _OLDEST_TORCH))
     if int(version.split(".")[0]) < _OLDEST_TORCH:
         _refuse_as_too_old(config_text, "torch " + version)
-    _load("program_entry").install_for_program(config_text, cores)
+    _load("program_entry").install_for_program(config_text, cores, _parses)
 
 
-class _Finder:
-    """Lets the other finders find torch.utils.data, and installs the recorder once that has run."""
+def _watch_parsers(argparse: "Any") -> None:
+    """Many programs parse their flags before they import torch, and then drop the parser."""
+    import functools
 
-    def __init__(self, config_text: str) -> None:
-        self._config_text = config_text
-        # Loading OpenMP may bind the process to one core.
-        self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    original = getattr(getattr(argparse, "ArgumentParser", None), "parse_known_args", None)
+    if original is None:  # The program has a module of its own by that name.
+        return
+
+    @functools.wraps(original)
+    def parse_known_args(self: "Any", args: "Any" = None, *rest: "Any", **keywords: "Any") -> "Any":
+        caller = sys._getframe().f_back
+        while caller and caller.f_globals.get("__name__") == "argparse":
+            caller = caller.f_back
+        if caller and len(_parses) < _MOST_PARSES:
+            words = None if args is None else list(args) if isinstance(args, (list, tuple)) else [""]
+            _parses.append((self, words, caller.f_code.co_filename, caller.f_lineno))
+        try:
+            return original(self, args, *rest, **keywords)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+
+    argparse.ArgumentParser.parse_known_args = parse_known_args
+
+
+class _AfterImport:
+    """Lets the other finders find a module, and calls back once that has run."""
+
+    def __init__(self, name: str, callback: "Any") -> None:
+        self._name, self._callback = name, callback
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if _IS_PYTHON_TOO_OLD and name.startswith("torch."):
-            _refuse_as_too_old(self._config_text, "Python {}.{}".format(*sys.version_info))
-        if name != "torch.utils.data":
+        if name != self._name:
             return None
         finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)  # type: Any
@@ -99,6 +122,24 @@ class _Finder:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        self._callback(module)
+
+
+class _Finder(_AfterImport):
+    """Installs the recorder once torch.utils.data has run."""
+
+    def __init__(self, config_text: str) -> None:
+        super().__init__("torch.utils.data", self._install)
+        self._config_text = config_text
+        # Loading OpenMP may bind the process to one core.
+        self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if _IS_PYTHON_TOO_OLD and name.startswith("torch."):
+            _refuse_as_too_old(self._config_text, "Python {}.{}".format(*sys.version_info))
+        return super().find_spec(name, path, target)
+
+    def _install(self, module: "Any") -> None:
         try:
             _install_recorder(self._config_text, self._cores)
         except Exception as fault:
@@ -113,6 +154,10 @@ def _begin(config_text: str) -> None:
     except Exception as fault:
         _note_fault(config_text, fault)
     sys.meta_path.insert(0, _Finder(config_text))
+    if "argparse" in sys.modules:
+        _watch_parsers(sys.modules["argparse"])
+    else:
+        sys.meta_path.insert(0, _AfterImport("argparse", _watch_parsers))
     if not (is_trial and _IS_PYTHON_TOO_OLD):
         try:
             os.mkdir(_GUARDED_CALL)  # It always fails. The tracer sees it, and lets this process go.

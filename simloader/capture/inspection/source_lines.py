@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import re
 import sys
 from contextlib import suppress
 from functools import lru_cache
+from types import FrameType
+from typing import Any
 
 from simloader.capture.system.failure_facts import is_users_file
 
@@ -21,6 +24,17 @@ def _statements(file: str) -> list[ast.stmt]:
     with suppress(SyntaxError, ValueError, RecursionError):
         return [node for node in ast.walk(ast.parse("".join(linecache.getlines(file)))) if isinstance(node, ast.stmt)]
     return []
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a function's `f_locals` is a lasting copy, which would keep the program's objects alive."""
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED or sys.version_info >= (3, 13):
+        return dict(frame.f_locals)
+    if "locals" in frame.f_code.co_names:  # The program has that very copy.
+        return {}
+    names = dict(copy := frame.f_locals)
+    copy.clear()
+    return names
 
 
 def loop_at(file: str, line: int) -> ast.For | None:
