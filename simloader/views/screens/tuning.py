@@ -8,7 +8,6 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_speedup, plural
 from simloader.trace.summary import Record, WordedFinding
 from simloader.views.layout.blocks import (
-    Code,
     Layout,
     Paragraph,
     Stages,
@@ -18,8 +17,8 @@ from simloader.views.layout.blocks import (
 )
 from simloader.views.screens.common import findings_below, title_of
 from simloader.views.screens.gain_check import check_layout
+from simloader.views.screens.settings_change import change_blocks
 from simloader.views.screens.stages import stages_block
-from simloader.views.snippets import arguments_text
 from simloader.views.summarizing import WordedRemedy
 from simloader.views.text import at_most, key_figures
 
@@ -87,15 +86,6 @@ def tuning_caveats(tuning: Record) -> list[WordedFinding]:
     return [*(WordedFinding(code="measurement", message=note) for note in tuning.notes), *found]
 
 
-def _settings_lines(tuning: Record, tuned: Scenario) -> list[str]:
-    """One for each loader that must change."""
-    own = arguments_text(tuning.settings, tuned)
-    if not (changes := tuning.feeding.changes) or tuned.origin is None:
-        return [own]
-    others = [f"DataLoader(..., num_workers={each.workers})  # at {each.feeder.built_at}" for each in changes]
-    return [f"{own}  # at {tuned.origin.built_at}", *others]
-
-
 def tuning_layout(tuning: Record) -> Layout:
     given, tuned = tuning.given, tuning.scenario
     now, best = key_figures(tuning.current), key_figures(tuning.best)
@@ -104,7 +94,7 @@ def tuning_layout(tuning: Record) -> Layout:
         title_of("Tuning", given),
         Verdict(tuning.current.verdict),
         Paragraph(gain_text(tuning, given, tuned), is_strong=True),
-        Code("\n".join(_settings_lines(tuning, tuned))),
+        *change_blocks(tuning),
         Table(rows, ("Predicted", "Now", "Tuned")) if given.can_promise_gains else None,
         stages_block(tuning.stage_table, tuning.current),
         Table(remedy_rows(tuning.remedies, tuned) + _futile_rows(tuning.futile), title="Changes to code or hardware"),
