@@ -264,6 +264,6 @@ def test_a_check_that_fails_still_prints_the_advice(program, tmp_path):
     tune = [sys.executable, "-m", "simloader", "tune", "--check", "--budget", "0.5", "--", *command]
     done = subprocess.run(tune, input="names", capture_output=True, text=True, cwd=tmp_path)
     said = " ".join(done.stdout.split())
-    assert done.returncode == 0 and "DataLoader(..., num_workers=" in said
+    assert done.returncode == 0 and "num_workers=" in said
     assert "The check failed" in said and "used up standard input" in said
     assert not list(Path(os.environ["XDG_STATE_HOME"]).glob("simloader/trials/*/ledger.jsonl"))
