@@ -88,8 +88,7 @@ def tune(
     """
     from simloader.cli.screen import Screen
     from simloader.views.screens.tuning import tuning_parts
-    from simloader.views.snippets import changed_settings, settings_flags
-    from simloader.views.text import command_line
+    from simloader.views.snippets import changed_settings
 
     program: dict[str, Any] = {"command": command or None, "check": check, "loader": loader, "keep": keep}
     program |= {"force": force, "budget": budget, "hang_after": hang_after}
@@ -105,9 +104,6 @@ def tune(
     pointers += [("What-ifs", "simloader app")] if is_kept else []
     if not command:
         following = [validate_command(scenario, tuning.scenario, settings | changes)]
-    elif verbose and check and changes and not (tuning.feeding.changes or tuning.was_slower):
-        number = tuning.given.origin.loader_number if tuning.given.origin else loader
-        following = [command_line("record", *settings_flags(changes | {"loader": number or loader}), "--", *command)]
     screen.show(lambda: tuning_parts(tuning), tuning.layout, pointers=pointers, following=following)
 
 

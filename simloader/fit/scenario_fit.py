@@ -20,6 +20,7 @@ from simloader.fit.undecoded import fit_undecoded
 from simloader.scenario.checking import check
 from simloader.scenario.nodes import with_measured_node
 from simloader.scenario.schema import MAX_WORKERS, Data, Handover, Origin, Scenario
+from simloader.scenario.setting_source import read_sources
 from simloader.scenario.typical import FAULT_S_PER_BYTE
 from simloader.scenario.units import plural
 from simloader.trace import rows
@@ -105,6 +106,7 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
         was_crowded=any(
             each.interference.is_crowded(host.cores) or each.interference.is_stolen_from for each in loader.ranks
         ),
+        sources=read_sources(loader.ranks[0].row.sources),
         ranks=ranks,
         restarts_iterator=rank.restarts_iterator,
         may_hide_queueing=may_hide_queueing(rank),

@@ -15,7 +15,7 @@ def codes(summary):
 def test_tune_checks_its_gain_against_real_runs(cli, train, told, was_stopped_for_good):
     tuning = cli("tune", "--check", "--budget", 1, "--max-workers", 3, "--json", *train()).json
     check = tuning["check"]
-    assert tuning["settings"]["num_workers"] > 1 and was_stopped_for_good() and len(told()) == 3
+    assert tuning["settings"]["num_workers"] > 1 and was_stopped_for_good() and len(told()) == 1
     assert (check["current"]["kind"], check["best"]["kind"]) == ("measured", "measured")
     assert "settings-replaced" in codes(check["best"]) and "settings-replaced" not in codes(check["current"])
     assert all(check["measured_samples_per_s"]) and check["predicted_speedup"] > 1

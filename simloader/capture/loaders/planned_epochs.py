@@ -11,9 +11,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from simloader.capture.inspection.source_lines import loop_at, loops_around
+from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in
 from simloader.capture.loaders.adapters import calling_frames
-from simloader.capture.loaders.epoch_changes import names_in
 from simloader.capture.system.failure_facts import is_users_file
 
 _MOST_EPOCHS = 100_000  # more only means "until it is stopped"
