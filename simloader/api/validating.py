@@ -127,7 +127,7 @@ def validate(
             raise InputError(f"{unreal[0]} is the program's own, and cannot be changed in it. Leave it out.")
         # The user's own settings are put in, and the loader's others only as far as they concern speed.
         replaced = wanted.loader.model_dump(include=set(SPEED_NAMES | parsed.keys()))
-        plan = {"replace": replaced, "loader": loader_to_try(wanted, command, number)}
+        plan: dict[str, Any] = {"replace": replaced, "loader": loader_to_try(wanted, command, number)}
         run_s = None if parsed.keys() & {"samples", "max_batches"} else budget_s / (repeat_count + 1)
         with show_progress(progress) as report, on_trial(command, hang_after_s, report, **plan) as trial:
             return _validate_program(wanted, trial, repeat_count, run_s)

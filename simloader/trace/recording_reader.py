@@ -306,8 +306,8 @@ def _match_ranks(ranks: list[RecordedRank]) -> list[RecordedLoader]:
     groups: dict[tuple[Any, ...], list[RecordedRank]] = defaultdict(list)
     seen: Counter[tuple[Any, ...]] = Counter()
     for rank in sorted(ranks, key=began_s):
-        kind = (rank.row.dataset, rank.row.settings.get("batch_size"), rank.loader.num_workers, rank.row.ranks)
-        kind += (rank.row.continues is None or repr((rank.row.settings, rank.row.cures)),)
+        added = rank.row.continues is not None and repr((rank.row.settings, rank.row.cures))
+        kind = (rank.row.dataset, rank.row.settings.get("batch_size"), rank.loader.num_workers, rank.row.ranks, added)
         seen[*kind, rank.row.rank] += 1
         # An iterator that was made and never asked says nothing.
         if rank.epochs or rank.failures or rank.reports or rank.passes or rank.changes:

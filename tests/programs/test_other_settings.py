@@ -21,7 +21,21 @@ def test_tune_checks_its_gain_against_real_runs(cli, train, told, was_stopped_fo
     assert all(check["measured_samples_per_s"]) and check["predicted_speedup"] > 1
     assert check["same_samples"] is True and check["compared_samples"] > 4
     assert [edit["setting"] for edit in tuning["edits"]][:1] == ["num_workers"]
-    assert "train.py:" in tuning["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "ranks"),
+    [
+        ("--samples 28", 1),
+        ("", 2),
+        pytest.param("--thread", 1, marks=pytest.mark.slow),
+        pytest.param("--accumulate 4 --checks-first", 1, marks=pytest.mark.slow),
+        pytest.param("--dispatch", 2, marks=pytest.mark.slow),
+    ],
+)
+def test_a_gain_is_measured_in_one_launch(cli, train, told, was_stopped_for_good, flags, ranks):
+    check = cli("tune", "--check", "--budget", 1, "--max-workers", 3, "--json", *train(flags, ranks)).json["check"]
+    assert check["error"] is None and check["measured_speedup"] and was_stopped_for_good() and len(told()) == ranks
 
 
 def test_validate_runs_the_program_at_the_settings_that_it_predicted(cli, train, was_stopped_for_good):

@@ -61,7 +61,7 @@ class Crew(_MultiProcessingDataLoaderIter):
         return bool(self._persistent_workers)
 
     def begin_epoch(self, tasks: Iterator[Any]) -> None:
-        self._loader.tasks = self._index_sampler = tasks  # type: ignore[assignment]
+        self._loader.tasks = self._index_sampler = tasks
         self._reset(self._loader)
 
     def take_no_more(self) -> None:

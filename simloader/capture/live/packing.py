@@ -20,7 +20,7 @@ import torch
 _LARGE_BYTES = 2**18  # from which a descriptor costs less than a copy
 _PIPED_BYTES = 2**16  # up to which the pipe costs less than a descriptor
 _ALIGNMENT_BYTES = 64
-_Part = tuple  # what it is, where it lies in the buffer, and how to build it
+_Part = tuple[Any, ...]  # what it is, where it lies in the buffer, and how to build it
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -109,7 +109,7 @@ def _pack_storage(views: dict[int, Any], buffer: _Buffer) -> _Part:
     if len(tensors) < len(views) or own_bytes >= storage.nbytes():
         start, end, at = 0, storage.nbytes(), buffer.add(storage, storage.data_ptr(), storage.nbytes())
     else:
-        start = min(each.storage_offset() * each.element_size() for each in tensors.values())
+        start = int(min(each.storage_offset() * each.element_size() for each in tensors.values()))
         start, end, at = start - start % _ALIGNMENT_BYTES, max(map(_end_bytes, tensors.values())), None
     shapes = [
         (place, each.dtype, each.storage_offset() - start // each.element_size(), tuple(each.shape), each.stride())

@@ -113,7 +113,8 @@ class _Player:
 
     def __init__(self, fetching: Fetching, tasks: list[Any]) -> None:
         self._fetching, self._tasks = fetching, tasks
-        self._fetch = fetch._MapDatasetFetcher(fetching.dataset, fetching.is_batched, fetching.collate, False).fetch
+        fetcher = fetch._MapDatasetFetcher(fetching.dataset, fetching.is_batched, fetching.collate, False)
+        self._fetch: Callable[[Any], Any] = fetcher.fetch
         self.written = ""
 
     def _forbid_writing(self, event: str, arguments: tuple[Any, ...]) -> None:

@@ -10,8 +10,9 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
@@ -44,7 +45,8 @@ def _cap_threads() -> None:
                 getattr(library, name)(1)
 
 
-class WorkerSetup(NamedTuple):
+@dataclass(frozen=True)
+class WorkerSetup:
     """Takes the place of `worker_init_fn`."""
 
     inner: Callable[[int], None] | None
@@ -71,7 +73,8 @@ class StateKept(Exception):
     """Loading a batch has changed the dataset, which the next batch of a plain run would have met."""
 
 
-class StatelessCollate(NamedTuple):
+@dataclass(frozen=True)
+class StatelessCollate:
     """For a dataset that the program loads in its own process."""
 
     collate: Callable[[Any], Any]

@@ -46,7 +46,7 @@ def _texts(change: SettingsChange, is_for_trainer: bool) -> Iterator[str]:
 
 
 def permanent_texts(change: SettingsChange) -> list[str]:
-    """For a program that `simloader run` has changed already. Empty unless the user's own command or files can say it."""
+    """For what `simloader run` has changed. Empty unless the user's own command or files can say it."""
     if change.unreached:
         return []
     return [*([shlex.join(change.new_command)] if change.new_command else []), *map(_line_text, change.lines)]

@@ -1,6 +1,7 @@
 """Advice never changes which samples arrive, and names all that must change."""
 
 import itertools
+import json
 import os
 import random
 import subprocess
@@ -259,11 +260,20 @@ def test_settings_go_to_the_loader_that_trains_whatever_its_function_is_called(t
     assert [set(recording.loader(number).batches.worker) for number in (0, 1)] == [{0, 1}, {-1}]
 
 
-def test_a_check_that_fails_still_prints_the_advice(program, tmp_path):
+def test_a_check_needs_standard_input_only_once(program, tmp_path):
     command = program(setup="assert sys.stdin.read()", workers=1)
-    tune = [sys.executable, "-m", "simloader", "tune", "--check", "--budget", "0.5", "--", *command]
+    tune = [sys.executable, "-m", "simloader", "tune", "--check", "--json", "--budget", "0.5", "--", *command]
     done = subprocess.run(tune, input="names", capture_output=True, text=True, cwd=tmp_path)
+    assert json.loads(done.stdout)["check"]["measured_speedup"]
+
+
+def test_a_check_that_fails_still_prints_the_advice(program, tmp_path):
+    command = program(
+        "assert not is_resumed()", "is_resumed = lambda: 'simloader.capture.trial.resumed' in sys.modules"
+    )
+    tune = [sys.executable, "-m", "simloader", "tune", "--check", "--budget", "0.5", "--", *command]
+    done = subprocess.run(tune, capture_output=True, text=True, cwd=tmp_path)
     said = " ".join(done.stdout.split())
     assert done.returncode == 0 and "num_workers=" in said
-    assert "The check failed" in said and "used up standard input" in said
+    assert "The check failed" in said and "ended with status 1" in said
     assert not list(Path(os.environ["XDG_STATE_HOME"]).glob("simloader/trials/*/ledger.jsonl"))
