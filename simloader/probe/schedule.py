@@ -40,6 +40,7 @@ _BATCHES_FOR_INLINE = 8  # for a pass without workers
 _DEAR_BATCH_S = 0.005  # from which nobody gains by giving up the workers that they have
 _CLOSING_PASSES = 5
 _ROUND_OVERRUN = 0.75  # another round is begun if this share of it fits
+_LEAST_ROUNDS = 3
 _MOST_BATCHES = 3000
 _OVERFILL = 4  # workers a core, in the larger crowd
 _MEMORY_SHARE = 0.5  # of what is free, and of shared memory, that a crowd may take
@@ -59,13 +60,12 @@ class Aim(NamedTuple):
     """How much a measurement must settle."""
 
     pace_s: float  # The passes are as long as for a budget of at most this.
-    least_rounds: int
     error: float  # Once the rounds agree this well, more would change nothing.
-    is_thorough: bool  # It also measures what only matters at other batch sizes, and to a cache that is cold.
+    is_thorough: bool  # It also measures what matters only at other batch sizes, in a cold cache, or to futile crowds.
 
 
-FOR_ANY_QUESTION = Aim(math.inf, 3, 0.01, True)
-FOR_SETTINGS = Aim(4.0, 2, 0.05, False)
+FOR_ANY_QUESTION = Aim(math.inf, 0.01, True)
+FOR_SETTINGS = Aim(4.0, 0.04, False)
 
 
 @dataclass
@@ -80,6 +80,9 @@ class _Pass:
     @property
     def fetches(self) -> list[FetchRow]:
         return self.measured.fetches
+
+    def is_like(self, other: "_Pass") -> bool:
+        return (self.purpose, self.cache) == (other.purpose, other.cache)
 
     @property
     def came_from_disk(self) -> bool:
@@ -109,6 +112,7 @@ class Schedule:
         self._files: set[str] = set()
         self._round = self._samples_taken = 0
         self._found = "warm"
+        self._batch_s = 0.0  # a lone worker's
         self._lone = 1  # the workers of a pass that has no crowd
         self._can_evict = self._has_warned = False
 
@@ -212,6 +216,12 @@ class Schedule:
             least_batches = 1  # The other workers' batches are recorded as the pass ends.
         if pipeline.loads_whole_shards:
             least_batches = max(least_batches, (pipeline.shard_samples or 0) // pipeline.settings["batch_size"] + 1)
+        item_samples = pipeline.settings["batch_size"] if pipeline.is_batched else 1
+        # Reading a sample twice would make a cold pass warm.
+        most_samples = (cache == "cold" and pipeline.samples) or math.inf
+        if not self._aim.is_thorough and purpose == rows.LOAD and 2 * self._batch_s > share * self._pace_s:
+            # The least batches outlast the pass, and stopping would wait for as many more.
+            most_samples = min(most_samples, max(least_batches, 3) * item_samples)
         request = RunPass(
             number=self._supervisor.next_number(),
             settings=pipeline.settings | plain | {"num_workers": workers, "prefetch_factor": prefetch},
@@ -219,8 +229,7 @@ class Schedule:
             seconds=share * self._pace_s,
             least_batches=least_batches,
             most_batches=None if purpose == rows.INSPECT else _MOST_BATCHES,
-            # Reading a sample twice would make a cold pass warm.
-            most_samples=(cache == "cold" and pipeline.samples) or math.inf,
+            most_samples=most_samples,
             splits=purpose == rows.SPLIT,
             **details,
         )
@@ -265,6 +274,9 @@ class Schedule:
             tensors = max((fetch.shape[0] for fetch in first.fetches if fetch.shape), default=0)
             free = _DESCRIPTOR_SHARE * (limit - self._pipeline.used_files)
             room.append(ranks * int(free / (FILES_PER_WORKER + 2 * tensors)))
+        computes = _per_sample(first.fetches, "wait_s") < _NOTABLE_WAIT * _per_sample(first.fetches, "wall_s")
+        if computes and not self._aim.is_thorough and 2 * _OVERFILL * self._batch_s > _LARGEST_CROWD * self._pace_s / 2:
+            room.append(cores)
         most = max(1, int(min(room)))
         # All ranks of the node run each pass together.
         return sorted({-(-min(workers, most) // ranks) for workers in (cores, _OVERFILL * cores)} - {1})
@@ -305,14 +317,20 @@ class Schedule:
         self._run(self._lone, self._found_cache(), prefetch=1 if self._round % 2 else 2)
 
     def _is_tight(self) -> bool:
-        if self._round < self._aim.least_rounds:
+        if not self._aim.is_thorough:  # The first pass, with its lone worker, counts as a round.
+            lone = [each for each in self._passes if each.measured.loader.num_workers == self._lone]
+            costs_s = [
+                _per_sample(each.fetches[1:] or each.fetches, "cost_s") for each in lone if each.is_like(lone[0])
+            ]
+            return len(costs_s) > 1 and stdev(costs_s) / math.sqrt(len(costs_s)) < self._aim.error * fmean(costs_s)
+        if self._round < _LEAST_ROUNDS:
             return False
         loads = [each for each in self._passes[1:] if each.purpose == rows.LOAD]
         costs_s = [
             _per_sample((fetch for each in loads if each.round == number for fetch in each.fetches), "wall_s")
             for number in range(self._round)
         ]
-        settled_s = costs_s[1:] if self._round > self._aim.least_rounds else costs_s
+        settled_s = costs_s[1:] if self._round > _LEAST_ROUNDS else costs_s
         return stdev(settled_s) / math.sqrt(self._round) < self._aim.error * fmean(costs_s)
 
     def _test_split(self, first: _Pass, crowds: list[int]) -> dict[str, Any]:
