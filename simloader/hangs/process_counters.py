@@ -1,6 +1,7 @@
 """How much a process has worked and read, seen from outside and without simloader's own threads."""
 
 import threading
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,20 +22,35 @@ class ProcessCounters(NamedTuple):
     running_threads: set[int]  # on a core, or queued for one
 
 
+class Scheduled(NamedTuple):
+    """A thread's totals. All are 0 where the kernel keeps none."""
+
+    cpu_s: float = 0.0
+    queued_s: float = 0.0  # for a core
+    turns: int = 0  # on a core
+
+
+def parse_schedstat(text: str) -> Scheduled:
+    words = text.split()
+    return Scheduled(int(words[0]) / 1e9, int(words[1]) / 1e9, int(words[2])) if words else Scheduled()
+
+
+def parse_io(text: str) -> Counter[str]:
+    return Counter({name: int(count) for name, count in (line.split(": ") for line in text.splitlines())})
+
+
 def thread_state(folder: str) -> str:
     """The kernel's letter for the thread that has this folder in /proc, or nothing where there is none."""
     return read_text(f"{folder}/stat").rpartition(")")[2][1:2]
 
 
-def _scheduled_s(folder: str) -> tuple[float, float]:
-    """A thread's time on a core, and its time in the queue for one."""
-    on_core_ns, queued_ns = map(int, read_text(f"{folder}/schedstat").split()[:2] or ("0", "0"))
-    return on_core_ns / 1e9, queued_ns / 1e9
+def _scheduled(folder: str) -> Scheduled:
+    return parse_schedstat(read_text(f"{folder}/schedstat"))
 
 
 def _read_bytes(folder: str) -> int:
-    io = dict(line.split(": ") for line in read_text(f"{folder}/io").splitlines())
-    return int(io.get("rchar", 0)) + int(io.get("read_bytes", 0))
+    io = parse_io(read_text(f"{folder}/io"))
+    return io["rchar"] + io["read_bytes"]
 
 
 def _threads(processes: list[psutil.Process]) -> list[tuple[int, int]]:
@@ -65,10 +81,10 @@ def read_counters(pid: int) -> ProcessCounters | None:
             cpu_s += sum(child.cpu_times()[:4])
     folders = {task: f"/proc/{owner}/task/{task}" for owner, task in _threads([process, *children])}
     ours = [task for task, folder in folders.items() if is_ours(task, folder)]
-    cpu_s -= sum(_scheduled_s(folders.pop(task))[0] for task in ours)
+    cpu_s -= sum(_scheduled(folders.pop(task)).cpu_s for task in ours)
     # The process's own total is better, since it keeps what ended threads read, but our threads add to it.
     read_bytes = sum(map(_read_bytes, folders.values() if ours else [f"/proc/{pid}"]))
-    queued_s = {task: _scheduled_s(folder)[1] for task, folder in folders.items()}
+    queued_s = {task: _scheduled(folder).queued_s for task, folder in folders.items()}
     running = {task for task, folder in folders.items() if thread_state(folder) == "R"}
     if status == psutil.STATUS_RUNNING:
         running.add(pid)

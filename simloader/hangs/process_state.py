@@ -17,6 +17,7 @@ from simloader.capture.system.failure_facts import is_users_file
 from simloader.capture.system.vitals import read_text
 from simloader.hangs.hang_report import Call, Frame, ProcessSnapshot, State
 from simloader.hangs.process_counters import is_computing_between, is_ours, read_counters, thread_state
+from simloader.hangs.wait_channels import Wait, wait_in
 
 _WATCH_S = 0.6  # many ticks of the kernel's CPU accounting
 _STACK_POLL_S = 0.05
@@ -34,12 +35,7 @@ _SYSCALL_NUMBERS: dict[str, dict[Call, tuple[int, ...]]] = {
 _CALLS = _SYSCALL_NUMBERS.get(platform.machine(), {})
 _EPOLL_NUMBERS = {"x86_64": ("232", "281"), "aarch64": ("22",)}.get(platform.machine(), ())
 _NO_TIMEOUT = "ffffffff"  # how -1 ends
-_WAIT_CHANNELS: dict[str, Call] = {
-    "futex": "lock",
-    "nanosleep": "sleep",
-    "pipe_read": "read",
-    "wait_for_partner": "open",
-}
+_CALL_OF_WAIT: dict[Wait, Call] = {"lock": "lock", "sleep": "sleep", "pipe": "read", "open": "open"}
 _FUTEX_PRIVATE = 128
 
 
@@ -115,11 +111,7 @@ def _call_of(pid: int, task: int) -> tuple[Call, str]:
         return "sleep", ""  # an event loop with a timer, such as a pause before a retry
     if state == "D":
         return "read", ""
-    channel = read_text(f"/proc/{pid}/task/{task}/wchan")
-    for hint, kind in _WAIT_CHANNELS.items():
-        if hint in channel:
-            return kind, ""
-    return "unknown", ""
+    return _CALL_OF_WAIT.get(wait_in(read_text(f"/proc/{pid}/task/{task}/wchan")), "unknown"), ""
 
 
 def _find_call(process: ProcessState) -> None:
@@ -145,7 +137,7 @@ def _find_threads(process: ProcessState) -> None:
             process.parents_threads = sorted(read_text(str(task)).strip() for task in tasks)
 
 
-def _connection_of(pid: int) -> str:
+def connection_of(pid: int) -> str:
     """The peer of a connection that the process opened. A fork also hands on those of DDP and of loggers."""
     with suppress(psutil.Error, AttributeError):
         process = psutil.Process(pid)
@@ -189,10 +181,10 @@ def _state_of(process: ProcessState, is_computing: bool) -> State:
     if is_computing:
         return "computing"
     if frames and frames[0].is_in("/socket.py", "/ssl.py", "/selectors.py") and process.card.worker >= 0:
-        if peer := _connection_of(process.card.pid):
+        if peer := connection_of(process.card.pid):
             process.call, process.read_target = "read", peer
     elif process.read_target.startswith("socket:"):
-        process.read_target = _connection_of(process.card.pid) or "a socket"
+        process.read_target = connection_of(process.card.pid) or "a socket"
     return "reading" if process.call in ("read", "open") or process.read_bytes_per_s > 0 else "blocked"
 
 

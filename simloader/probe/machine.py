@@ -4,7 +4,7 @@ import mmap
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -19,11 +19,21 @@ _TOUCHED_BYTES = 2**22
 _TOUCH_TRIALS = 3
 
 
-def describe_host(root: Path = Path("/"), environment: Mapping[str, str] = os.environ, is_bound: bool = True) -> Host:
-    """Unless `is_bound`, the limits are those that this process shares with the job's other tasks on the node."""
-    cores = [float((is_bound and len(own_cores())) or os.cpu_count() or 1)]
+def describe_host(
+    root: Path = Path("/"),
+    environment: Mapping[str, str] = os.environ,
+    is_bound: bool = True,
+    pid: int | str = "self",
+    affinity: Collection[int] = (),
+) -> Host:
+    """Unless `is_bound`, the limits are those that this process shares with the job's other tasks on the node.
+
+    `pid` and `affinity` give another process's cores and memory.
+    """
+    affinity = affinity or own_cores()
+    cores = [float((is_bound and len(affinity)) or os.cpu_count() or 1)]
     memory = [float(psutil.virtual_memory().total)]
-    for group in control_groups(root):
+    for group in control_groups(root, pid):
         quota = numbers_in(group / "cpu.max") or (
             numbers_in(group / "cpu.cfs_quota_us") + numbers_in(group / "cpu.cfs_period_us")
         )
@@ -37,19 +47,19 @@ def describe_host(root: Path = Path("/"), environment: Mapping[str, str] = os.en
         memory.append(megabytes * 2**20)
     shm = root / "dev/shm"
     shm_bytes = shutil.disk_usage(shm).total or None if shm.is_dir() else None
-    return Host(min(cores), int(min(memory)), shm_bytes, open_files_limit(), _threads_per_core(root, min(cores)))
+    threads_per_core = _threads_per_core(root, min(cores), affinity)
+    return Host(min(cores), int(min(memory)), shm_bytes, open_files_limit(), threads_per_core)
 
 
-def _threads_per_core(root: Path, cores: float) -> float:
+def _threads_per_core(root: Path, cores: float, affinity: Collection[int]) -> float:
     """A quota on a larger machine spreads over its physical cores, so its threads need not share any."""
     try:
         siblings = {
-            (root / f"sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list").read_text()
-            for core in own_cores()
+            (root / f"sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list").read_text() for core in affinity
         }
     except OSError:
         return 1.0
-    return round(max(1.0, min(cores, len(own_cores())) / len(siblings)), 2) if siblings else 1.0
+    return round(max(1.0, min(cores, len(affinity)) / len(siblings)), 2) if siblings else 1.0
 
 
 def resident_bytes(pid: int) -> float:
@@ -72,10 +82,10 @@ def time_fresh_gigabyte() -> float:
     return median(times_s) / _TOUCHED_BYTES * 1e9
 
 
-def control_groups(root: Path) -> Iterator[Path]:
-    """This process's groups and their ancestors, in either version of cgroups."""
+def control_groups(root: Path, pid: int | str = "self") -> Iterator[Path]:
+    """A process's groups and their ancestors, in either version of cgroups."""
     try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
+        lines = (root / f"proc/{pid}/cgroup").read_text().splitlines()
     except OSError:
         return
     for line in lines:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,14 +18,22 @@ _SHARE_OF_TIME = 0.002  # that looking may take: it walks over every process of 
 _LOOKS_IN_AGE = 20  # they grow rarer as the run grows older
 
 
-def throttled_s(root: Path = Path("/")) -> float:
-    """The length of all periods in which this process's control group, or one above it, used up its quota."""
+def throttled_s(root: Path = Path("/"), pid: int | str = "self") -> float:
+    """The length of all periods in which a process's control group, or one above it, used up its quota."""
     lengths_s = [0.0]
-    for group in control_groups(root):
+    for group in control_groups(root, pid):
         period_us = numbers_in(group / "cpu.max")[1:] or numbers_in(group / "cpu.cfs_period_us")
         if period_us and (periods := _THROTTLED.search(read_text(str(group / "cpu.stat")))):
             lengths_s.append(int(periods[1]) * period_us[0] / 1e6)
     return max(lengths_s)
+
+
+def machine_row(cores: Collection[int], own_s: float, pid: int | str = "self") -> MachineRow:
+    """Of the job that may use these cores, and whose processes have used `own_s` of them."""
+    times = [each for number, each in enumerate(psutil.cpu_times(percpu=True)) if number in cores]
+    busy_s = sum(getattr(each, kind, 0.0) for each in times for kind in ("user", "nice", "system"))
+    stolen_s = sum(getattr(each, "steal", 0.0) for each in times)
+    return MachineRow(time.monotonic(), busy_s, own_s, stolen_s, throttled_s(pid=pid))
 
 
 class MachineWatch:
@@ -50,14 +59,10 @@ class MachineWatch:
 
     def look(self) -> MachineRow:
         began_s = time.thread_time()
-        cores = [times for number, times in enumerate(psutil.cpu_times(percpu=True)) if number in self._cores]
         alive_s = self._alive_cpu_s()
         # A process that ends as an orphan takes its time along.
         self._own_s, self._alive_s = self._own_s + max(0.0, alive_s - self._alive_s), alive_s
-        busy_s = sum(getattr(times, kind, 0.0) for times in cores for kind in ("user", "nice", "system"))
-        row = MachineRow(
-            time.monotonic(), busy_s, self._own_s, sum(getattr(times, "steal", 0.0) for times in cores), throttled_s()
-        )
+        row = machine_row(self._cores, self._own_s)
         cost_s, age_s = time.thread_time() - began_s, row.moment_s - self._born_s
         self.due_s = row.moment_s + max(_LEAST_GAP_S, cost_s / _SHARE_OF_TIME, age_s / _LOOKS_IN_AGE)
         return row
