@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from simloader.api.run import Run
     from simloader.api.simulating import example, load, simulate
     from simloader.api.sweep_table import sweep
+    from simloader.api.top import top
     from simloader.api.tuning import Tuning
     from simloader.api.tuning_entry import tune
     from simloader.api.validating import Comparison, validate
@@ -46,6 +47,7 @@ __all__ = [
     "record",
     "simulate",
     "sweep",
+    "top",
     "tune",
     "validate",
 ]
@@ -69,6 +71,7 @@ _HOMES = {
     "record": "api.recording",
     "simulate": "api.simulating",
     "sweep": "api.sweep_table",
+    "top": "api.top",
     "tune": "api.tuning_entry",
     "validate": "api.validating",
 }

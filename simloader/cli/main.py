@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 import simloader
-from simloader.cli import advising, comparing, measuring, predicting, record_command, showing, sweeping
+from simloader.cli import advising, comparing, measuring, predicting, record_command, showing, sweeping, top_command
 from simloader.cli.options import Command
 from simloader.cli.output import print_json
 
@@ -38,6 +38,7 @@ for _command in (
     predicting.plan,
     sweeping.sweep,
     record_command.record,
+    top_command.top,
     comparing.compare,
     showing.report,
     showing.app,

@@ -93,14 +93,18 @@ def _lines(layout: Layout) -> Iterator[RenderableType]:
         yield from _drawn(block)
 
 
+def renderable(layout: Layout) -> RenderableType:
+    return Group(*_lines(layout))
+
+
 def print_layout(layout: Layout, stderr: bool = False) -> None:
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     console.width = min(console.width, _MOST_COLUMNS)
-    console.print(Group(*_lines(layout)))
+    console.print(renderable(layout))
 
 
 def as_text(layout: Layout) -> str:
     """Without colours, and as wide whatever the terminal."""
     console = Console(file=(buffer := io.StringIO()), width=100, force_jupyter=False, color_system=None)
-    console.print(Group(*_lines(layout)))
+    console.print(renderable(layout))
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
