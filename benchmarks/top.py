@@ -34,6 +34,7 @@ LIMITS = {
     "heavy_tail": ("workers", "workers stragglers"),
     "http_store": ("workers", "storage"),
     "small_tensors": ("transfer", "transfer"),
+    "pipe_collate": ("workers", "cpu transfer"),
     "cpu_training": ("cpu trainer", "cpu trainer"),
 }
 STARVED = {"num_workers": 2, "kind": "sleep", "batch_s": 0.1, "step_s": 0.02}

@@ -70,6 +70,7 @@ def train(log, step_s=0.0, step="sleep", ranks=1, rank=0, **settings):
                 own_step(batch) if own_step else STEPS[step](step_s)
                 if ranks > 1:
                     torch.distributed.all_reduce(torch.zeros(1))
+                del batch  # Freeing it belongs to the step, as in every wait that simloader reports.
                 asked_s = time.monotonic()
 
 

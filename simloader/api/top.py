@@ -21,8 +21,8 @@ _LEAST_S, _MOST_S = 1.0, 600.0
 _MOST_PID = 2**22
 _LIVE_WINDOW_S = 10.0
 # On a live screen, each task's least gap and the share of the job's cores that it may take
-_DRAWING = (1.0, 0.003)
-_ASSESSING = (2.0, 0.002)
+_DRAWING = (1.0, 0.0015)
+_ASSESSING = (2.0, 0.001)
 
 
 class RunningJob(LaidOut, Summary):

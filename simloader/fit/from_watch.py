@@ -41,9 +41,10 @@ def _as_seen(job: WatchedJob, rank: WatchedRank, waiting: Waiting) -> Scenario:
     step_cpu_s = max(0.0, usage.process_cpu_s / usage.batches - receive_cpu_s)
     readers = max(_LEAST_STREAMS, workers * len(alike))
     storage = Storage(name="as watched", streams=readers) if shares.get("reading", 0) > _NOTABLE_READING else Storage()
-    # The worker's threads that answer the loop compete with its loading for the GIL.
-    answering_s = 0.0 if rank.has_receiver else max(0.0, waiting.receive_share * period_s - receive_cpu_s)
-    cpu_s = usage.worker_cpu_s / usage.batches
+    # The worker's side of the handshake holds the receiver up too. It also waits for the GIL while the worker loads.
+    answer_cpu_s = usage.sharer_cpu_s / usage.batches
+    busy_s = 0.0 if rank.has_receiver else max(0.0, waiting.receive_share * period_s - receive_cpu_s - answer_cpu_s)
+    cpu_s = max(0.0, usage.worker_cpu_s / usage.batches - answer_cpu_s)
     computing_s = shares.get("computing", 0.0) * workers * period_s
     return Scenario(name=f"process {job.pid}").edit(
         data={
@@ -68,7 +69,7 @@ def _as_seen(job: WatchedJob, rank: WatchedRank, waiting: Waiting) -> Scenario:
             "memory": float(job.host.memory_bytes),
             "cache": "warm",
             "storage": storage,
-            "handover": Handover(receive=Price(batch=receive_cpu_s), busy=Price(batch=answering_s)),
+            "handover": Handover(receive=Price(batch=receive_cpu_s + answer_cpu_s), busy=Price(batch=busy_s)),
         },
     )
 
@@ -102,11 +103,14 @@ def fit_watched(job: WatchedJob, waiting: Waiting, is_starved: bool, simulate: S
         return float((totals.total_s - totals.first_lost_s.sum()) / totals.batches.sum())
 
     scenario, spread = seen, 0.0
-    if is_starved and rank.steady_shares.get("idle", 0.0) > _NOTABLE_IDLING:
+    do_workers_idle = rank.steady_shares.get("idle", 0.0) > _NOTABLE_IDLING
+    # Otherwise the waiting tells nothing about their costs.
+    are_workers_late = is_starved and not (do_workers_idle and waiting.receive_share > waiting.steady_share / 2)
+    if are_workers_late and do_workers_idle:
         spread = min((0.0, *_SPREADS), key=lambda each: abs(period_s(_with_costs(seen, 1.0, each)) - observed_s))
         scenario = _with_costs(seen, 1.0, spread)
     # What the counters miss, such as a late wake-up, makes each batch dearer.
-    if is_starved and (factor := observed_s / period_s(scenario)) < _MOST_CORRECTION:
+    if are_workers_late and (factor := observed_s / period_s(scenario)) < _MOST_CORRECTION:
         scenario = _with_costs(seen, factor, spread)
     origin = Origin(
         source=f"simloader top {job.pid}",

@@ -34,6 +34,7 @@ class Usage(NamedTuple):
     loop_reads: float = 0.0
     loop_read_bytes: float = 0.0
     receiver_cpu_s: float = 0.0  # of the pin thread, or another that takes the batches in the loop's place
+    receiver_reads: float = 0.0
     worker_cpu_s: float = 0.0  # with the programs that they run
     worker_queued_s: float = 0.0
     worker_turns: float = 0.0

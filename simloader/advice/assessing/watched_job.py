@@ -25,6 +25,8 @@ _CANNOT_TELL: dict[Unseen, str] = {
 }
 _LEAST_ROUNDS = 2  # of the workers. Within one, a starved loop may get a batch from each without a wait.
 _MUCH_READING = 0.3  # of the workers' time
+_MUCH_IDLING = 0.2
+_SOME = 0.02
 
 
 class Answer(NamedTuple):
@@ -45,6 +47,10 @@ def _can_be_fitted(rank: WatchedRank) -> bool:
     return rank.steady_usage.batches >= rank.busy_workers > 0 and not is_stalled(rank)
 
 
+def _has_rounds(rank: WatchedRank) -> bool:
+    return rank.usage.batches >= _LEAST_ROUNDS * len(rank.workers)
+
+
 def _figures(job: WatchedJob, rank: WatchedRank) -> Figures:
     return Figures(
         kind="measured",
@@ -63,13 +69,15 @@ def _evidence(job: WatchedJob, rank: WatchedRank, waiting: Waiting, scenario: Sc
     usage, idle_share = rank.usage, rank.steady_shares.get("idle", 0.0)
     loading_s = (1 - idle_share) * rank.busy_workers * usage.span_s
     steady_waits = waiting.share - waiting.startup_share
-    has_seen_enough = usage.batches >= _LEAST_ROUNDS * len(rank.workers) or idle_share > NOTICEABLE_WAIT
+    # Workers that never rest set the pace. If the loop then seems not to wait, something was missed.
+    has_seen_enough = idle_share > _SOME or (waiting.share > _SOME and _has_rounds(rank))
     evidence = Evidence(
         steady_wait_share=job.lost_share(waiting),
         startup_share=waiting.startup_share,
         startup_recurs=rank.launches > 1,
         is_complete=has_seen_enough and all(each.wait_share is not None for each in job.ranks if each.workers),
-        receive_share=waiting.receive_share / steady_waits if steady_waits > 0 else 0.0,
+        # A worker that never rests may hold up the handshake only by being busy.
+        receive_share=waiting.receive_share / steady_waits if steady_waits > 0 and idle_share > _MUCH_IDLING else 0.0,
         core_wait_share=usage.worker_queued_s / loading_s if loading_s > 0 else 0.0,
     )
     # The scenario holds no start-up. Like every relief, this one halves the cost.
@@ -102,6 +110,8 @@ def _limit(rank: WatchedRank, diagnosis: Diagnosis, evidence: Evidence) -> Findi
         return None
     if evidence.is_starved and _can_be_fitted(rank):
         return Note(f"The cause cannot be told from outside. {_MEASURE}")
+    if not evidence.is_starved and _has_rounds(rank):
+        return Note(f"That may be too little: the workers never rest, or a rank could not be read. {_MEASURE}")
     return Note("Too few batches were seen for a verdict. Watch for longer, with --seconds.")
 
 

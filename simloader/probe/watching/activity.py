@@ -80,10 +80,17 @@ def looks_with_backlog(states: list[State], ticks: Sequence[Tick], round_s: floa
             yield from range(first, end)
 
 
+def _next_at_workers(ticks: Sequence[Tick], place: int) -> Tick:
+    """Not every look at the loop is one at its workers."""
+    later = (ticks[each] for each in range(place, len(ticks)))
+    return next((tick for tick in later if tick.workers is not ticks[place].workers), ticks[-1])
+
+
 def _ends_with_a_batch(sleep: _Sleep, ticks: Sequence[Tick]) -> bool:
     last, after = ticks[sleep.end - 1], ticks[sleep.end]
     if sleep.wait == "lock":
         return last.receiver != after.receiver or (after.receiver is not None and after.receiver.wait != "poll")
+    after = _next_at_workers(ticks, sleep.end - 1)
     before, since = ({pid: look.feeder_turns for pid, look in tick.workers.items()} for tick in (last, after))
     return before != since or None in before.values() or any(look.is_sending for look in last.workers.values())
 
@@ -93,7 +100,7 @@ def _sleeps_for_batches(sleeps: list[_Sleep], ticks: Sequence[Tick]) -> Iterator
     is_stuck, has_waited = len(sleeps) <= 2, False
     for sleep in sleeps:
         has_receiver = any(ticks[place].receiver for place in (sleep.first, sleep.end - 1))
-        if sleep.wait == ("lock" if has_receiver else "poll"):
+        if sleep.wait == "poll" or (sleep.wait == "lock" and has_receiver):
             is_open = sleep.end == len(ticks)
             if is_stuck or sleep.times_out(ticks) or (has_waited if is_open else _ends_with_a_batch(sleep, ticks)):
                 has_waited = True
@@ -109,7 +116,7 @@ def loop_states(ticks: Sequence[Tick], loading: set[int], starting: set[int]) ->
     sleeps = list(_sleeps([tick.loop for tick in ticks]))
     for_batches, causes = set(_sleeps_for_batches(sleeps, ticks)), dict[int, Cause]()
     for sleep in sleeps:
-        after = ticks[min(sleep.end, len(ticks) - 1)]
+        after = _next_at_workers(ticks, sleep.end - 1)
         is_joining = sleep.wait in ("poll", "child") and bool(ticks[sleep.first].workers.keys() - after.workers)
         for place in range(sleep.first, sleep.end):
             receiver, is_for_batch = ticks[place].receiver, sleep in for_batches and not ticks[place].is_in_backward

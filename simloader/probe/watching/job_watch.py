@@ -33,12 +33,13 @@ from simloader.trace.rows import MachineRow, VitalsRow
 from simloader.trace.watched import WatchedJob
 
 # Each task's least gap, and the share of the job's cores that it may take
-_TICKS = (0.005, 0.004)
-_SURVEYS = (0.25, 0.0015)
+_TICKS = (0.005, 0.0055)
+_SURVEYS = (0.25, 0.001)
 _GPU_LOOKS = (0.25, 0.0005)
-_INSPECTIONS = (1.0, 0.0005)
+_INSPECTIONS = (1.0, 0.0003)
 _IDLE_CORE_WEIGHT = 20  # time on an idle core is taken from nobody
-_RUN_S = 0.025
+_RUN_S = 0.04
+_LOOKS_FOR_WORKERS = 3  # at a loop, for each at its workers, where time is short
 _MOST_CORES = 50  # a larger machine gets no more looks
 _MOST_TICKS = 20_000  # in a window, which bounds our own memory
 _RECENT_SURVEYS = 5
@@ -207,7 +208,8 @@ class Watch:
     def __init__(self, proc: Proc, jobs: list[JobWatch], window_s: float) -> None:
         self._proc, self._jobs, self._window_s = proc, jobs, window_s
         self.cores = max(job.host.cores for job in jobs)
-        self._ticks = Pace(max(_TICKS[0], window_s / _MOST_TICKS), _TICKS[1], self.cores)
+        self._least_gap_s = max(_TICKS[0], window_s / _MOST_TICKS)
+        self._ticks, self._numbers = Pace(self._least_gap_s, _TICKS[1], self.cores), count()
         self._random = random.Random()
         for job in jobs:
             job.survey()
@@ -229,14 +231,15 @@ class Watch:
         end_s = time.monotonic() + seconds
         while time.monotonic() < end_s and not self.has_ended:
             # In runs, since keeping the pace costs as much as a look
-            gap_s, began_s, looks = self._ticks.gap_s or _TICKS[0], time.thread_time(), 0
+            gap_s, began_s, looks = self._ticks.gap_s or self._least_gap_s, time.thread_time(), 0
             samplers = [sampler for job in self._jobs if not job.has_ended for sampler in job.samplers]
             while not looks or (looks * gap_s < _RUN_S and time.monotonic() < end_s):
                 # Uneven gaps, so that the looks cannot fall in step with the loop
                 time.sleep(gap_s * (0.5 + self._random.random()))
                 moment_s, looks = time.monotonic(), looks + 1
+                with_workers = next(self._numbers) % _LOOKS_FOR_WORKERS == 0 or gap_s == self._least_gap_s
                 for sampler in samplers:
-                    sampler.tick(moment_s)
+                    sampler.tick(moment_s, with_workers)
             self._ticks.book((time.thread_time() - began_s) / looks, self.idle_cores)
             self._for_each(JobWatch.survey_if_due)
 

@@ -93,10 +93,10 @@ class Proc:
         return wait
 
     def look(self, folder: str) -> Look:
-        """A thread that has not run since the last look is as it was. Once woken, it may be queueing for a core."""
+        """A thread whose counters have not moved has not left a core, and is as it was. It may have been woken."""
         counters = self._read_bytes(folder, "schedstat")
         known = self._looks.get(folder)
-        if known and known[0] == counters and known[1].turns and known[1].wait not in ("running", "hidden"):
+        if known and known[0] == counters and known[1].turns and known[1].wait != "hidden":
             return known[1]
         look = Look(self._wait(folder), parse_schedstat(counters.decode()).turns)
         self._looks[folder] = counters, look

@@ -15,6 +15,7 @@ _SAME_LOADER_S = 0.3  # from the start of one of its workers to the next
 _RESTART_S = 0.15  # a loop that is without workers for no longer does nothing but replace them
 # The loop's side of the handshake for a tensor, with mapping and freeing it, against the worker's side
 _RECEIVE_TO_SHARE_RATIO = 1.6
+_STEP_WAKE_RATIO = 3  # a thread in a handshake queues less, since the one that wakes it leaves its core
 _SLOWEST_UNPICKLING_BYTES_PER_S = 50e6
 
 
@@ -42,10 +43,12 @@ def _receiving_s(usage: Usage) -> tuple[float, float]:
     cpu_s = min(usage.loop_cpu_s, _RECEIVE_TO_SHARE_RATIO * usage.sharer_cpu_s + unpickling_s)
     if not cpu_s or not usage.loop_turns:
         return 0.0, 0.0
-    # Each turn on a core is queued for. It follows a sleep in the handshake, or an interruption.
-    sleeps = min(max(0.0, usage.loop_sleeps - usage.batches), usage.loop_reads)
+    # Each turn on a core is queued for. It follows a sleep in the handshake, the step's own, or an interruption.
+    step_sleeps = min(usage.loop_sleeps, usage.batches)
+    sleeps = min(usage.loop_sleeps - step_sleeps, usage.loop_reads)
     interruptions = max(0.0, usage.loop_turns - usage.loop_sleeps) * cpu_s / usage.loop_cpu_s
-    return cpu_s, usage.loop_queued_s * min(1.0, (sleeps + interruptions) / usage.loop_turns)
+    turns = usage.loop_turns + (_STEP_WAKE_RATIO - 1) * step_sleeps
+    return cpu_s, usage.loop_queued_s * min(1.0, (sleeps + interruptions) / turns)
 
 
 def _waiting(states: list[State], causes: dict[int, Cause], forking: set[int], usage: Usage, has_pin: bool) -> Waiting:
@@ -120,6 +123,12 @@ def _is_hidden(ticks: Sequence[Tick]) -> bool:
     return waits["hidden"] > _HIDDEN_SHARE * waits.total()
 
 
+def _has_receiver(ticks: Sequence[Tick], usage: Usage) -> bool:
+    """Not one that only might have been: an idle loader's pin thread, or a logger's."""
+    is_loop_receiving = usage.loop_reads > usage.receiver_reads and any(tick.loop.wait == "poll" for tick in ticks)
+    return any(tick.receiver for tick in ticks) and usage.receiver_reads >= usage.batches and not is_loop_receiving
+
+
 def _unseen(sampler: RankSampler, usage: Usage, workers: int, is_hidden: bool, has_receiver: bool) -> Unseen | None:
     if not workers:
         return "no workers"
@@ -147,7 +156,9 @@ def _with_waiting(shares: dict[State, float], wait_share: float) -> dict[State, 
 def read_rank(sampler: RankSampler, rank: int) -> WatchedRank:
     ticks, spans = list(sampler.ticks), list(sampler.spans)
     usage, steady_usage = _total(span.usage for span in spans), _total(span.usage for span in spans if span.is_steady)
-    is_hidden, has_receiver = _is_hidden(ticks), any(tick.receiver for tick in ticks)
+    is_hidden, has_receiver = _is_hidden(ticks), _has_receiver(ticks, usage)
+    if not has_receiver:
+        ticks = [tick._replace(receiver=None) if tick.receiver else tick for tick in ticks]
     seen = {pid for tick in ticks for pid in tick.workers}
     workers = {pid: worker for pid, worker in sampler.workers.items() if pid in seen or worker.has_ended}
     states = {pid: worker_states(pid, ticks) for pid in workers}

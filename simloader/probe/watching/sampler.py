@@ -90,10 +90,10 @@ class RankSampler:
         self._surveyed_s: float | None = None
         self._delivering_s = -math.inf  # when it last had workers that had delivered
 
-    def tick(self, moment_s: float) -> None:
-        """Runs a hundred times a second, so it does the least that it can."""
+    def tick(self, moment_s: float, with_workers: bool) -> None:
+        """Runs a hundred times a second, so it does the least that it can. Without workers, their last looks stand."""
         look = self._proc.look
-        loop, receiver, workers = look(self._main), None, {}
+        loop, receiver = look(self._main), None
         for folder in self._receivers:
             if (each := look(folder)).wait == "gone":
                 self.is_outdated = True
@@ -102,6 +102,11 @@ class RankSampler:
             else:
                 receiver = Look(each.wait if receiver.wait == "poll" else receiver.wait, receiver.turns + each.turns)
         is_in_backward = loop.wait == "lock" and any(look(each).wait == "running" for each in self._backward)
+        workers = self._look_at_workers() if with_workers or not self.ticks else self.ticks[-1].workers
+        self.ticks.append(Tick(moment_s, loop, receiver, is_in_backward, workers))
+
+    def _look_at_workers(self) -> dict[int, WorkerLook]:
+        look, workers = self._proc.look, {}
         for pid, threads in self._threads.items():
             if (own := look(threads.main)).wait == "gone":
                 self.is_outdated = True
@@ -110,7 +115,7 @@ class RankSampler:
             workers[pid] = WorkerLook(
                 own, feeder.turns if feeder else None, bool(feeder and feeder.wait == "running"), helpers
             )
-        self.ticks.append(Tick(moment_s, loop, receiver, is_in_backward, workers))
+        return workers
 
     def _helping(self, own: Look, threads: _WorkerThreads) -> Literal["computing", "reading", ""]:
         if not threads.helpers or own.wait not in ("lock", "child", "events", "pipe", "poll"):
@@ -138,7 +143,7 @@ class RankSampler:
             name: total.since(before.get(name, _Counts() if name.partition("/")[0] in counted else total))
             for name, total in self._totals.items()
         }
-        self._find_receivers(grown)
+        self._find_receivers()
         if self._surveyed_s is not None and self._main in grown:
             feeders = [{pid: each.feeder for pid, each in threads.items()} for threads in (earlier, self._threads)]
             is_steady = feeders[0] == feeders[1] and any(feeders[1].values())
@@ -185,19 +190,18 @@ class RankSampler:
         self._totals["sleeps"] = _Counts(turns=int(sleeps[1]) if sleeps else 0)
         self._count(str(self.pid))
 
-    def _find_receivers(self, grown: dict[str, _Counts]) -> None:
-        """Pin threads, or else a thread that reads and answers while the main one reads nothing."""
-        others = [each for each in self._named if each != self._main and each in grown]
+    def _find_receivers(self) -> None:
+        """Pin threads, and others that may take batches in the loop's place: they poll, and have read as often."""
+        others = [each for each in self._named if each != self._main]
         self._backward = [each for each in others if self._named[each].name.startswith(_BACKWARD_THREAD)]
-        receivers = [each for each in others if self._named[each].name == _PIN_THREAD or each in self._receivers]
-        has_results = any(each.feeder and grown[each.feeder].writes for each in self._threads.values())
-        if others and has_results and not receivers and not grown[self._main].reads:
-            reader = max(others, key=lambda each: grown[each].reads)
-            receivers = [reader] if grown[reader].reads and self._named[reader].born_s >= self._first_born_s() else []
-        self._receivers = receivers
-
-    def _first_born_s(self) -> float:
-        return min((self.workers[pid].born_s for pid in self._threads), default=0.0)
+        results = sum(self._totals[each.feeder].writes for each in self._threads.values() if each.feeder)
+        self._receivers = [
+            each
+            for each in others
+            if self._named[each].name == _PIN_THREAD
+            or each in self._receivers
+            or (self._totals[each].reads >= results > 0 and self._proc.look(each).wait in ("poll", "local socket"))
+        ]
 
     def _usage(self, span_s: float, grown: dict[str, _Counts]) -> Usage:
         sums: Counter[str] = Counter()
@@ -219,7 +223,8 @@ class RankSampler:
         if not self.workers:
             sums.update({"read_bytes": grown[str(self.pid)].read_bytes, "disk_bytes": grown[str(self.pid)].disk_bytes})
         # The threads that send the workers their indices begin after them, and never read.
-        first_born_s, main = self._first_born_s(), grown[self._main]
+        first_born_s = min((self.workers[pid].born_s for pid in self._threads), default=math.inf)
+        main = grown[self._main]
         younger = [each for each, stat in self._named.items() if stat.born_s >= first_born_s]
         return Usage(
             span_s=span_s,
@@ -232,5 +237,6 @@ class RankSampler:
             loop_reads=main.reads,
             loop_read_bytes=main.read_bytes,
             receiver_cpu_s=sum(grown[each].cpu_s for each in self._receivers),
+            receiver_reads=sum(grown[each].reads for each in self._receivers),
             **sums,
         )
