@@ -113,7 +113,7 @@ def drain(terminal):
             return
 
 
-def cost(rounds=20, turn_s=1.0):
+def cost(rounds=20, turn_s=0.7):
     """The watcher is stopped in every second turn. The workers want every core, so they feel all that it takes."""
     with running({"num_workers": MANY, "batch_s": 0.02, "step_s": 0.001}) as (job, _):
         ours, theirs = pty.openpty()
@@ -129,7 +129,7 @@ def cost(rounds=20, turn_s=1.0):
 
         time.sleep(8)
         start_s, began_s = used_s([watcher]), time.monotonic()
-        time.sleep(12)
+        time.sleep(11)
         share = (used_s([watcher]) - start_s) / (time.monotonic() - began_s) / CORES
         rates = []
         for turn in range(2 * rounds):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from simloader.advice.assessing.watched_job import assess_watched, scenario_of
-from simloader.advice.findings.in_watch import is_at_rest
+from simloader.advice.findings.in_watch import is_at_rest, is_stalled
 from simloader.errors import InputError
 from simloader.probe.watching.job_watch import Pace, Watch, watch_jobs
 from simloader.scenario.schema import Scenario
@@ -13,16 +13,19 @@ from simloader.trace.summary import Summary
 from simloader.trace.watched import WatchedJob
 from simloader.views.layout.blocks import Layout
 from simloader.views.layout.laid_out import LaidOut
-from simloader.views.screens.top import seen_from_outside, top_layout
+from simloader.views.screens.top import LiveJob, seen_from_outside, top_layout
 from simloader.views.summarizing import summary_of
 
 VERDICT_S = 5.0
 _LEAST_S, _MOST_S = 1.0, 600.0
 _MOST_PID = 2**22
 _LIVE_WINDOW_S = 10.0
+_LIVE_EFFORT = 0.5  # as many looks in its window as one answer has
 # On a live screen, each task's least gap and the share of the job's cores that it may take
 _DRAWING = (1.0, 0.0015)
-_ASSESSING = (2.0, 0.001)
+_ASSESSING = (1.0, 0.0005)
+_MOST_DRAWING_GAP_S = 5.0
+_CHANGED_WAIT = 0.15
 
 
 class RunningJob(LaidOut, Summary):
@@ -83,6 +86,12 @@ def top(pid: int | str | None = None, *, seconds: float | str = VERDICT_S) -> Ru
     return RunningJob(first, others)
 
 
+def _has_changed(before: WatchedJob, now: WatchedJob) -> bool:
+    """So much that the verdict may be another."""
+    kinds = [(len(rank.workers), is_stalled(rank), is_at_rest(rank)) for rank in (before.slowest, now.slowest)]
+    return kinds[0] != kinds[1] or abs((before.slowest.wait_share or 0) - (now.slowest.wait_share or 0)) > _CHANGED_WAIT
+
+
 class LiveTop:
     """Screens of the latest seconds, until the jobs end."""
 
@@ -90,21 +99,25 @@ class LiveTop:
         self._pid = _parsed_pid(pid)
         self._latest: list[WatchedJob] = []
 
-    def screens(self) -> Iterator[list[tuple[WatchedJob, Summary | None]]]:
-        """Drawing a screen counts towards the time until the next."""
-        with watch_jobs(self._pid, _LIVE_WINDOW_S) as watch:
+    def screens(self) -> Iterator[list[LiveJob]]:
+        """Drawing a screen counts towards the time until the next. A verdict costs far more, and comes less often."""
+        with watch_jobs(self._pid, _LIVE_WINDOW_S, _LIVE_EFFORT) as watch:
             drawing, assessing = Pace(*_DRAWING, watch.cores), Pace(*_ASSESSING, watch.cores)
-            summaries: dict[int, Summary] = {}
+            assessed: dict[int, tuple[WatchedJob, Summary]] = {}
             verdict_at_s = time.monotonic() + VERDICT_S
             while not watch.has_ended:
-                gap_s, left_s = drawing.gap_s or _DRAWING[0], verdict_at_s - time.monotonic()
+                gap_s, left_s = min(drawing.gap_s or _DRAWING[0], _MOST_DRAWING_GAP_S), verdict_at_s - time.monotonic()
                 watch.go_on(min(gap_s, left_s) if left_s > 0 else gap_s)
-                with drawing.timing(watch.idle_cores):
-                    self._latest = _jobs(watch)
-                    if time.monotonic() >= verdict_at_s and assessing.is_due():
-                        with assessing.timing(watch.idle_cores):
-                            summaries = {job.pid: RunningJob(job, []) for job in self._latest}
-                    yield [(job, summaries.get(job.pid)) for job in self._latest]
+                began_s = time.thread_time()
+                jobs = self._latest = _jobs(watch)
+                cost_s = time.thread_time() - began_s
+                has_changed = any(job.pid not in assessed or _has_changed(assessed[job.pid][0], job) for job in jobs)
+                if time.monotonic() >= verdict_at_s and (has_changed or assessing.is_due()):
+                    with assessing.timing(watch.idle_cores):
+                        assessed = {job.pid: (job, RunningJob(job, [])) for job in jobs}
+                began_s, age_s = time.thread_time(), time.monotonic() - assessing.done_s
+                yield [LiveJob(job, assessed[job.pid][1] if assessed else None, age_s) for job in jobs]
+                drawing.book(cost_s + time.thread_time() - began_s, watch.idle_cores)
 
     def answer(self) -> RunningJob | None:
         """For the latest screen."""

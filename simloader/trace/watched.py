@@ -79,6 +79,7 @@ class WatchedRank:
     steady_shares: dict[State, float] = field(default_factory=dict)  # of the busy workers' time
     busy_workers: int = 0  # those of `workers` that had anything to do
     resting_workers: int = 0  # of other loaders
+    began_together: bool = True  # or else `workers` may be those of several loaders
     launches: int = 0  # of new workers
     since_batch_s: float | None = None  # None where batches cannot be counted
     has_receiver: bool = False

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import simloader
+from simloader.api.top import LiveTop
 from simloader.probe.watching.proc import Proc
 
 JOBS = Path(__file__).with_name("jobs.py")
@@ -149,6 +150,14 @@ def test_a_job_that_ends_ends_the_watch(start):
     threading.Timer(1.5, os.killpg, [pid, signal.SIGKILL]).start()
     job = top(pid, seconds=600)
     assert any("The job ended" in finding.message for finding in job.findings) and job.num_workers == 2
+
+
+@slow
+def test_the_live_screen_comes_to_a_verdict(start):
+    screens = LiveTop(start()).screens()
+    verdict = next(jobs[0].summary for jobs in screens if jobs[0].summary)
+    screens.close()
+    assert verdict.bottleneck == "workers"
 
 
 def test_the_command_prints_a_summary_and_writes_a_scenario(start, cli):

@@ -11,7 +11,7 @@ from simloader.trace.recording import Host
 from simloader.trace.rows import VitalsRow
 from simloader.trace.watched import Lane, Usage, Waiting, WatchedJob, WatchedRank
 from simloader.views.layout.terminal import as_text
-from simloader.views.screens.top import live_layout
+from simloader.views.screens.top import LiveJob, live_layout
 
 
 def watched(workers, shares, waiting, cores=8, batches=100, ranks=1, others=0.0, growth_bytes=0, queued=0.0):
@@ -56,7 +56,7 @@ def test_steady_growth_of_memory_says_when_it_ends():
 
 def test_a_large_job_fits_the_terminal():
     job = watched(12, {"idle": 0.5, "computing": 0.5}, Waiting(0.01), ranks=8, cores=96)
-    lines = as_text(live_layout([(job, RunningJob(job, []))], rows=30)).splitlines()
+    lines = as_text(live_layout([LiveJob(job, RunningJob(job, []))], rows=30)).splitlines()
     assert len(lines) <= 30 and any("rank 7" in line for line in lines) and any(" more" in line for line in lines)
 
 

@@ -121,6 +121,8 @@ def _suggestion(job: WatchedJob, scenario: Scenario) -> tuple[int | None, list[F
     workers, shares = int(settings["num_workers"]), job.slowest.steady_shares
     speedup = quick_totals(scenario).total_s / quick_totals(scenario.edit(loader=settings)).total_s
     where = " on each rank" if len(job.ranks) > 1 else ""
+    if not job.slowest.began_together:
+        where += " (in all, if these are the workers of several loaders)"
     condition = ""
     if shares.get("reading", 0.0) > _MUCH_READING:
         condition = ", if the storage keeps up"

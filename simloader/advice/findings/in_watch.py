@@ -129,7 +129,7 @@ def _ranks(job: WatchedJob) -> Iterator[Finding]:
         )
     if slowest.resting_workers:
         yield Note(
-            f"Left out: {plural(slowest.resting_workers, 'worker')} that began at another time and had nothing to do, "
+            f"Left out: {plural(slowest.resting_workers, 'worker')} that began at another time and had little to do, "
             "as those of a validation loader."
         )
 

@@ -33,11 +33,12 @@ from simloader.trace.rows import MachineRow, VitalsRow
 from simloader.trace.watched import WatchedJob
 
 # Each task's least gap, and the share of the job's cores that it may take
-_TICKS = (0.005, 0.0055)
+_TICKS = (0.005, 0.007)
 _SURVEYS = (0.25, 0.001)
 _GPU_LOOKS = (0.25, 0.0005)
 _INSPECTIONS = (1.0, 0.0003)
 _IDLE_CORE_WEIGHT = 20  # time on an idle core is taken from nobody
+_NEARLY_BUSY_CORES = 0.2  # so little idling is only gaps in the work
 _RUN_S = 0.04
 _LOOKS_FOR_WORKERS = 3  # at a loop, for each at its workers, where time is short
 _MOST_CORES = 50  # a larger machine gets no more looks
@@ -60,7 +61,7 @@ class Pace:
 
     def book(self, cost_s: float, idle_cores: float) -> None:
         self._cost_s = cost_s if self._cost_s is None else (self._cost_s + cost_s) / 2
-        cores = min(self._cores + _IDLE_CORE_WEIGHT * idle_cores, _MOST_CORES)
+        cores = min(self._cores + _IDLE_CORE_WEIGHT * max(0.0, idle_cores - _NEARLY_BUSY_CORES), _MOST_CORES)
         self.done_s, self.gap_s = time.monotonic(), max(self._least_gap_s, self._cost_s / (self._share * cores))
 
     @contextmanager
@@ -205,11 +206,11 @@ class JobWatch:
 class Watch:
     """Of one or more jobs. It keeps the latest `window_s`."""
 
-    def __init__(self, proc: Proc, jobs: list[JobWatch], window_s: float) -> None:
+    def __init__(self, proc: Proc, jobs: list[JobWatch], window_s: float, effort: float) -> None:
         self._proc, self._jobs, self._window_s = proc, jobs, window_s
         self.cores = max(job.host.cores for job in jobs)
         self._least_gap_s = max(_TICKS[0], window_s / _MOST_TICKS)
-        self._ticks, self._numbers = Pace(self._least_gap_s, _TICKS[1], self.cores), count()
+        self._ticks, self._numbers = Pace(self._least_gap_s, effort * _TICKS[1], self.cores), count()
         self._random = random.Random()
         for job in jobs:
             job.survey()
@@ -250,12 +251,15 @@ class Watch:
 
 
 @contextmanager
-def watch_jobs(pid: int | None, window_s: float) -> Iterator[Watch]:
-    """The job that a process belongs to or has started, or else all of the user's."""
+def watch_jobs(pid: int | None, window_s: float, effort: float = 1.0) -> Iterator[Watch]:
+    """The job that a process belongs to or has started, or else all of the user's.
+
+    A caller that has work of its own to do meanwhile lowers `effort`, for fewer looks.
+    """
     if sys.platform != "linux":
         raise InputError("simloader top reads /proc, which only Linux has. Use simloader record -- COMMAND.")
     with ExitStack() as stack:
         proc = stack.enter_context(closing(Proc()))
         found = find_jobs(proc, pid)
         proc.close()
-        yield Watch(proc, [stack.enter_context(closing(JobWatch(proc, roots))) for roots in found], window_s)
+        yield Watch(proc, [stack.enter_context(closing(JobWatch(proc, roots))) for roots in found], window_s, effort)

@@ -1,6 +1,6 @@
 """From the looks at a rank and its counters to shares of its time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -12,10 +12,11 @@ from simloader.trace.watched import Lane, State, Unseen, Usage, Waiting, Watched
 
 _HIDDEN_SHARE = 0.9  # of the sleeps. Even elsewhere, a thread that has only just left its core shows no channel.
 _SAME_LOADER_S = 0.3  # from the start of one of its workers to the next
+_MINOR_LOADER = 1 / 3  # of the busiest one's work for each worker
 _RESTART_S = 0.15  # a loop that is without workers for no longer does nothing but replace them
 # The loop's side of the handshake for a tensor, with mapping and freeing it, against the worker's side
 _RECEIVE_TO_SHARE_RATIO = 1.6
-_STEP_WAKE_RATIO = 3  # a thread in a handshake queues less, since the one that wakes it leaves its core
+_HANDSHAKE_QUEUEING = 1 / 3  # of a usual turn's, since the thread that wakes the loop leaves its own core
 _SLOWEST_UNPICKLING_BYTES_PER_S = 50e6
 
 
@@ -34,6 +35,11 @@ def _total(usages: Iterable[Usage]) -> Usage:
     return Usage(*map(sum, zip(*usages, strict=True)))
 
 
+def _handshakes(usage: Usage) -> float:
+    """The loop's sleeps for an answer from a worker. Each ends with a read, and the step may sleep too."""
+    return min(max(0.0, usage.loop_sleeps - usage.batches), usage.loop_reads, usage.loop_turns)
+
+
 def _receiving_s(usage: Usage) -> tuple[float, float]:
     """The loop's time on a core and in the queue for one, while it received batches.
 
@@ -44,18 +50,21 @@ def _receiving_s(usage: Usage) -> tuple[float, float]:
     if not cpu_s or not usage.loop_turns:
         return 0.0, 0.0
     # Each turn on a core is queued for. It follows a sleep in the handshake, the step's own, or an interruption.
-    step_sleeps = min(usage.loop_sleeps, usage.batches)
-    sleeps = min(usage.loop_sleeps - step_sleeps, usage.loop_reads)
+    handshakes = _handshakes(usage)
     interruptions = max(0.0, usage.loop_turns - usage.loop_sleeps) * cpu_s / usage.loop_cpu_s
-    turns = usage.loop_turns + (_STEP_WAKE_RATIO - 1) * step_sleeps
-    return cpu_s, usage.loop_queued_s * min(1.0, (sleeps + interruptions) / turns)
+    cheap_turns = _HANDSHAKE_QUEUEING * handshakes
+    return cpu_s, usage.loop_queued_s * (cheap_turns + interruptions) / (cheap_turns + usage.loop_turns - handshakes)
 
 
 def _waiting(states: list[State], causes: dict[int, Cause], forking: set[int], usage: Usage, has_pin: bool) -> Waiting:
     """The counters tell how long the loop slept, and the looks only what for."""
-    sleeps = sum(state not in ("computing", "asleep", "absent") for state in states)
+    # A sleep shows no channel only at its start, so those that never did are like most sleeps, not like the longest.
+    short = 0.0 if has_pin else states.count("asleep") * _handshakes(usage) / max(1.0, usage.loop_sleeps)
+    counts: dict[Cause, float] = {**Counter(causes.values())}
+    counts["receiving"] = counts.get("receiving", 0) + short
+    sleeps = sum(state not in ("computing", "asleep", "absent") for state in states) + short
     asleep = max(0.0, 1 - (usage.loop_cpu_s + usage.loop_queued_s) / usage.span_s)
-    shares = Counter({cause: asleep * looks / sleeps for cause, looks in Counter(causes.values()).items()})
+    shares = defaultdict(float, {cause: asleep * looks / sleeps for cause, looks in counts.items() if looks})
     cpu_s, queued_s = (0.0, 0.0) if has_pin else _receiving_s(usage)
     receive_share = shares["receiving"] + (cpu_s + queued_s) / usage.span_s
     startup_share = shares["startup"] + sum(states[place] == "computing" for place in forking) / len(states)
@@ -78,6 +87,12 @@ def _loaders(workers: dict[int, Worker], ticks: Sequence[Tick]) -> list[list[int
             loaders.append([])
         loaders[-1].append(pid)
     return loaders
+
+
+def _busiest(loaders: list[list[int]], states: dict[int, list[State]]) -> list[list[int]]:
+    """Without one that mostly rested meanwhile, as a validation loader's persistent workers do."""
+    uses = [max(1 - _shares(states[pid], True).get("idle", 0.0) for pid in loader) for loader in loaders]
+    return [loader for loader, use in zip(loaders, uses, strict=True) if use >= _MINOR_LOADER * max(uses)]
 
 
 def _start_of(loader: list[int], workers: dict[int, Worker], ticks: Sequence[Tick]) -> tuple[set[int], set[int]]:
@@ -159,18 +174,19 @@ def read_rank(sampler: RankSampler, rank: int) -> WatchedRank:
     is_hidden, has_receiver = _is_hidden(ticks), _has_receiver(ticks, usage)
     if not has_receiver:
         ticks = [tick._replace(receiver=None) if tick.receiver else tick for tick in ticks]
-    seen = {pid for tick in ticks for pid in tick.workers}
-    workers = {pid: worker for pid, worker in sampler.workers.items() if pid in seen or worker.has_ended}
+    workers, seen = sampler.workers, {pid for tick in ticks for pid in tick.workers}
     states = {pid: worker_states(pid, ticks) for pid in workers}
     busy = {pid for pid in workers if _has_worked(pid, states[pid], ticks)}
-    loaders = [each for each in _loaders(workers, ticks) if (busy or seen).intersection(each)]
+    at_work = [each for each in _loaders(workers, ticks) if (busy or seen).intersection(each)]
+    loaders = _busiest(at_work, states)
     active = {pid: states[pid] for loader in loaders for pid in loader}
-    starts = [_start_of(loader, workers, ticks) for loader in loaders]
+    busy &= active.keys()
+    starts = [_start_of(loader, workers, ticks) for loader in at_work]
     starting, forking = ({place for start in starts for place in start[part]} for part in (0, 1))
 
     busy_workers = max(len(busy.intersection(tick.workers)) for tick in ticks)
     round_s = busy_workers * steady_usage.span_s / steady_usage.batches if steady_usage.batches else 0.0
-    loading = {place for own in active.values() for place in looks_with_backlog(own, ticks, round_s)}
+    loading = {place for own in states.values() for place in looks_with_backlog(own, ticks, round_s)}
     if any(workers[pid].is_online for pid in active):  # They may poll for an answer where they seem idle.
         loading = set(range(len(ticks)))
     loop, causes = loop_states(ticks, loading, starting)
@@ -179,7 +195,7 @@ def read_rank(sampler: RankSampler, rank: int) -> WatchedRank:
         loop = ["asleep" if state in ("waiting", "blocked") else state for state in loop]
         waiting, loop_shares = unseen, _shares(loop, is_hidden=True)
     else:
-        correct_idling([states[pid] for pid in busy or active], causes)
+        correct_idling([states[pid] for loader in at_work for pid in loader], causes)
         waiting = _waiting(loop, causes, forking, usage, has_receiver)
         loop_shares = _with_waiting(_shares(loop, is_hidden), waiting.share)
 
@@ -196,6 +212,7 @@ def read_rank(sampler: RankSampler, rank: int) -> WatchedRank:
         steady_shares=_shares((states[pid][place] for pid in busy for place in steady), is_hidden),
         busy_workers=busy_workers,
         resting_workers=sum(not workers[pid].has_ended for pid in workers.keys() - active),
+        began_together=sum(not workers[loader[0]].has_ended for loader in loaders) < 2,
         launches=sum(bool(looks) for looks, _ in starts),
         since_batch_s=since_batch_s if sampler.counts_writes else None,
         has_receiver=has_receiver,

@@ -77,7 +77,8 @@ class RankSampler:
         self.pid = pid
         self.ticks: deque[Tick] = deque()
         self.spans: deque[Span] = deque()
-        self.workers: dict[int, Worker] = {}  # all that were seen
+        self.workers: dict[int, Worker] = {}  # those that are there, or in any look
+        self._present: set[int] = set()
         self.counts_writes = False  # some kernels and sandboxes do not
         self.is_outdated = False  # threads or workers have come or gone since the survey
         self._proc = proc
@@ -128,11 +129,15 @@ class RankSampler:
             forgotten_s = self.spans.popleft().end_s
             while self.ticks and self.ticks[0].moment_s < forgotten_s:
                 self.ticks.popleft()
+        if len(self.workers) > len(self._present):
+            kept = self._present.union(*(tick.workers for tick in self.ticks))
+            self.workers = {pid: worker for pid, worker in self.workers.items() if pid in kept}
 
     def survey(self, moment_s: float, tree: dict[int, Stat], workers: dict[int, Worker]) -> None:
         """Finds out which thread does what, and adds a span of usage."""
         own = {pid: worker for pid, worker in workers.items() if worker.loop == self.pid}
-        self.workers |= {pid: worker for pid, worker in own.items() if not worker.has_ended or pid not in self.workers}
+        self.workers = {pid: worker._replace(has_ended=True) for pid, worker in self.workers.items()} | own
+        self._present = set(own)
         earlier, before, self._totals = self._threads, self._totals, {}
         self._threads = {pid: self._survey_worker(pid, tree) for pid, worker in own.items() if not worker.has_ended}
         self._count_loop(tree)

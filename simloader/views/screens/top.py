@@ -1,13 +1,14 @@
 """A running job: the answer, a lane for each loop and worker, and what the job uses."""
 
 import shlex
+from typing import NamedTuple
 
 from simloader.advice.findings.in_watch import memory_growth
 from simloader.masking import mask_command
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, plural
 from simloader.trace.summary import Record, Summary
 from simloader.trace.watched import Lane, State, WatchedJob, WatchedRank
-from simloader.views.layout.blocks import Findings, KeyFigures, Layout, Paragraph, Table, Title, Verdict
+from simloader.views.layout.blocks import Block, Findings, KeyFigures, Layout, Paragraph, Table, Title, Verdict
 from simloader.views.text import KeyFigure
 
 _CELLS = 30
@@ -139,7 +140,17 @@ def top_layout(job: WatchedJob, summary: Summary | None, most_rows: int | None =
     )
 
 
-def live_layout(jobs: list[tuple[WatchedJob, Summary | None]], rows: int) -> Layout:
+class LiveJob(NamedTuple):
+    job: WatchedJob
+    summary: Summary | None
+    age_s: float = 0.0  # of the summary
+
+
+def live_layout(jobs: list[LiveJob], rows: int) -> Layout:
     """For a terminal of so many rows."""
-    screens = (top_layout(job, summary, rows // len(jobs) - _OTHER_ROWS - len(job.gpus)) for job, summary in jobs)
-    return Layout.of(*(block for screen in screens for block in screen))
+    blocks: list[Block] = []
+    for job, summary, age_s in jobs:
+        for block in top_layout(job, summary, rows // len(jobs) - _OTHER_ROWS - len(job.gpus)):
+            is_old = isinstance(block, Verdict) and age_s > job.span_s
+            blocks += [block, Paragraph(f"That was {format_seconds(round(age_s))} ago.")] if is_old else [block]
+    return Layout.of(*blocks)
