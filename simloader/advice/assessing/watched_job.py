@@ -12,6 +12,7 @@ from simloader.advice.tuning.worker_count import more_workers
 from simloader.errors import InputError
 from simloader.fit.from_watch import fit_watched
 from simloader.scenario.schema import Scenario
+from simloader.scenario.storage import Storage
 from simloader.scenario.units import format_seconds, format_speedup
 from simloader.trace.findings import Finding, Note
 from simloader.trace.watched import Unseen, Waiting, WatchedJob, WatchedRank
@@ -150,6 +151,8 @@ def _answer(job: WatchedJob, rank: WatchedRank, waiting: Waiting, figures: Figur
     elif scenario and diagnosis.bottleneck == "workers":
         workers, advice = _suggestion(job, scenario)
         verdict += advice
+    elif scenario and diagnosis.bottleneck == "storage" and not diagnosis.tie:
+        verdict += _suggestion(job, scenario.edit(machine={"storage": Storage()}))[1]
     if diagnosis.bottleneck == "startup":
         verdict.append(Note("persistent_workers=True would start them only once."))
     elif waiting.startup_share >= NOTICEABLE_WAIT:
