@@ -92,6 +92,11 @@ class Proc:
                 return "gone"
         return wait
 
+    def look_afresh(self, folder: str) -> Look:
+        """Unlike `look`, it sees a sleep end while the thread still queues for a core."""
+        self._looks.pop(folder, None)
+        return self.look(folder)
+
     def look(self, folder: str) -> Look:
         """A thread whose counters have not moved has not left a core, and is as it was. It may have been woken."""
         counters = self._read_bytes(folder, "schedstat")

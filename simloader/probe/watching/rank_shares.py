@@ -16,7 +16,7 @@ _MINOR_LOADER = 1 / 3  # of the busiest one's work for each worker
 _RESTART_S = 0.15  # a loop that is without workers for no longer does nothing but replace them
 # The loop's side of the handshake for a tensor, with mapping and freeing it, against the worker's side
 _RECEIVE_TO_SHARE_RATIO = 1.6
-_HANDSHAKE_QUEUEING = 1 / 3  # of a usual turn's, since the thread that wakes the loop leaves its own core
+_HANDSHAKE_QUEUEING = 0.5  # of a usual turn's, since the thread that wakes the loop leaves its own core
 _SLOWEST_UNPICKLING_BYTES_PER_S = 50e6
 
 

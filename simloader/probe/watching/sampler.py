@@ -94,7 +94,7 @@ class RankSampler:
     def tick(self, moment_s: float, with_workers: bool) -> None:
         """Runs a hundred times a second, so it does the least that it can. Without workers, their last looks stand."""
         look = self._proc.look
-        loop, receiver = look(self._main), None
+        loop, receiver = self._proc.look_afresh(self._main), None
         for folder in self._receivers:
             if (each := look(folder)).wait == "gone":
                 self.is_outdated = True
