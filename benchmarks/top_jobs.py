@@ -30,7 +30,7 @@ STEPS = {
     "sleep": time.sleep,
     "spin": spin,
     "lock": threading.Event().wait,
-    "poll": lambda seconds: select.select([], [], [], seconds),
+    "poll": lambda seconds: select.poll().poll(1000 * seconds),
 }
 
 

@@ -7,6 +7,7 @@ Wait = Literal[
     "lock",
     "sleep",
     "poll",
+    "select",
     "events",
     "pipe",
     "full pipe",
@@ -26,7 +27,8 @@ _HINTS: dict[Wait, tuple[str, ...]] = {
     "lock": ("futex",),
     "sleep": ("nanosleep",),
     "events": ("ep_poll", "epoll"),
-    "poll": ("poll", "select"),
+    "poll": ("poll",),
+    "select": ("select",),  # also time.sleep, before Python 3.11
     "full pipe": ("pipe_write",),
     "pipe": ("pipe_read", "pipe_wait"),
     "open": ("wait_for_partner",),

@@ -64,7 +64,7 @@ class Waiting(NamedTuple):
 
 
 # Why the waiting cannot be told
-Unseen = Literal["no workers", "hidden", "other thread", "no counters"]
+Unseen = Literal["no workers", "hidden", "other thread", "no counters", "unclear"]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ python jobs.py reads a line of settings for each job, forks it, and prints its p
 
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -21,7 +22,7 @@ warnings.filterwarnings("ignore")
 class Sleepy:
     def __init__(self, batches, load_s, stuck_from=None, server=None):
         self.batches, self.load_s, self.stuck_from, self.server = batches, load_s, stuck_from, server
-        self.connection = None
+        self.connection, self.sleep = None, time.sleep
 
     def __len__(self):
         return self.batches
@@ -35,7 +36,7 @@ class Sleepy:
             self.connection.sendall(b"?")
             self.connection.recv(1)
         else:
-            time.sleep(self.load_s)
+            self.sleep(self.load_s)
         return torch.zeros(4)
 
 
@@ -78,6 +79,10 @@ def train(ready, load_s=0.2, step_s=0.02, batches=10**6, stuck_from=None, kind="
         list(validation)
         time.sleep(0.5)
     samples = Sleepy(batches, load_s, stuck_from, serve_slowly(load_s) if kind == "remote" else None)
+    if kind == "selecting":  # as time.sleep does before Python 3.11
+        samples.sleep = lambda seconds: select.select([], [], [], seconds)
+    if kind == "polling":
+        samples.sleep = lambda seconds: select.poll().poll(1000 * seconds)
     loader = DataLoader(OneShard(samples) if kind == "one shard" else samples, **{"num_workers": 2} | settings)
     step = threading.Event().wait if kind == "locking" else time.sleep
 

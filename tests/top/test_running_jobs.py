@@ -56,6 +56,13 @@ def test_a_step_that_sleeps_is_no_wait_for_data(settings, start):
     assert all(worker.shares["idle"] > 0.2 for worker in job.ranks[0].workers)
 
 
+@slow
+@pytest.mark.parametrize("kind", ["selecting", "polling"])
+def test_workers_whose_loading_looks_like_idling_get_no_all_clear(kind, start):
+    job = top(start(kind=kind))
+    assert job.bottleneck != "trainer" and (job.wait_fraction is None or job.wait_fraction > 0.5)
+
+
 def test_workers_that_poll_a_socket_are_reading_and_not_idle(start):
     job = top(start(kind="remote", load_s=0.05, batch_size=4, num_workers=3), seconds=1.5)
     assert job.wait_fraction > 0.4 and job.bottleneck == "storage" and job.suggested_num_workers is None
@@ -145,6 +152,7 @@ def test_a_stopped_job_is_said_to_be_stopped(start):
     assert "has stopped the loop" in top(pid).verdict
 
 
+@slow
 def test_a_job_that_ends_ends_the_watch(start):
     pid = start()
     threading.Timer(1.5, os.killpg, [pid, signal.SIGKILL]).start()

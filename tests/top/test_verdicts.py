@@ -67,7 +67,7 @@ def test_behind_a_pin_thread_only_the_sleeps_that_it_ends_are_waits():
         Tick(n / 100, Look("lock" if sleep < 5 else "running", sleep), Look("poll", pin), bool(backward), {})
         for n, (sleep, pin, backward) in enumerate(looks)
     ]
-    assert loop_states(ticks, loading=set(range(8)), starting=set())[1] == {2: "loading", 3: "loading"}
+    assert loop_states(ticks, loading=set(range(8)), starting=set(), resting=set())[1] == {2: "loading", 3: "loading"}
 
 
 def test_a_workers_poll_is_idling_only_after_a_batch():

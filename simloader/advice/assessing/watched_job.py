@@ -22,6 +22,7 @@ _CANNOT_TELL: dict[Unseen, str] = {
     "no workers": "no DataLoader workers were seen, and loading in the loop's own process looks like the step",
     "hidden": "this system hides what a thread waits for (wchan), as some sandboxes do",
     "other thread": "the loop does not run in the process's main thread",
+    "unclear": "the loop wakes as each batch comes, yet the workers seem idle, so either may be waiting for the other",
     "no counters": "this system keeps no counters for each thread (schedstat and io)",
 }
 _LEAST_ROUNDS = 2  # of the workers. Within one, a starved loop may get a batch from each without a wait.

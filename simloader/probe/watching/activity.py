@@ -13,7 +13,8 @@ from simloader.probe.watching.sampler import READS, Tick, WorkerLook
 from simloader.trace.watched import State
 
 # What a loop's wait for data is for: starting and stopping workers, a batch under way, or taking over a finished one
-Cause = Literal["startup", "loading", "receiving"]
+# It is unclear where a batch ended the sleep, though no worker seemed to be loading one.
+Cause = Literal["startup", "loading", "receiving", "unclear"]
 
 _TIMEOUT_S = 4.5  # torch's waits for a task and for a batch end every 5 s, and begin again
 _RECEIVING = ("local socket", "pipe")
@@ -107,10 +108,13 @@ def _sleeps_for_batches(sleeps: list[_Sleep], ticks: Sequence[Tick]) -> Iterator
                 yield sleep
 
 
-def loop_states(ticks: Sequence[Tick], loading: set[int], starting: set[int]) -> tuple[list[State], dict[int, Cause]]:
+def loop_states(
+    ticks: Sequence[Tick], loading: set[int], starting: set[int], resting: set[int]
+) -> tuple[list[State], dict[int, Cause]]:
     """With the cause at each look that found it waiting.
 
-    `loading` are the looks at which a worker may have held it up, and `starting` those before new workers delivered.
+    `loading` are the looks at which a worker may have held it up, `starting` those before new workers delivered, and
+    `resting` those at which all workers seemed idle.
     """
     states: list[State] = ["absent" if tick.loop.wait == "gone" else "computing" for tick in ticks]
     sleeps = list(_sleeps([tick.loop for tick in ticks]))
@@ -126,7 +130,9 @@ def loop_states(ticks: Sequence[Tick], loading: set[int], starting: set[int]) ->
                 causes[place] = "receiving"
             elif is_for_batch and place in loading:
                 causes[place] = "loading"
-            states[place] = "waiting" if place in causes else sleep.state
+            elif is_for_batch and place in resting:
+                causes[place] = "unclear"
+            states[place] = sleep.state if causes.get(place, "unclear") == "unclear" else "waiting"
     return states, causes
 
 

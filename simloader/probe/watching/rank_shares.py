@@ -13,6 +13,7 @@ from simloader.trace.watched import Lane, State, Unseen, Usage, Waiting, Watched
 _HIDDEN_SHARE = 0.9  # of the sleeps. Even elsewhere, a thread that has only just left its core shows no channel.
 _SAME_LOADER_S = 0.3  # from the start of one of its workers to the next
 _MINOR_LOADER = 1 / 3  # of the busiest one's work for each worker
+_UNCLEAR_SHARE = 0.25  # of the looks. Less may be chance: a quick batch comes just after each step.
 _RESTART_S = 0.15  # a loop that is without workers for no longer does nothing but replace them
 # The loop's side of the handshake for a tensor, with mapping and freeing it, against the worker's side
 _RECEIVE_TO_SHARE_RATIO = 1.6
@@ -189,9 +190,12 @@ def read_rank(sampler: RankSampler, rank: int) -> WatchedRank:
     loading = {place for own in states.values() for place in looks_with_backlog(own, ticks, round_s)}
     if any(workers[pid].is_online for pid in active):  # They may poll for an answer where they seem idle.
         loading = set(range(len(ticks)))
-    loop, causes = loop_states(ticks, loading, starting)
+    resting = {at for at in range(len(ticks)) if all(own[at] in ("idle", "absent") for own in states.values())}
+    loop, causes = loop_states(ticks, loading, starting, resting)
+    is_unclear = usage.batches and list(causes.values()).count("unclear") > _UNCLEAR_SHARE * len(ticks)
     waiting: Waiting | Unseen
-    if unseen := _unseen(sampler, usage, len(active), is_hidden, has_receiver):
+    unseen: Unseen | None
+    if unseen := _unseen(sampler, usage, len(active), is_hidden, has_receiver) or ("unclear" if is_unclear else None):
         loop = ["asleep" if state in ("waiting", "blocked") else state for state in loop]
         waiting, loop_shares = unseen, _shares(loop, is_hidden=True)
     else:
