@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from simloader.api.run import Run
     from simloader.api.simulating import example, load, simulate
     from simloader.api.sweep_table import sweep
+    from simloader.api.top import top
     from simloader.api.tuning import Tuning
     from simloader.api.tuning_entry import tune
     from simloader.api.validating import Comparison, validate
@@ -48,6 +49,7 @@ __all__ = [
     "run",
     "simulate",
     "sweep",
+    "top",
     "tune",
     "validate",
 ]
@@ -72,6 +74,7 @@ _HOMES = {
     "run": "api.live.running",
     "simulate": "api.simulating",
     "sweep": "api.sweep_table",
+    "top": "api.top",
     "tune": "api.tuning_entry",
     "validate": "api.validating",
 }
