@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from simloader.advice.findings.in_validation import ENDED_BY_ITSELF
+from simloader.advice.findings.in_validation import ended_by_itself
 from simloader.api.programs import Trial, on_trial, training_loader
-from simloader.api.recorded_run import fit_recording, run_of_loader
+from simloader.api.recorded_run import fit_recording
 from simloader.api.sources import (
     Command,
     check_outside_data,
@@ -17,6 +17,7 @@ from simloader.api.sources import (
     make_source,
     make_step_source,
     named,
+    parse_feed,
     parse_hang_after,
     parse_loader_number,
     refuse_beside_program,
@@ -34,6 +35,7 @@ from simloader.probe.supervisor import Progress
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
+from simloader.trace.recording_reader import read_recording
 from simloader.trace.rows import CalibrationRow
 from simloader.views.progress import show_progress
 from simloader.views.snippets import settings_flags
@@ -58,6 +60,7 @@ def calibrate(
     force: bool = False,
     command: Command | None = None,
     loader: int | str | None = None,
+    feed: str | None = None,
     **settings: Any,
 ) -> Scenario:
     """Measure a pipeline for a few seconds, and return its scenario.
@@ -67,7 +70,8 @@ def calibrate(
     so it trains its model), `model` (in float32 unless `autocast` is given), or `step_time`.
     `progress` may be a function of (text, share done).
     Or `command` is a training program, which is started, measured at its training loader (or at the one with the
-    number `loader`), and stopped. What it has done to files is undone.
+    number `loader`), and stopped. What it has done to files is undone. `feed` names the function or FILE:LINE that
+    gives its loop batches, where that is not found.
     `keep` saves the measurements as a recording, which `force` lets replace an earlier one.
     """
     hang_after_s = parse_hang_after(hang_after)
@@ -79,11 +83,13 @@ def calibrate(
     if command is not None:
         refuse_beside_program(named_by)
         number = parse_loader_number(loader)
-        plan = trial_plan(number, parsed, budget_s)
+        plan = trial_plan(number, feed, parsed, budget_s)
         with show_progress(progress) as report, on_trial(command, hang_after_s, report, kept, **plan) as trial:
             return calibrate_program(trial, number, parsed, budget_s)
     if loader is not None:
         raise InputError("--loader picks one of a program's loaders. Name the program after --, or leave it out.")
+    if feed is not None:
+        raise InputError("--feed names a part of a program. Name the program after --, or leave it out.")
     source = make_source(dataset, data, reader, prefix_bytes)
     step_source = make_step_source(step, model, device, autocast, settings.get("step_time"))
     typed = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in named_by.items()}
@@ -123,25 +129,31 @@ def _end(launch: Launch, facts: CalibrationRow | None, settings: dict[str, Any])
     launch.end(0)
 
 
-def trial_plan(number: int | None, settings: dict[str, Any], budget_s: float) -> dict[str, Any]:
+def trial_plan(number: int | None, feed: str | None, settings: dict[str, Any], budget_s: float) -> dict[str, Any]:
     replaced = {name: value for name, value in settings.items() if name in LOADER_NAMES}
-    return {"replace": replaced, "loader": number, "budget_s": budget_s}
+    return {"replace": replaced, "loader": number, "budget_s": budget_s, "feed": parse_feed(feed, number)}
 
 
 def calibrate_program(
     trial: Trial, number: int | None, settings: dict[str, Any], budget_s: float, aim: Aim = FOR_ANY_QUESTION
 ) -> Scenario:
     launch, flags = trial.supervisor.launch, trial.flags
-    facts = measure(trial.supervisor, settings, budget_s, aim=aim)._replace(flags=flags) if trial.is_probed else None
+    facts = measure(trial.supervisor, settings, budget_s, aim=aim)._replace(flags=flags) if _can_probe(trial) else None
     _end(launch, facts, settings)
     if facts is not None:
         return fit_recording(launch.path)
-    recording, loader = training_loader(launch, number)
-    if not (row := loader.ranks[0].row).is_probed:
-        raise InputError(
-            f"The program's loader is built with {row.feed}, whose settings simloader cannot vary. It could only "
-            f"watch the loop. {run_of_loader(recording, loader).summary.verdict}"
-        )
+    training_loader(launch, number)
     fitted = fit_recording(launch.path, number).replace(**settings)
-    notes = (ENDED_BY_ITSELF, *(fitted.origin.notes if fitted.origin else ()))
+    notes = fitted.origin.notes if fitted.origin else ()
+    if not trial.program.stopped:
+        notes = (ended_by_itself(has_settings=not fitted.own_feed), *notes)
     return fitted.edit(origin={"flags": flags, "notes": notes})
+
+
+def _can_probe(trial: Trial) -> bool:
+    """A DataLoader that only passes another library's batches on has nothing to vary."""
+    if not trial.is_probed:
+        return False
+    ranks = (rank for loader in read_recording(trial.supervisor.launch.path).loaders for rank in loader.ranks)
+    places = {(pid, stopped.loader) for pid, stopped in trial.program.stopped.items()}
+    return not any(rank.has_own_feed for rank in ranks if (rank.row.pid, rank.row.number) in places)

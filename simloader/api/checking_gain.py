@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from simloader.advice.experiments.quick_runs import quick_totals
-from simloader.api.programs import Trial
+from simloader.api.programs import Trial, refuse_own_feed
 from simloader.api.resumed_runs import ResumedProgram, batches_within
 from simloader.api.run import Run, predict
 from simloader.api.tuning import GainCheck, Tuning
@@ -123,6 +123,7 @@ def check_gain(tuning: Tuning, trial: Trial, budget_s: float) -> GainCheck:
     """A check that fails says why, and costs the user nothing of the advice."""
     sides, samples = list[_Side](), SamplesCompared(None, 0)
     try:
+        refuse_own_feed(tuning.given)
         program, sides = ResumedProgram(trial), _sides(tuning)
         samples = _compare_samples(tuning, trial)
         _alternate(sides, program, trial, budget_s)

@@ -34,6 +34,11 @@ class Trial(NamedTuple):
         return {stopped.is_probed for stopped in self.program.stopped.values()} == {True}
 
 
+def refuse_own_feed(scenario: Scenario) -> None:
+    if scenario.own_feed:
+        raise InputError("simloader cannot change this feed's producers. Make the change yourself, and measure again.")
+
+
 def _flags_of(command: list[str]) -> tuple[str, ...]:
     return ("--", *mask_command(command))
 
@@ -56,11 +61,11 @@ def on_trial(
         notice(f"An earlier trial was killed, and has now been undone. {files_line([earlier])}")
     report("This really runs your program for some steps, stops it, and undoes what it did to your files.", None)
     try:
-        with (
-            supervising(hang_after_s, report, kept) as supervisor,
-            in_program(supervisor, words, undone.append, **plan) as program,
-        ):
-            yield Trial(supervisor, program, _flags_of(words))
+        with supervising(hang_after_s, report, kept) as supervisor:
+            supervisor.launch.note_machine()
+            with in_program(supervisor, words, undone.append, **plan) as program:
+                supervisor.launch.note_machine()
+                yield Trial(supervisor, program, _flags_of(words))
     finally:
         if any(each.unprotected or each.both_kept for each in undone):
             notice(files_line(undone))  # Also where no progress is wanted.
@@ -70,8 +75,8 @@ def on_trial(
 
 def training_loader(launch: Launch, number: int | None) -> tuple[Recording, RecordedLoader]:
     """Of a program that has ended. Raises InputError, saying why, if it had none that gave a batch."""
-    loaders = read_recording(launch.path).loaders
-    if not any(rank.epochs for loader in loaders for rank in loader.ranks):
+    recording = read_recording(launch.path)
+    if not recording.unfed and not any(rank.epochs for loader in recording.loaders for rank in loader.ranks):
         why = "iterated no torch DataLoader"
         if not launch.saw_torch:
             why = "never imported torch"

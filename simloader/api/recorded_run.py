@@ -7,8 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from simloader.advice.assessing.recording import RecordingAnalysis, checked_fit
+from simloader.advice.assessing.recording import RecordingAnalysis, checked_fit, losses_of
 from simloader.advice.findings.in_recording import RecorderFault, disturbances, lost_files, pipeline_faults
+from simloader.advice.findings.own_feed import passes_batches_on
 from simloader.api.observation import Observation
 from simloader.api.run import Run, predict
 from simloader.api.sources import named
@@ -21,6 +22,8 @@ from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_count
 from simloader.trace import recording_reader as files
 from simloader.trace.findings import Finding
+from simloader.trace.loop_profile import LoopProfile
+from simloader.trace.loop_rows import START_UP
 from simloader.trace.recording import RecordedLoader, Recording, shown_loader
 from simloader.views.screens.recording import describe_subject, recording_sections
 from simloader.views.summarizing import saved
@@ -33,6 +36,16 @@ _NO_LOADER = (
     "No DataLoader gave a batch in {}. The program was watched and imported torch, so it ended before its first "
     "batch, or loads its data in a way that simloader does not see."
 )
+
+
+def _no_feed(profile: LoopProfile) -> str:
+    lines = [line for line in profile.totals.lines if line.phase != START_UP and line.file]
+    most = max(lines, key=lambda line: line.time_s, default=None)
+    where = f" Most of its time goes to {Path(most.file).name}:{most.line}." if most else ""
+    return (
+        "The program runs a model, but no torch DataLoader feeds it, and no line was seen to give it batches."
+        f"{where} If one does, name it with --feed: a function, or FILE:LINE."
+    )
 
 
 def is_recording(path: str | os.PathLike[str]) -> bool:
@@ -57,6 +70,8 @@ def read_loader(folder: Path, loader: int | str | None) -> tuple[Recording, Reco
     if not loaders:
         if lost := lost_files(recording):
             raise InputError(f"{folder} holds no batch. {lost[0].sentence} [{lost[0].code}]")
+        if recording.unfed:
+            raise InputError(_no_feed(recording.unfed[0]))
         said = [
             *(report.message for report in recording.reports),
             *(RecorderFault(each).sentence for each in recording.faults),
@@ -76,8 +91,10 @@ def _with_words(fitted: Fit, findings: list[Finding]) -> Scenario:
 
 def _scenario_of(recording: Recording, loader: RecordedLoader) -> Scenario:
     with _as_damage(recording.path):
-        findings = [*lost_files(recording), *pipeline_faults(loader), *disturbances(loader)]
-        scenario = _with_words(checked_fit(recording, loader), findings)
+        fitted, losses = checked_fit(recording, loader), losses_of(recording, loader)
+        findings = [*lost_files(recording), *pipeline_faults(loader), *(losses.findings() if losses else ())]
+        findings += [*passes_batches_on(fitted.scenario), *disturbances(loader)]
+        scenario = _with_words(fitted, findings).edit(origin={"run_time": losses and losses.run_time()})
     reports = (report for rank in loader.ranks if rank.loader.num_workers for report in rank.reports)
     return scenario.edit(data={"hangs_after_fork": any(report.code == HangAfterFork.CODE for report in reports)})
 

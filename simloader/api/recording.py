@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from simloader.api.sources import named, parse_hang_after, parse_loader_number
+from simloader.api.sources import named, parse_feed, parse_hang_after, parse_loader_number
 from simloader.capture.config import RecorderConfig
 from simloader.errors import InputError
 from simloader.files import fresh_path
@@ -52,6 +52,7 @@ class Recording:
         append: bool = False,
         stages: bool = False,
         loader: int | str | None = None,
+        feed: str | None = None,
         **settings: Any,
     ) -> None:
         if force and append:
@@ -61,6 +62,7 @@ class Recording:
         self._limit_bytes = int(named("max_size", parse_bytes, max_size, 64_000))
         self._force, self._append, self._stages = force, append, stages
         self._number, self._settings = parse_loader_number(loader), parse_settings(settings)
+        self._feed = parse_feed(feed, self._number)
         self._gpu_price = self._settings.pop("gpu_price", None)
         if others := sorted(self._settings.keys() - LOADER_NAMES):
             raise InputError(f"{others[0]} is no setting of a DataLoader, so it cannot be replaced in a real run.")
@@ -81,7 +83,7 @@ class Recording:
         return open_recording(self._place, number, gpu_price=self._gpu_price)
 
     def _config_of(self, launch: Launch) -> RecorderConfig:
-        config = launch.config(self._limit_bytes, self._stop_after)
+        config = launch.config(self._limit_bytes, self._stop_after)._replace(feed=self._feed)
         return config._replace(replace=self._settings, loader=self._number, samples_stages=self._stages)
 
     def _begin(self, launch: Launch) -> None:
@@ -149,6 +151,7 @@ def record(
     append: bool = False,
     stages: bool = False,
     loader: int | str | None = None,
+    feed: str | None = None,
     **settings: Any,
 ) -> Recording:
     """Record the loaders that a `with` block iterates into the folder `output`, and print the verdict.
@@ -167,5 +170,6 @@ def record(
         append=append,
         stages=stages,
         loader=loader,
+        feed=feed,
         **settings,
     )

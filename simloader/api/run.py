@@ -22,6 +22,7 @@ from simloader.engine.forecast import FULL_EFFORT, Forecast, forecast
 from simloader.engine.layout import count_batches
 from simloader.engine.simulation import simulate_events
 from simloader.errors import InputError, quote
+from simloader.scenario.loop_keys import RunTime
 from simloader.scenario.schema import Scenario
 from simloader.trace.findings import Finding
 from simloader.trace.logged import Log, trace_of
@@ -34,6 +35,7 @@ from simloader.views.progress import Report
 from simloader.views.screens.common import Sections, title_of
 from simloader.views.screens.explanation import cause_sections, explanation_layout
 from simloader.views.screens.log import log_layout
+from simloader.views.screens.loop_time import loop_records
 from simloader.views.screens.run import run_layout
 from simloader.views.screens.stages import FlameGraph, batch_rows, stage_records
 from simloader.views.summarizing import summary_of
@@ -141,7 +143,14 @@ class Run(LaidOut):
             wait_causes_s=self.causes.wait_causes_s,
             relief_gains=self.causes.diagnosis.gains if self.causes.diagnosis else None,
             stages=self.stages,
+            loop=loop_records(self.run_time),
         )
+
+    @property
+    def run_time(self) -> RunTime | None:
+        if self.recording:
+            return self.recording.run_time
+        return self.scenario.run_time if self.scenario else None
 
     @property
     def explanation_sections(self) -> Sections:
@@ -228,7 +237,8 @@ class Run(LaidOut):
 
     def _in_full(self, summary: Summary, sections: Sections) -> Layout:
         title = title_of(KINDS[summary.kind], self.scenario, self._subject)
-        return explanation_layout(title, summary, self.shown_trace, self.stage_table, sections, self.staged_scenario)
+        trace, model = self.shown_trace, self.staged_scenario
+        return explanation_layout(title, summary, trace, self.stage_table, sections, model, self.run_time)
 
     def layout(self) -> Layout:
         if self.log:

@@ -108,3 +108,15 @@ def parse_command(command: Command) -> list[str]:
     if not words:
         raise InputError("Name the program after the two dashes, as in: -- python train.py")
     return words
+
+
+def parse_feed(feed: str | None, loader: int | None) -> str:
+    if feed is None:
+        return ""
+    if not isinstance(feed, str) or not re.fullmatch(r"[^\W\d][\w.]*(\(\))?|.+:[1-9]\d{0,8}", feed):
+        raise InputError(
+            f"--feed: {quote(feed)} is neither a function's name nor a line. Write get_batch or train.py:88."
+        )
+    if loader is not None:
+        raise InputError("--feed and --loader both name what feeds the loop. Give one of them.")
+    return feed

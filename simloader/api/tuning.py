@@ -4,15 +4,18 @@ from typing import Any
 
 from simloader.advice.assessing.prediction import assess_prediction
 from simloader.advice.experiments.uncertainty import Uncertainty, range_of, uncertainty_of_ratio
+from simloader.advice.findings.own_feed import feed_setting
 from simloader.advice.tuning.feeders import Feeding, feeding_of
 from simloader.advice.tuning.recommendation import advise, steady_speedup, tuned_arguments
 from simloader.advice.tuning.settings_change import LoaderChange, SettingsChange, plan_change
 from simloader.advice.tuning.source_choice import differing_from_program
 from simloader.engine.forecast import forecast
+from simloader.scenario.loop_keys import FUNCTION
 from simloader.scenario.schema import MAX_WORKERS, Origin, Scenario
 from simloader.trace.summary import Record, Summary
 from simloader.views.layout.blocks import Layout
 from simloader.views.layout.laid_out import LaidOut
+from simloader.views.screens.loop_time import loop_records
 from simloader.views.screens.tuning import tuning_layout
 from simloader.views.snippets import changed_settings
 from simloader.views.summarizing import WordedRemedy, summary_of, worded_remedy
@@ -46,6 +49,7 @@ class Tuning(LaidOut, Record):
     notes: list[str]
     command: list[str] | None
     edits: list[dict[str, Any]]
+    loop: list[Record] | None
 
     def __init__(self, given: Scenario, tuned: Scenario, feeding: Feeding, **content: Any) -> None:
         super().__init__(**content)
@@ -88,6 +92,14 @@ def _change(given: Scenario, tuned: Scenario, feeding: Feeding) -> SettingsChang
     return plan_change([LoaderChange(origin.sources, origin.built_at, changes), *others])
 
 
+def _feed_edits(given: Scenario, tuned: Scenario) -> list[dict[str, Any]]:
+    if (feed := given.own_feed) is None or not changed_settings(given, tuned):
+        return []
+    (setting, value, _), is_at_line = feed_setting(tuned), feed.kind == FUNCTION and not feed.library
+    place = {"file": feed.file or None, "line": feed.line or None} if is_at_line else {"file": None, "line": None}
+    return [{"setting": setting, "value": value, "flag": None, **place}]
+
+
 def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder: bool = False) -> Tuning:
     tuned, remedies, futile, notes = advise(given, max_workers, allow_reorder)
     current, current_uncertainty = _predicted(given)
@@ -114,6 +126,7 @@ def tune_scenario(given: Scenario, max_workers: int | None = None, allow_reorder
         remedies=list(map(worded_remedy, remedies)),
         futile=list(map(worded_remedy, futile)),
         notes=[each.sentence for each in (*feeding.others, *notes)],
-        command=change.command,
-        edits=change.edits,
+        command=None if given.own_feed else change.command,
+        edits=_feed_edits(given, tuned) if given.own_feed else change.edits,
+        loop=loop_records(given.run_time),
     )

@@ -32,6 +32,7 @@ def tune(
     command: Command | None = None,
     check: bool = False,
     loader: int | str | None = None,
+    feed: str | None = None,
     budget: float | str = DEFAULT_CALIBRATE_BUDGET_S,
     hang_after: float | str = DEFAULT_HANG_AFTER_S,
     keep: str | os.PathLike[str] | None = None,
@@ -46,6 +47,8 @@ def tune(
     """
     cap = None if max_workers is None else named("max_workers", parse_count, max_workers, 0, MAX_WORKERS)
     parsed = parse_settings(settings := with_node_found(settings))
+    if feed is not None and command is None:
+        raise InputError("--feed names a part of a program. Name the program after --, or leave it out.")
     if command is None:
         if scenario is None or check:
             need = "--check runs your program" if check else "Name a scenario, or a program"
@@ -60,7 +63,7 @@ def tune(
     own = {name: value for name, value in settings.items() if name in LOADER_NAMES}
     replaced, budget_s, kept = parse_calibration(own, budget, keep, force)
     given = None if scenario is None else as_scenario(scenario)
-    plan = trial_plan(loader_to_try(given, command, number), replaced, budget_s)
+    plan = trial_plan(loader_to_try(given, command, number), feed, replaced, budget_s)
     with show_progress(progress) as report, on_trial(command, hang_after_s, report, kept, **plan) as trial:
         # What is kept, or given more time, is there to answer other questions too.
         aim = FOR_ANY_QUESTION if kept or budget_s > DEFAULT_CALIBRATE_BUDGET_S else FOR_SETTINGS

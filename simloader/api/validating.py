@@ -14,7 +14,7 @@ from simloader.advice.findings.in_validation import (
     find_in_real_runs,
 )
 from simloader.advice.findings.undecoded import unless_undecoded
-from simloader.api.programs import Trial, loader_to_try, on_trial
+from simloader.api.programs import Trial, loader_to_try, on_trial, refuse_own_feed
 from simloader.api.recorded_run import run_of_loader
 from simloader.api.resumed_runs import ResumedProgram, batches_within
 from simloader.api.run import Run, predict
@@ -110,6 +110,7 @@ def validate(
     Or `command` is a training program, which runs for a while with the scenario's settings in its training loader.
     """
     given = as_scenario(scenario, loader if command is None else None)
+    refuse_own_feed(given)
     if command is None and dataset is None and data is None and given.origin and given.origin.flags:
         # The file's own flags are not followed: opening a scenario never runs code.
         raise InputError(f"Name the pipeline to run. This scenario was measured with: {shlex.join(given.origin.flags)}")

@@ -37,6 +37,7 @@ class RecorderConfig(NamedTuple):
     # The user's command, masked, and where it was given: a loader's settings are traced back to it
     command: tuple[str, ...] = ()
     command_folder: str = ""
+    feed: str = ""  # the function or FILE:LINE that gives the loop its batches, if the user named it
 
 
 class PassMark(NamedTuple):

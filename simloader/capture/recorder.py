@@ -6,10 +6,13 @@ wrapper calls the original exactly once, whatever goes wrong around it.
 
 from __future__ import annotations
 
+import multiprocessing.util
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +20,7 @@ import torch
 
 from simloader.capture import patches
 from simloader.capture.config import PASS_MARK, RecorderConfig
+from simloader.capture.feeds.own_feed import OwnFeed
 from simloader.capture.feeds.torch_loader import TorchLoader
 from simloader.capture.feeds.torchdata_nodes import TorchdataNodes
 from simloader.capture.journal import absorb, hide_frame
@@ -24,6 +28,8 @@ from simloader.capture.loaders import optimizer_steps
 from simloader.capture.loaders.history import history_of
 from simloader.capture.loaders.overrides import fixed_workers, may_train_later, replace_settings
 from simloader.capture.loaders.settings import users_line
+from simloader.capture.loop_profile.profile import Profile
+from simloader.capture.loop_profile.stacks import read_stack
 from simloader.capture.meter import worker_start
 from simloader.capture.meter.feed import Feed, Method, Wrappers
 from simloader.capture.meter.loop_meter import EPOCH, Epoch, tell
@@ -40,6 +46,8 @@ def _around_next(original: Method) -> Method:
             epoch = None
         else:
             try:
+                if (profile := Recorder.profiling) is not None:
+                    profile.epoch = epoch
                 epoch.ask()
             except Exception as fault:
                 epoch.give_up(fault)
@@ -53,6 +61,8 @@ def _around_next(original: Method) -> Method:
         if epoch is not None and not epoch.is_over:
             try:
                 epoch.deliver(iterator, batch)
+                if profile is not None and profile.is_due and epoch.log.is_in_loop():
+                    profile.write_safely()
             except Exception as fault:
                 epoch.give_up(fault)
         return batch
@@ -98,6 +108,7 @@ class Recorder:
     """One is active in a process, and hides an earlier one meanwhile. A forked rank inherits it, with a new log."""
 
     active: Recorder | None = None
+    profiling: Profile | None = None  # of this process, once it has begun
 
     def __init__(self, config: RecorderConfig, cores: list[int], passes_only: bool = False) -> None:
         """With `passes_only` it records the probe's loaders, and not those that a dataset runs itself."""
@@ -111,6 +122,12 @@ class Recorder:
         self.loop_thread: int | None = threading.get_ident()
         # Told of each epoch, where the program is to be stopped
         self.control_of: Callable[[], Any] | None = None
+        self.own_feed = OwnFeed(config, lambda: self.profile)
+
+    @property
+    def _profiles_loop(self) -> bool:
+        """Under `simloader run` a loop that keeps up must lose nothing."""
+        return not self.passes_only and not self.config.is_steered
 
     def install(self) -> None:
         """Raises, and leaves torch as it was, if this torch lacks what the recorder relies on."""
@@ -119,6 +136,10 @@ class Recorder:
                 optimizer_steps.watch()
                 for feed in _FEEDS:
                     feed.hook(Wrappers(partial(_around_start, feed), _around_next, _iterating))
+                if self._profiles_loop:
+                    self.own_feed.watch()
+                    self._begin_profile()
+                    multiprocessing.util.register_after_fork(self, Recorder._profile_child)
             except BaseException:
                 patches.restore_all()
                 raise
@@ -129,8 +150,29 @@ class Recorder:
             Recorder.active = self._hidden
             if self._hidden is None:
                 patches.restore_all()
+        if not self.passes_only and (profile := Recorder.profiling) is not None:
+            Recorder.profiling = None
+            profile.close()
         if self._log is not None:
             self._log.close()
+
+    def _begin_profile(self) -> Profile:
+        Recorder.profiling = Profile(self.config, self.loop_thread)
+        return Recorder.profiling
+
+    @property
+    def profile(self) -> Profile:
+        profile = Recorder.profiling
+        return profile if profile is not None and profile.pid == os.getpid() else self._begin_profile()
+
+    def _profile_child(self) -> None:
+        """It may produce batches, or be a rank. A DataLoader's workers have a meter of their own."""
+        target = getattr(multiprocessing.current_process(), "_target", None)
+        is_worker = worker_start.is_worker() or getattr(target, "__name__", "") == "_worker_loop"
+        if Recorder.active is self and not self.passes_only and not is_worker:
+            self.loop_thread = threading.get_ident()
+            with suppress(RuntimeError):  # No thread can be started.
+                self._begin_profile()
 
     @property
     def log(self) -> ProcessLog:
@@ -167,13 +209,18 @@ class Recorder:
             return None
         if self.passes_only and PASS_MARK not in vars(loader):
             return None
+        if self.config.feed:
+            return None  # The user's feed may well iterate a loader.
         if earlier is _MISSING and "_workers" in iterator.__dict__:
             raise RuntimeError("a loader's persistent workers began before the recording did")
         if earlier is not _MISSING and earlier.log.config is not self.config:
             raise RuntimeError("a loader's persistent workers belong to an earlier recording")
         earlier = None if earlier is _MISSING else earlier
         epoch = iterator.__dict__[EPOCH] = self.log.begin(feed, loader, earlier, self.loop_thread)
-        if self.control_of is not None and not self.passes_only and PASS_MARK not in vars(loader):
+        if not self._profiles_loop or PASS_MARK in vars(loader):
+            return epoch
+        self.profile.began(epoch, read_stack(sys._getframe(1)))
+        if self.own_feed.gives_way(epoch.log) and self.control_of is not None:
             epoch.log.control = control = self.control_of()
             control.began(epoch, loader, iterator)
         return epoch

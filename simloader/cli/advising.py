@@ -75,6 +75,7 @@ def tune(
     ] = None,
     allow_reorder: Annotated[bool, options.switch("--allow-reorder", "Batches may come in any order.")] = False,
     loader: options.LoaderNumber = None,
+    feed: options.FeedName = None,
     keep: options.Keep = None,
     budget: options.Budget = options.CALIBRATE_BUDGET,
     hang_after: options.HangAfter = options.HANG_AFTER,
@@ -91,7 +92,7 @@ def tune(
     from simloader.views.snippets import changed_settings
 
     program: dict[str, Any] = {"command": command or None, "check": check, "loader": loader, "keep": keep}
-    program |= {"force": force, "budget": budget, "hang_after": hang_after}
+    program |= {"force": force, "budget": budget, "hang_after": hang_after, "feed": feed}
     screen = Screen(verbose)
     with screen.trial("tune", is_live=as_json) if command else screen.working():
         tuning = simloader.tune(scenario, max_workers=max_workers, allow_reorder=allow_reorder, **program, **settings)
@@ -100,9 +101,12 @@ def tune(
         print_json(tuning)
         return
     changes, following = changed_settings(tuning.given, tuning.scenario), []
-    pointers = [("To measure the gain", "add --check")] if command and tuning.has_change and not check else []
+    can_check = not tuning.given.own_feed
+    pointers = (
+        [("To measure the gain", "add --check")] if command and can_check and tuning.has_change and not check else []
+    )
     pointers += [("What-ifs", "simloader app")] if is_kept else []
-    if not command:
+    if not command and can_check:
         following = [validate_command(scenario, tuning.scenario, settings | changes)]
     screen.show(lambda: tuning_parts(tuning), tuning.layout, pointers=pointers, following=following)
 

@@ -39,6 +39,7 @@ def calibrate(
     keep: options.Keep = None,
     command: options.ProgramAfterDashes = None,
     loader: options.LoaderNumber = None,
+    feed: options.FeedName = None,
     step: options.Step = None,
     model: options.Model = None,
     device: options.Device = None,
@@ -78,6 +79,7 @@ def calibrate(
         "autocast": autocast,
         "command": command or None,
         "loader": loader,
+        "feed": feed,
     }
     screen = Screen(verbose)
     with screen.trial("calibrate", is_live=as_json):
@@ -96,7 +98,8 @@ def calibrate(
         return
     name = os.path.join(os.curdir, path) if str(path).startswith("-") else path  # noqa: PTH118
     trial = settings_flags(briefing.trial)
-    following = [command_line("simulate", name, *trial), validate_command(name, scenario, briefing.trial)]
+    following = [command_line("simulate", name, *trial)]
+    following += [] if scenario.own_feed else [validate_command(name, scenario, briefing.trial)]
     screen.show(briefing.parts, briefing.layout, wrote=path, following=following)
 
 

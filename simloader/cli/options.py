@@ -95,6 +95,9 @@ ProgramAfterDashes = Annotated[list[str] | None, typer.Option(_PROGRAM_FLAG, hid
 LoaderNumber = Annotated[
     str | None, text_option("--loader", "N", "Which of a program's or a recording's loaders, counted from 0.")
 ]
+FeedName = Annotated[
+    str | None, text_option("--feed", "NAME", "The function or FILE:LINE that gives the loop its batches.")
+]
 WaitField = Annotated[
     str | None, text_option("--wait-field", "NAME", "A log's name for the wait for a batch. NAME:ms gives its unit.")
 ]

@@ -35,6 +35,7 @@ def record(
     stages: Annotated[bool, options.switch("--stages", "Also sample where a sample's time goes.")] = False,
     loader: options.LoaderNumber = None,
     verbose: options.Verbose = False,
+    feed: options.FeedName = None,
     as_json: options.Json = False,
     waits: options.Waits = False,
     force: options.Force = False,
@@ -54,6 +55,7 @@ def record(
         append=append,
         stages=stages,
         loader=loader,
+        feed=feed,
         **settings,
     )
     status = recording.record_command(command or [], keeps_stdout=not as_json)

@@ -10,6 +10,7 @@ from simloader.fit.caveats import Fitted, find_caveats, may_hide_queueing
 from simloader.fit.handover import fit_dispatch_s, fit_handover, fit_wake_s, shape_fields
 from simloader.fit.loading import Loading
 from simloader.fit.loop_facts import loop_fields, without_feeders
+from simloader.fit.own_feed import Reading, costs_of, with_queueing
 from simloader.fit.passes import Pass, add_other_ranks, own_passes, probe_passes
 from simloader.fit.sharding import count_stream, sharding_fields
 from simloader.fit.shared_cores import with_hyper_threads
@@ -24,13 +25,14 @@ from simloader.scenario.setting_source import read_sources
 from simloader.scenario.typical import FAULT_S_PER_BYTE
 from simloader.scenario.units import plural
 from simloader.trace import rows
-from simloader.trace.findings import Finding
+from simloader.trace.findings import Finding, Note
 from simloader.trace.overlap import repeats_itself
 from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
 from simloader.trace.replay import Replay, replay_of, replays_of, slowest_of
 from simloader.trace.rows import CalibrationRow
 from simloader.trace.stage_times import sampled_rank
 
+_UNKNOWN_LENGTH = 5000  # batches, beside which the wait for the first does not count
 _MOST_EPOCHS = 100_000  # as far as a scenario goes
 
 
@@ -39,7 +41,59 @@ class Fit(NamedTuple):
     caveats: list[Finding]  # about the measurement; the scenario holds them once they are worded
 
 
-def fit(recording: Recording, loader: RecordedLoader) -> Fit:
+def _fit_own_feed(replays: list[Replay], loader: RecordedLoader, reading: Reading) -> Fit:
+    replays = replays if reading == "quiet" else list(map(with_queueing, replays))
+    replay = slowest_of(replays)
+    if replay is None or (batches := sum(map(len, replay.epochs))) < thresholds.LEAST_BATCHES:
+        raise InputError("The recording has too few batches to fit. Record a longer run.")
+    rank, costs, steps = replay.rank, costs_of(replay, reading), steps_of(replays)
+    host, size, ranks = rank.host, rank.loader.batch_size, max(rank.row.ranks, len(replays))
+    facts = CalibrationRow(device=rank.device or "host")
+    is_stopped = rank.profile is not None and rank.profile.totals.is_stopped
+    length = max(*map(len, replay.epochs), _UNKNOWN_LENGTH * is_stopped)
+    trainer = _run_fields(rank, loader, ranks) | {"max_batches": None}
+    if steps is not None:
+        trainer |= step_fields(steps, facts, Copying(0.0, False), [], host.cores)
+    if costs.producers:
+        trainer["first_step_time"] = 0.0  # They worked on during the warm-up, which so cost the run little.
+    origin = Origin(
+        source=costs.feed.library or rank.row.dataset,
+        date=datetime.date.fromtimestamp(rank.row.clock_offset_s + replay.start_s).isoformat(),
+        system=rank.row.system,
+        device=facts.device if steps else "",
+        is_device_untimed=bool(rank.device) and not replay.device,
+        cores=host.cores,
+        batch_size=size,
+        workers=(min(costs.producers * _ranks_on_node(rank, loader), MAX_WORKERS),),
+        start_methods=("fork",),
+        samples_seen=batches * size,
+        measured_s=round(replay.total_s, 2),
+        step_error=round(steps.error, 4) if steps else 0.0,
+        ranks=ranks,
+        feed=costs.feed,
+    )
+    tables = {
+        "data": costs.data | {"samples": length * size * ranks},
+        "loader": {"batch_size": size, "num_workers": costs.producers},
+        "trainer": trainer,
+        "machine": {"cores": host.cores, "memory": host.memory_bytes, "cache": "warm", "handover": costs.handover},
+    }
+    scenario = check(Scenario, {"name": origin.source, **tables, "origin": origin})
+    caveats: list[Finding] = [
+        Note(
+            f"Only the program's own {plural(costs.producers, 'producer')} could be measured, so a limit that more "
+            "would meet, such as the storage's, is not known. Batches are taken to cost the same."
+        )
+    ]
+    if is_stopped:
+        caveats.append(Note(f"The run's length is not known, so times are for {plural(length, 'batch')}."))
+    return Fit(with_measured_node(with_hyper_threads(scenario, host.threads_per_core, [])), caveats)
+
+
+def fit(recording: Recording, loader: RecordedLoader, reading: Reading = "quiet") -> Fit:
+    """`reading` matters only for a feed of the program's own."""
+    if all(rank.has_own_feed for rank in loader.ranks):
+        return _fit_own_feed(replays_of(recording, loader), loader, reading)
     if not (row := loader.ranks[0].row).sees_fetches:
         raise InputError(
             f"No scenario can be fitted to a {row.feed} loader: only the loop's waits were recorded, not the loading. "

@@ -160,7 +160,7 @@ def step_fields(
     return fields | {
         "step_cpu": _series(steps.step_s).times(threads),
         "step_threads": threads,
-        "step_crowding": _spinning(passes, float(steps.step_s.mean()), threads, cores) if spins else 0.0,
+        "step_crowding": _spinning(passes, float(steps.step_s.mean()), threads, cores) if spins and passes else 0.0,
     }
 
 

@@ -23,6 +23,7 @@ from simloader.scenario.fields import (
     one_of,
     whole,
 )
+from simloader.scenario.loop_keys import UNSEEN, OwnFeed, RunTime
 from simloader.scenario.setting_source import SettingSource
 from simloader.scenario.storage import Storage, expand_preset
 
@@ -306,6 +307,8 @@ class Origin(Table):
     epoch_change: Annotated[str, one_of("", "nothing", "unseen", "dataset", "steps", "loader")] = ""
     loader_number: Annotated[int, whole(0, 10**6)] | None = None
     feeders: tuple[Feeder, ...] = ()
+    feed: OwnFeed | None = None
+    run_time: RunTime | None = None
     start_methods: tuple[StartMethod, ...] = ()
     caches: tuple[Annotated[str, one_of("cold", "warm")], ...] = ()
     samples_seen: Annotated[int, whole(0, MAX_SAMPLES)] = 0
@@ -390,8 +393,20 @@ class ScenarioContent(Table):
         return self.data.kind == "iterable" or origin.split == "repeats"
 
     @property
+    def own_feed(self) -> OwnFeed | None:
+        return self.origin.feed if self.origin else None
+
+    @property
+    def run_time(self) -> RunTime | None:
+        """As it was measured, whatever the settings are now."""
+        return self.origin.run_time if self.origin else None
+
+    @property
     def most_safe_workers(self) -> int:
         """On a rank, that advice may name."""
+        if (feed := self.own_feed) and (feed.kind == UNSEEN or feed.most_threads is not None):
+            # Where threads must take turns with the loop, even one gains nothing.
+            return max(self.loader.num_workers, most if (most := feed.most_threads or 0) > 1 else 0)
         if self.holds_workers:
             return self.loader.num_workers
         proven = self.origin and self.origin.split_workers

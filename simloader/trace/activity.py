@@ -15,7 +15,18 @@ FETCH_PARTS = {
     "computing": "cpu_s",
     "handing_over": "send_s",
 }
-STATES = (*FETCH_PARTS, "loading", "slots_full", "starting", "stopping", "training", "starving", "validating")
+STATES: tuple[str, ...] = (
+    *FETCH_PARTS,
+    "loading",
+    "slots_full",
+    "starting",
+    "stopping",
+    "training",
+    "starving",
+    "validating",
+)
+PAUSES = ("evaluating", "saving", "pausing")  # of the loop, within a step
+STATES += PAUSES
 NO_ROW = -1
 _ROUNDING_S = 1e-9
 
@@ -86,6 +97,9 @@ def activity_of(batches: Columns, spans: Iterable[Span] = ()) -> Columns:
         # The loop's own start-up is part of its first wait.
         if span.state in STATES and (span.worker, span.state) != (TRAINER, "starting"):
             add(span.worker, span.state, span.start_s, span.end_s, NO_ROW)
+        if span.state in PAUSES:  # The step goes on after it.
+            within = (delivered_s <= span.end_s) & (span.end_s < delivered_s + batches["step_s"])
+            add(TRAINER, "training", span.end_s, (delivered_s + batches["step_s"])[within], rows[within])
 
     names = ("lane", "state", "start_s", "end_s", "row")
     table: Columns = dict(zip(names, map(np.concatenate, zip(*pieces, strict=True)), strict=True))

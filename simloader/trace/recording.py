@@ -8,7 +8,10 @@ from statistics import median, mode
 from typing import NamedTuple
 
 from simloader.scenario.schema import START_METHODS, Loader
+from simloader.trace.feed_libraries import library_named
 from simloader.trace.interference import Interference
+from simloader.trace.loop_profile import LoopProfile
+from simloader.trace.loop_rows import OWN_FEED, FeedTime
 from simloader.trace.rows import (
     BatchField,
     BeginRow,
@@ -129,6 +132,25 @@ class RecordedRank:
     calibration: CalibrationRow | None = None
     passes: list["RecordedRank"] = field(default_factory=list)
     plan: PassRow | None = None
+    profile: LoopProfile | None = None  # of its process
+
+    @property
+    def is_sampled(self) -> bool:
+        """Nothing of its feed could be hooked, so its waits come from the loop's profile."""
+        return self.row.feed == OWN_FEED
+
+    @property
+    def feed_time(self) -> FeedTime | None:
+        return self.profile.feed(self.row.number) if self.profile else None
+
+    @property
+    def has_own_feed(self) -> bool:
+        """Its loading is not a DataLoader's, or one without workers only passes on what another library loads."""
+        if (time := self.feed_time) is None or not self.row.sees_fetches:
+            return time is not None
+        libraries = filter(None, map(library_named, time.libraries))
+        is_plain = self.loader.num_workers or not self.row.is_iterable or self.has_prefetch_thread or self.calibration
+        return not is_plain and any(library.is_loader for library in libraries)
 
     @property
     def turns(self) -> list[TurnRow]:
@@ -256,6 +278,7 @@ class Recording:
     # Files that are not as they were written, relative to `path`
     missing_files: list[str] = field(default_factory=list)
     cut_files: list[str] = field(default_factory=list)
+    unfed: list[LoopProfile] = field(default_factory=list)  # of loops in which no feed was found
     saw_torch: bool = False  # the recorder ran in a process that imported torch
 
 

@@ -14,6 +14,8 @@ from simloader.scenario.schema import START_METHODS, Loader
 from simloader.trace import rows
 from simloader.trace.changes import final_rows
 from simloader.trace.loop_epochs import split_epochs, with_consumers, with_steps_between
+from simloader.trace.loop_profile import LoopProfile
+from simloader.trace.loop_rows import NO_LOADER, PROFILE_FILE, LoopRow, PauseRow, ProducerRow
 from simloader.trace.recording import Host, RecordedEpoch, RecordedLoader, RecordedRank, Recording
 from simloader.trace.row_files import RowFile
 from simloader.trace.rows import (
@@ -90,7 +92,7 @@ def read_recording(path: Path) -> Recording:
     most_updates = max((loader.updates for loader in loaders), default=0)
     for loader in loaders:
         loader.most_updates = most_updates
-    return Recording(path, loaders, reader.reports, reader.faults, missing, cut, reader.saw_torch)
+    return Recording(path, loaders, reader.reports, reader.faults, missing, cut, reader.unfed, reader.saw_torch)
 
 
 def read_pass(launch_folder: Path, number: int) -> list[RecordedRank]:
@@ -107,6 +109,7 @@ class _Reader:
         self.faults: list[str] = []
         self.missing: set[Path] = set()
         self.cut: set[Path] = set()
+        self.unfed: list[LoopProfile] = []
         self.saw_torch = False
         self._has_ended = False
 
@@ -130,7 +133,7 @@ class _Reader:
             self.faults += filter(None, [ending.fault])
             self.saw_torch |= ending.saw_torch
             self._check_sizes(folder, ending.file_bytes or {})
-        ranks = [rank for process in sorted(folder.glob("*/")) for rank in self._read_process(process)]
+        ranks = _fed([rank for process in sorted(folder.glob("*/")) for rank in self._read_process(process)])
         for rank in ranks:
             rank.launch, rank.status = launch, ending and ending.status
             rank.reports = [each for each in reports if (each.pid, each.loader) == (rank.row.pid, rank.row.number)]
@@ -147,20 +150,41 @@ class _Reader:
     def _check_sizes(self, folder: Path, file_bytes: dict[str, int]) -> None:
         found_bytes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in folder.glob("*/*.jsonl")}
         for name, size_bytes in file_bytes.items():
+            if name.endswith(PROFILE_FILE) and not (folder / name).parent.is_dir() and len(file_bytes) > 1:
+                continue  # The process's other files tell of that loss.
             if name not in found_bytes:
                 self.missing.add(folder / name.lstrip("/"))
             elif found_bytes[name] < size_bytes:
                 self.cut.add(folder / name)
 
     def _read_process(self, folder: Path) -> list[RecordedRank]:
-        listed = self._open(folder / rows.LOADERS_FILE)
+        profiled = RowFile(folder / PROFILE_FILE)
+        own_row, totals = profiled.take_last(LoaderRow), profiled.take_last(LoopRow)
+        has_loaders = bool(profiled.missing) or any(folder.glob("*-loop.jsonl"))
+        listed = self._open(folder / rows.LOADERS_FILE) if has_loaders else RowFile(folder / rows.LOADERS_FILE)
         loaders = listed.take(LoaderRow)
         if listed.damaged_lines:
             raise InputError(f"{folder / rows.LOADERS_FILE} is damaged, so its loaders cannot be read. Record again.")
-        return [self.read_rank(folder, row) for row in loaders]
+        ranks = [self.read_rank(folder, row) for row in loaders]
+        if totals is None:
+            return ranks
+        children = {f"{path.name.partition('.')[0]}.jsonl" for path in folder.glob("producer-*.jsonl")}
+        files = [profiled, *(RowFile(folder / name) for name in sorted(children))]
+        profile = LoopProfile(
+            totals, profiled.take(PauseRow), [row for each in files for row in each.take(ProducerRow)]
+        )
+        if own_row is not None and (feed := profile.feed(NO_LOADER)):
+            own_row = own_row._replace(dataset=feed.call or "the loop's feed", site=f"{feed.file}:{feed.line}")
+            ranks.append(own := self.read_rank(folder, own_row, profiled))
+            own.epochs = own.epochs[-1:]  # Earlier ones were a model's runs during the set-up.
+        elif own_row is not None:
+            self.unfed.append(profile)
+        for rank in (rank for rank in ranks if rank.row.pass_number is None):
+            rank.profile = profile
+        return ranks
 
-    def read_rank(self, folder: Path, row: LoaderRow) -> RecordedRank:
-        loop = self._open(folder / f"{row.number}-loop.jsonl")
+    def read_rank(self, folder: Path, row: LoaderRow, loop: RowFile | None = None) -> RecordedRank:
+        loop = loop or self._open(folder / f"{row.number}-loop.jsonl")
         turns = loop.take(TurnRow)
         names = {path.name.partition(".")[0] for path in folder.glob(f"{row.number}-worker*.jsonl")}
         names |= {f"{row.number}-worker{turn.worker}" for turn in turns if turn.worker >= 0}
@@ -215,6 +239,19 @@ class _Reader:
         if rank.restarts_iterator:
             rank.epochs = with_steps_between(rank.epochs)
         return rank
+
+
+def _fed(ranks: list[RecordedRank]) -> list[RecordedRank]:
+    """A loop's own feed counts unless loaders fed as many steps, as they do beside ranks that get batches sent."""
+    hooked = [rank for rank in ranks if not rank.is_sampled and rank.epochs]
+    steps = max((sum(map(len, rank.updated_batches)) for rank in hooked), default=0)
+
+    def counts(rank: RecordedRank) -> bool:
+        turns = rank.turns
+        is_elsewhere = any(each.profile is not rank.profile for each in hooked)
+        return not hooked or (bool(turns) and turns[-1].has_gradients and not is_elsewhere and len(turns) > 2 * steps)
+
+    return [rank for rank in ranks if not rank.is_sampled or counts(rank)]
 
 
 def _note_pinning_in_effect(rank: RecordedRank) -> None:
@@ -305,9 +342,11 @@ def _match_ranks(ranks: list[RecordedRank]) -> list[RecordedLoader]:
 
     groups: dict[tuple[Any, ...], list[RecordedRank]] = defaultdict(list)
     seen: Counter[tuple[Any, ...]] = Counter()
-    for rank in sorted(ranks, key=began_s):
+    # A loop's own feed comes last, so that the loaders keep the numbers that they had in the program.
+    for rank in sorted(ranks, key=lambda rank: (rank.is_sampled, began_s(rank))):
+        name = rank.row.feed if rank.is_sampled else rank.row.dataset
         added = rank.row.continues is not None and repr((rank.row.settings, rank.row.cures))
-        kind = (rank.row.dataset, rank.row.settings.get("batch_size"), rank.loader.num_workers, rank.row.ranks, added)
+        kind = (name, rank.row.settings.get("batch_size"), rank.loader.num_workers, rank.row.ranks, added)
         seen[*kind, rank.row.rank] += 1
         # An iterator that was made and never asked says nothing.
         if rank.epochs or rank.failures or rank.reports or rank.passes or rank.changes:

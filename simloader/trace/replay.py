@@ -11,6 +11,7 @@ import numpy as np
 
 from simloader.trace.device_timeline import DeviceTurn, HostTurn, device_turns
 from simloader.trace.idle import across_ranks
+from simloader.trace.loop_rows import SAVING, VALIDATION
 from simloader.trace.recording import RecordedEpoch, RecordedLoader, RecordedRank, Recording
 from simloader.trace.rows import FetchRow, TurnRow
 from simloader.trace.steady_state import find_warm_up
@@ -22,6 +23,7 @@ _COLUMNS = (
 )
 _MOMENTS = 5  # the last of the columns
 _STARTING_A_THREAD_S = 0.05  # a loop that asks this soon after iter() has called it itself
+_PAUSE_STATES = {VALIDATION: "evaluating", SAVING: "saving"}
 Place = tuple[int, int]  # an epoch and a batch, as positions in a replay
 
 
@@ -280,6 +282,11 @@ def _spans(number: int, replay: Replay) -> Iterator[Span]:
     for window in _inside(replay.windows, replay.start_s, replay.ends_s[-1]):
         if window.state == "validating":
             yield Span(number, TRAINER, window.state, window.start_s, window.end_s)
+    for pause in replay.rank.profile.pauses if replay.rank.profile else ():
+        is_elsewhere = any(each.start_s < pause.end_s and pause.start_s < each.end_s for each in replay.windows)
+        if replay.start_s <= pause.start_s < replay.ends_s[-1] and not is_elsewhere:
+            state = _PAUSE_STATES.get(pause.kind, "pausing")
+            yield Span(number, TRAINER, state, pause.start_s, min(pause.end_s, replay.ends_s[-1]))
 
 
 def trace_of(replays: list[Replay]) -> Trace:

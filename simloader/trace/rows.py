@@ -5,6 +5,8 @@
     LAUNCH/HOST-PID/loaders.jsonl               one for each training process: LoaderRow
     LAUNCH/HOST-PID/N-loop[.old].jsonl          the loop's side of its Nth loader
     LAUNCH/HOST-PID/N-workerK[.old].jsonl       a worker's side, over all epochs
+    LAUNCH/HOST-PID/profile[.old].jsonl         the loop's own profile, whose rows `loop_rows` has
+    LAUNCH/HOST-PID/producer-PID[.old].jsonl    a child process that may make the loop's batches
 
 A line is a JSON object: "row" names its kind, and a field that has its default is left out. So a new field needs a
 default. Moments are on the writing host's monotonic clock.
@@ -15,6 +17,8 @@ from __future__ import annotations
 import json
 from functools import cache
 from typing import Any, NamedTuple
+
+from simloader.trace.loop_rows import LoopRow, PauseRow, ProducerRow
 
 FORMAT = "simloader-recording"
 VERSION = 2
@@ -474,6 +478,9 @@ TAGS: dict[Any, str] = {
     VitalsRow: "vitals",
     FailureRow: "failure",
     CutRow: "cut",
+    LoopRow: "loop",
+    PauseRow: "pause",
+    ProducerRow: "producer",
 }
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 

@@ -21,6 +21,9 @@ LOOKS = {
     "training": Look("training", "#009e73"),
     "starving": Look("waiting for data", "#d55e00"),
     "validating": Look("validating", "#999933"),
+    "evaluating": Look("evaluating", "#999933"),
+    "saving": Look("saving a checkpoint", "#882255"),
+    "pausing": Look("busy with another line", "#44aa99"),
     # Of a finished batch
     "ready": Look("ready", "#8fdcc2"),
     "held": Look("held back for order", "#8a6fd1"),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from simloader.advice.findings.own_feed import feed_setting
 from simloader.scenario.arguments import keywords, training_arguments
 from simloader.scenario.schema import Scenario
 from simloader.views.text import command_line, printable
@@ -20,6 +21,8 @@ def _built_at_comment(scenario: Scenario) -> str:
 
 def arguments_text(settings: Mapping[str, Any], scenario: Scenario) -> str:
     """DataLoader's arguments, in the words of the program that the scenario was measured in."""
+    if scenario.own_feed:
+        return printable(" ".join(feed_setting(scenario)[2].splitlines()))
     if _is_for_trainer(scenario):
         return training_arguments(settings)
     return f"DataLoader(..., {keywords(settings)})"
@@ -28,6 +31,8 @@ def arguments_text(settings: Mapping[str, Any], scenario: Scenario) -> str:
 def loader_call(scenario: Scenario) -> str:
     """A call that torch accepts as it stands, or the Trainer's arguments where it builds the loader."""
     loader = scenario.loader
+    if scenario.own_feed:
+        return arguments_text({}, scenario)
     if _is_for_trainer(scenario):
         return training_arguments(loader.arguments())
     arguments: dict[str, Any] = {"batch_size": loader.batch_size}

@@ -85,7 +85,8 @@ def test_items_that_are_batches_count_their_samples(tmp_path, script_command):
 @pytest.mark.slow
 def test_a_loader_of_nodes_is_seen(tmp_path, script_command):
     summary, _ = recorded(tmp_path, script_command("torchdata_nodes", "--epochs", 2))
-    assert (summary["batches"], len(summary["epoch_s"])) == (240, 2) and "torchdata.nodes" in summary["verdict"]
+    assert (summary["batches"], len(summary["epoch_s"])) == (240, 2)
+    assert simloader.explain(tmp_path / "rec").fit().origin.feed.library == "torchdata.nodes"
 
 
 @pytest.mark.parametrize(

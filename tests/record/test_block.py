@@ -140,11 +140,16 @@ def test_memory_and_disk_are_bounded_and_the_totals_are_the_whole_runs(tmp_path,
         tracemalloc.start()
         for _ in range(8):
             assert sum(1 for _ in loader) == 250
-            own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, f"{capture.__path__[0]}/*")])
+            # The loop's profile grows with the code that it meets, and not with the batches.
+            meter = [
+                tracemalloc.Filter(True, f"{capture.__path__[0]}/*"),
+                tracemalloc.Filter(False, "*/loop_profile/*"),
+            ]
+            own = tracemalloc.take_snapshot().filter_traces(meter)
             sizes_bytes.append(sum(trace.size for trace in own.traces))
         tracemalloc.stop()
     assert 0 < sizes_bytes[-1] < sizes_bytes[1] + 20_000
-    assert sum(file.stat().st_size for file in recording.path.rglob("*.jsonl")) < 130_000
+    assert sum(file.stat().st_size for file in recording.path.rglob("0-*.jsonl")) < 130_000
     summary, batches = recording.run.summary, recording.run.batches
     assert (summary.batches, len(summary.epoch_s), summary.epoch_s[0]) == (2000, 8, None)
     assert 50 < len(batches) < 2000 and batches.cpu_s.notna().all()

@@ -22,6 +22,8 @@ from simloader.advice.experiments.quick_runs import find_tie, quick_totals, reli
 from simloader.advice.experiments.uncertainty import Uncertainty, is_blind_to_limits, range_of, uncertainty_of
 from simloader.advice.findings.in_prediction import WOULD_FAIL, Prediction, find_in_prediction
 from simloader.advice.findings.iterator_restarts import IteratorRestarts
+from simloader.advice.findings.loop_losses import beyond_loading
+from simloader.advice.findings.own_feed import feed_is_limit
 from simloader.advice.findings.self_check import BusyMachine, poor_fit
 from simloader.advice.findings.streams import stream_is_limit
 from simloader.advice.findings.undecoded import unless_undecoded
@@ -38,6 +40,8 @@ def limit_in_words(scenario: Scenario | None, diagnosis: Diagnosis, findings: li
     if restarts := next((each for each in findings if isinstance(each, IteratorRestarts)), None):
         gain = "" if restarts.speedup is None else f": that is predicted to be {format_speedup(restarts.speedup)}"
         return Note(f"The program makes a new iterator for every batch. Keep one{gain}.")
+    if limit := feed_is_limit(scenario, diagnosis.bottleneck):
+        return limit
     if diagnosis.doubted == "storage":
         return Note("The workers wait, but this system does not tell whether for storage or for a core.")
     if diagnosis.tie:
@@ -102,6 +106,7 @@ def assess_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Assessme
         reason = ": every core is busy" if are_cores_full else ""
         verdict.append(Note(f"More workers will not help{reason}."))
     verdict += upper_bound(diagnosis.bottleneck, findings)
+    verdict += beyond_loading(scenario.run_time, figures.wait_fraction, keeps_up=diagnosis.bottleneck == "trainer")
     if any(finding.code in WOULD_FAIL for finding in findings):
         verdict.insert(0, Note("This run would fail, as noted below. The rest assumes that it does not."))
     verdict = poor_fit(scenario) or verdict

@@ -35,6 +35,8 @@ from simloader.advice.findings.in_recording import (
     pipeline_faults,
 )
 from simloader.advice.findings.iterator_restarts import IteratorRestarts, iterator_restarts
+from simloader.advice.findings.loop_losses import SLOW_LOOP, SLOW_VALIDATION, LoopLosses, beyond_loading
+from simloader.advice.findings.own_feed import feed_is_limit, passes_batches_on
 from simloader.advice.findings.rising_waits import rising_waits
 from simloader.advice.findings.self_check import PoorFit, as_recorded, poor_fit, with_replay
 from simloader.advice.findings.silent_faults import IdleWorkers
@@ -106,7 +108,26 @@ def checked_fit(recording: Recording, loader: RecordedLoader) -> Fit:
     fitted, replay = fit(recording, loader), slowest_of(replays_of(recording, loader))
     if loader.is_calibrated or replay is None or replay.rank.is_loop_unseen:
         return fitted
-    return fitted._replace(scenario=with_replay(fitted.scenario, replay))
+
+    def replayed(each: Fit) -> Fit:
+        return each._replace(scenario=with_replay(each.scenario, replay))
+
+    def miss_s(each: Fit) -> float:
+        origin, totals = each.scenario.origin, quick_totals(as_recorded(each.scenario, replay))
+        assert origin is not None
+        wait_share = _share(float(totals.wait_s.sum()), totals.total_s)
+        return abs(origin.replayed_s - origin.observed_s) + abs(wait_share * replay.covered_s - replay.wait_s)
+
+    if not fitted.scenario.own_feed:
+        return replayed(fitted)
+    # Nothing of such a feed can be probed, so the reading that repeats the run best is taken.
+    best = min(replayed(fitted), replayed(fit(recording, loader, "crowded")), key=miss_s)
+    return min(best, replayed(fit(recording, loader, "waits")), key=miss_s) if poor_fit(best.scenario) else best
+
+
+def losses_of(recording: Recording, loader: RecordedLoader) -> LoopLosses | None:
+    replays = replays_of(recording, RecordedLoader(loader.ranks[:1]))
+    return LoopLosses(recording, replays[0]) if replays else None
 
 
 class RecordingAnalysis:
@@ -121,6 +142,8 @@ class RecordingAnalysis:
         self._slowest = slowest_of(self.replays)
         self._is_loop_unseen = any(replay.rank.is_loop_unseen for replay in self.replays)
         self._whole_run = whole_run_of(recording, self.replays[0]) if self.replays else None
+        self._losses = LoopLosses(recording, self.replays[0]) if self.replays else None
+        self.run_time = self._losses.run_time() if self._losses else None
 
     def assess(self, gpu_price: float | None = None) -> Assessment:
         ranks = max(self.loader.ranks[0].row.ranks, len(self.replays))
@@ -148,7 +171,9 @@ class RecordingAnalysis:
             unfitted = IteratorRestarts(len(rank.epochs), rank.loader.num_workers > 0, False, None)
             restarts = [*(iterator_restarts(self._model) if self._model else ())] or [unfitted]
         poor = poor_fit(self._model) if evidence.is_starved and self._model else []
-        return [*poor, *restarts, *rising_waits(self.trace), *findings]
+        losses = self._losses.findings() if self._losses else ()
+        passed_on = passes_batches_on(self._model) if rank.has_own_feed and self._model else ()
+        return [*poor, *restarts, *losses, *passed_on, *rising_waits(self.trace), *findings]
 
     def _across_ranks(self, column: str, pick: np.ufunc) -> Floats:
         return across_ranks(self.trace.batches, self.trace.batches[column], pick)
@@ -223,7 +248,7 @@ class RecordingAnalysis:
         # The model's cores are the job's own, so one that fits is not misled by other programs.
         if not gains and (rank.interference.is_crowded(rank.host.cores) or rank.interference.is_stolen_from):
             doubted.append("cpu")
-        if may_hide_queueing(rank):
+        if may_hide_queueing(rank) and not rank.has_own_feed:
             doubted.append("storage")
         return replace(evidence, gains=gains, doubted=tuple(doubted))
 
@@ -246,11 +271,13 @@ class RecordingAnalysis:
     def stages(self) -> StageTable:
         """Gains are simulated, so there are none unless the model fits the recording."""
         rank = self._slowest.rank if self._slowest else None
-        if rank and (rank.stacks or sampler_fields(rank) or garbage_share(rank)) and self._model:
+        if rank and (rank.stacks or rank.has_own_feed or sampler_fields(rank) or garbage_share(rank)) and self._model:
             return stage_table(self._model, has_gains=not self._is_loop_unseen)
         return StageTable([], None)
 
     def _limit(self, rank: RecordedRank, diagnosis: Diagnosis, findings: list[Finding]) -> Finding | None:
+        if rank.has_own_feed and (limit := feed_is_limit(self._model, diagnosis.bottleneck)):
+            return limit
         if limit := limit_in_words(self._model if diagnosis.gains else None, diagnosis, findings):
             return limit
         if diagnosis.bottleneck == "workers" and rank.row.is_iterable and not diagnosis.gains:
@@ -291,7 +318,7 @@ class RecordingAnalysis:
             bool(self.faults)
             or any(rank.failures or rank.reports for rank in ranks)
             or any(isinstance(finding, InOtherLoader | IteratorRestarts) for finding in findings)
-            or any(finding.code == OTHER_LOADER for finding in findings)
+            or any(finding.code in (OTHER_LOADER, SLOW_LOOP, SLOW_VALIDATION) for finding in findings)
         )
         steady = None if holds_up else past_warm_up(figures, evidence, replay.warm_up_s)
         verdict += verdict_of(
@@ -304,7 +331,7 @@ class RecordingAnalysis:
             has_workers=replay.rank.loader.num_workers > 0,
             limit=(limit := self._limit(replay.rank, diagnosis, findings)),
         )
-        if not replay.rank.row.sees_fetches:
+        if not replay.rank.row.sees_fetches and not replay.rank.has_own_feed:
             verdict.append(
                 Note(f"simloader can time this {replay.rank.row.feed} loader, but cannot see what its time goes to.")
             )
@@ -323,4 +350,5 @@ class RecordingAnalysis:
             verdict.append(
                 Note(f"{plural(self._unrecorded_ranks, 'other rank')} went unrecorded, and may hold up each step.")
             )
-        return verdict + upper_bound(bottleneck, findings)
+        beyond = beyond_loading(self.run_time, figures.wait_fraction, keeps_up=False)
+        return verdict + upper_bound(bottleneck, findings) + beyond

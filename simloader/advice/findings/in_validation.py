@@ -33,10 +33,9 @@ class OtherBatchCount(Finding):
         )
 
 
-ENDED_BY_ITSELF = (
-    "The program came to its own end before it could be stopped, and its files were put back. Only its own settings "
-    "were measured: give it more steps."
-)
+def ended_by_itself(has_settings: bool) -> str:
+    ended = "The program came to its own end before it could be stopped, and its files were put back."
+    return f"{ended} Only its own settings were measured: give it more steps." if has_settings else ended
 
 
 def time_left_out(elsewhere_s: float) -> Finding:

@@ -12,6 +12,7 @@ from simloader.advice.findings.streams import UNSHARDED_STREAM, how_to_split
 from simloader.engine.cache import cacheable_share
 from simloader.engine.layout import busy_workers
 from simloader.engine.memory import resident_bytes
+from simloader.scenario.loop_keys import UNSEEN
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import scale_stages, stage_costs
 from simloader.scenario.units import format_bytes, plural
@@ -153,5 +154,7 @@ def _of_timing(scenario: Scenario) -> Iterator[Change]:
 
 
 def changes_for(scenario: Scenario) -> list[Change]:
-    kinds = (_of_sharing_out, _of_storage, _of_cpu_work, _of_batches, _of_timing)
+    kinds = [_of_sharing_out, _of_storage, _of_cpu_work, _of_batches, _of_timing]
+    if feed := scenario.own_feed:
+        kinds = [] if feed.kind == UNSEEN else [_of_cpu_work]
     return [change for offered in kinds for change in offered(scenario)]

@@ -80,7 +80,7 @@ def search_bounds(tuned: Scenario, cap: int, is_users_cap: bool) -> Iterator[Fin
     """A faster setting that the search could not take."""
     loader = tuned.loader
     beyond = {"num_workers": min(max(1, 2 * loader.num_workers), MAX_WORKERS)}
-    if loader.num_workers:
+    if loader.num_workers and not tuned.own_feed:
         beyond["prefetch_factor"] = 2 * loader.prefetch_factor
     for setting, value in beyond.items():
         freed = tuned.edit(loader={setting: value})

@@ -8,11 +8,12 @@ from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
 from simloader.advice.experiments import variants
 from simloader.advice.experiments.quick_runs import quick_totals
 from simloader.advice.experiments.uncertainty import is_blind_to_limits, luck_of_difference
+from simloader.advice.findings.own_feed import feed_notes
 from simloader.advice.tuning.limits import feasible_total_s, search_bounds, worker_cap
 from simloader.advice.tuning.remedies import Remedy, rank_remedies
 from simloader.advice.tuning.search import Search
 from simloader.engine.forecast import Request, forecast, prepare
-from simloader.scenario.schema import Scenario
+from simloader.scenario.schema import Loader, Scenario
 from simloader.trace.findings import Finding, Note
 from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT, STEP_CHANGES
 
@@ -31,7 +32,13 @@ def advise(scenario: Scenario, max_workers: int | None = None, allow_reorder: bo
         return Advice(scenario, [], [], [])
     cap = worker_cap(scenario, max_workers)
     steady = variants.without_warm_up(variants.with_safe_start(scenario))
-    best = Search(steady, cap, allow_reorder).best()
+    search = Search(steady, cap, allow_reorder)
+    if scenario.own_feed:  # Only its number of producers is known to be a setting, and none is taken away.
+        best: Loader | None = scenario.loader.but(
+            num_workers=max(search.best_workers() or 0, scenario.loader.num_workers)
+        )
+    else:
+        best = search.best()
     if best is None:
         tuned = scenario if scenario.holds_workers else scenario.edit(loader={"num_workers": 0})
         return Advice(
@@ -46,7 +53,8 @@ def advise(scenario: Scenario, max_workers: int | None = None, allow_reorder: bo
     noise = max(NOTICEABLE_GAIN, luck_of_difference(steady)) if tried else 0.0
     remedies = [remedy for remedy in tried if remedy.speedup > 1 + noise]
     futile = [remedy for remedy in tried if remedy not in remedies and not remedy.is_guess]
-    notes = [*_notes(scenario, tuned, cap), *search_bounds(steady, cap, cap == max_workers)]
+    notes = [*(feed_notes(scenario, tuned) if scenario.own_feed else _notes(scenario, tuned, cap))]
+    notes += [*search_bounds(steady, cap, cap == max_workers)]
     return Advice(tuned, remedies, futile, notes)
 
 
@@ -60,6 +68,8 @@ def _is_slower(tuned: Scenario, given: Scenario) -> bool:
 
 
 def tuned_arguments(tuned: Scenario, allow_reorder: bool = False) -> dict[str, Any]:
+    if tuned.own_feed:
+        return {}
     arguments = tuned.loader_arguments
     return {"in_order": True, **arguments} if allow_reorder else arguments
 

@@ -30,13 +30,13 @@ def _compiling_test() -> Callable[[], bool]:
     return next((owner.is_compiling for owner in owners if hasattr(owner, "is_compiling")), bool)  # type: ignore[union-attr]
 
 
-_is_compiling: Callable[[], bool] = bool
+is_compiling: Callable[[], bool] = bool
 
 
 def _note_step(optimizer: Any, *_: Any) -> None:
     global _is_hook_heard
     # A compiled optimizer step would be compiled again for each new value of the count.
-    if not _is_compiling():
+    if not is_compiling():
         _is_hook_heard = True
         _count_step(optimizer)
 
@@ -65,20 +65,25 @@ def count_unheard_step() -> None:
 
 
 def _note_building(arguments: tuple[Any, ...], _: Any) -> None:
-    global has_optimizer, _latest, _weights_version, _is_compiling
+    global has_optimizer, _latest, _weights_version
     with suppress(Exception):
         has_optimizer, _latest, _weights_version = True, weakref.ref(arguments[0]), None
-        _is_compiling = _compiling_test()
         if on_first_optimizer is not None:
             on_first_optimizer()
 
 
+def _note_compiler(_: Any) -> None:
+    global is_compiling
+    is_compiling = _compiling_test()
+
+
 def watch() -> None:
-    global device, has_optimizer, _is_compiling
-    device, has_optimizer, _is_compiling = None, False, _compiling_test()
+    global device, has_optimizer, is_compiling
+    device, has_optimizer, is_compiling = None, False, bool
 
     def hook(module: Any) -> None:
         patches.on_restore(module.register_optimizer_step_post_hook(_note_step).remove)
         patches.on_restore(patches.precede(module.Optimizer, "__init__", _note_building))
 
     after_import("torch.optim.optimizer", hook)
+    after_import("torch._dynamo", _note_compiler)

@@ -52,6 +52,13 @@ def _new_event(device: int) -> Any:
     return event
 
 
+def mark_own_device() -> Any:
+    """An event behind all that was launched. None without a device, or where it would become part of a graph."""
+    if not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():
+        return None
+    return None if (device := own_device()) is None else _new_event(device)
+
+
 def wait_for_device(device: int) -> None:
     """For the probe's own loop: until the device has done all that was launched."""
     event = _new_event(device)

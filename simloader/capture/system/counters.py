@@ -15,6 +15,7 @@ _LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
 _FILE_START = ctypes.c_long(0)
 _BUFFER_BYTES = 512
 SAMPLER_THREAD = "simloader stack"  # The kernel keeps 15 characters of a name.
+sampler_tasks: set[int | None] = set()  # the ids of samplers that the threading module does not list
 _THREADS_FIELD = 17  # of /proc/self/stat, counted from the end of the name, which may hold spaces
 
 
@@ -54,6 +55,10 @@ class _ProcFile:
 def _queued_s(schedstat: _ProcFile) -> float:
     words = schedstat.read().split()
     return int(words[1]) / 1e9 if words else 0.0
+
+
+def task_queued_s(task: int | None) -> float:
+    return _queued_s(_ProcFile(f"/proc/self/task/{task}/schedstat"))
 
 
 # gVisor has no such file, and a kernel that keeps no statistics fills it with zeros.
@@ -137,8 +142,8 @@ class Clocks:
         helpers_s = transport_s = 0.0
         # The stage sampler wakes every millisecond. On crowded cores its queueing would cancel a fetch's real waiting.
         samplers = {thread.native_id for thread in threading.enumerate() if thread.name == SAMPLER_THREAD}
-        for task in _tasks() - samplers - {threading.get_native_id()}:
-            queued_s = _queued_s(_ProcFile(f"/proc/self/task/{task}/schedstat"))
+        for task in _tasks() - samplers - sampler_tasks - {threading.get_native_id()}:
+            queued_s = task_queued_s(task)
             if task in self._transport_tasks:
                 transport_s += queued_s
             else:
@@ -150,7 +155,7 @@ def _tasks() -> set[int | None]:
     """The ids of all threads. Listing a folder lets the GIL go, so that is kept for threads of C libraries."""
     if not HAS_PROC:
         return set()
-    known = {thread.native_id for thread in threading.enumerate()}
+    known = {thread.native_id for thread in threading.enumerate()} | sampler_tasks
     if int(_ProcFile("/proc/self/stat").read().rpartition(b")")[2].split()[_THREADS_FIELD]) == len(known):
         return known
     return set(map(int, os.listdir("/proc/self/task")))  # noqa: PTH208
@@ -169,3 +174,4 @@ def own_clocks() -> Clocks:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: vars(_local).clear())
+    os.register_at_fork(after_in_child=sampler_tasks.clear)

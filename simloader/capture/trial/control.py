@@ -18,8 +18,7 @@ from simloader.capture.journal import absorb
 from simloader.capture.live import switch
 from simloader.capture.loaders import adapters, optimizer_steps
 from simloader.capture.loaders.overrides import may_train_later
-from simloader.capture.loaders.settings import rank_and_ranks
-from simloader.capture.meter import fetch_meter, worker_start
+from simloader.capture.meter import fetch_meter
 from simloader.capture.meter.loader_log import LoaderLog
 from simloader.capture.meter.loop_meter import Epoch
 from simloader.capture.recorder import Recorder
@@ -37,10 +36,6 @@ _MANY_CYCLES = 200
 _LATEST_S = 8.0
 _RANKS_LEAD = 2  # cycles, by which one rank may be ahead of another
 _DEVICE_PATIENCE_S = 3.0
-_UNFED = (
-    "The program {}, but no torch DataLoader feeds it, so there is no loader to measure. "
-    "simloader can still read its waits from a log: simloader explain train.log"
-)
 _LOADER_UNSEEN = (
     "The program was stopped: it took batches for {:.0f} s, and none from loader {}. Loaders count from 0, in the "
     "order of their first use. If that one comes later, raise --hang-after."
@@ -104,10 +99,10 @@ class _Progress:
 class ProgramControl:
     """One in each process that iterates a loader."""
 
-    def __init__(self, recorder: Recorder, files: guard.Guard, unfed: UnfedWatch) -> None:
+    def __init__(self, recorder: Recorder, files: guard.Guard) -> None:
         self.pid = os.getpid()
         self._recorder, self._config = recorder, recorder.config
-        self._files, self._unfed = files, unfed
+        self._files = files
         self._connection: Any = None
         self._progress: dict[LoaderLog, _Progress] = {}
         self._iterators: list[tuple[LoaderLog, weakref.ref[Any]]] = []
@@ -157,7 +152,6 @@ class ProgramControl:
 
     def asking(self, epoch: Epoch, step_s: float | None) -> None:
         self._files.settle()
-        self._unfed.fed(self._config.hang_after_s)
         if self.has_stopped:  # A resumed program validates.
             self._beat(is_warming=False)
             return
@@ -224,6 +218,7 @@ class ProgramControl:
         self.has_stopped, goes_on = True, False
         try:
             epoch.stop()
+            self._recorder.profile.stop()
             self._files.settle(is_urgent=True)
             deadline_s = time.monotonic() + _DEVICE_PATIENCE_S
             while any(clock.is_worth_waiting for clock in epoch.log.device_clocks) and time.monotonic() < deadline_s:
@@ -283,26 +278,11 @@ def take_control(recorder: Recorder) -> bool:
     def own_control() -> ProgramControl:
         """A rank that is forked from another process needs one of its own."""
         if os.getpid() not in controls:
-            controls[os.getpid()] = ProgramControl(recorder, files, unfed)
+            controls[os.getpid()] = ProgramControl(recorder, files)
         return controls[os.getpid()]
 
-    def stop_unfed(trains: bool) -> None:
-        # Rank 0 may load for all, and a dataset may run a model of its own.
-        if (
-            rank_and_ranks()[0] == 0
-            and not worker_start.is_worker()
-            and not any(each.has_stopped for each in controls.values())
-        ):
-            guard.refuse(_UNFED.format("trains a model" if trains else "runs a model"), recorder.config.live_folder)
-
-    def note_model(trains: bool = False) -> None:
-        files.has_model = True
-        if trains:
-            files.begin_training()
-
     switch.director = switch.Director()
-    unfed = UnfedWatch(stop_unfed, note_model)
-    unfed.watch_models()
+    UnfedWatch(recorder, files)
     recorder.control_of, fetch_meter.after_fetch = own_control, files.settle
-    optimizer_steps.listener, optimizer_steps.on_first_optimizer = lambda: unfed.worked(True), note_model
+    optimizer_steps.on_first_optimizer = lambda: setattr(files, "has_model", True)
     return True

@@ -194,6 +194,10 @@ class Player {
     if (!isStalled && stallRows.every((each) => batches.batch[each] === 0) && stallRows.length) {
       account = "No stall here but the wait for an epoch's first batch.";
     } else if (latest === undefined) account = "No stall so far.";
+    const span = this.scene.spanAt(TRAINER, this.time_s);
+    if (this.data.pauses.includes(span?.state)) {
+      account = `The loop is ${this.data.looks[span.state].label} for ${formatSeconds(span.end_s - span.start_s)}. No loader setting shortens that.`;
+    }
     this.write("caption", this.remark ?? account);
     this.part("caption").classList.toggle("stalled", isStalled);
   }

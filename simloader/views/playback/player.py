@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from simloader.trace.activity import STATES, lanes_of, unblocked_s
+from simloader.trace.activity import PAUSES, STATES, lanes_of, unblocked_s
 from simloader.trace.tables import Columns
 from simloader.views.palette import LOOKS
 from simloader.views.playback.scenes import Scene, Showing
@@ -26,6 +26,7 @@ def player_data(showing: Showing) -> str:
     data = {
         "kind": showing.kind,
         "states": STATES,
+        "pauses": PAUSES,
         "looks": {state: look._asdict() for state, look in LOOKS.items()},
         "lanes": showing.lanes,
         "slots": showing.slots,

@@ -8,6 +8,7 @@ from simloader.advice.assessing.explanation import Causes
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN, Diagnosis
 from simloader.advice.experiments.variants import is_short_of_shards
 from simloader.advice.tuning.stage_gains import StageTable
+from simloader.scenario.loop_keys import RunTime
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_amount, format_rate, format_seconds, format_speedup, plural
 from simloader.trace.summary import Summary
@@ -22,6 +23,7 @@ from simloader.views.layout.first_screen import Gap, Part, Rank, part
 from simloader.views.layout.wait_strip import wait_strips
 from simloader.views.run_length import run_length
 from simloader.views.screens.common import Sections, Told, section_parts, titled_tables
+from simloader.views.screens.loop_time import loop_time_block
 from simloader.views.screens.stages import stage_parts, stages_block
 from simloader.views.text import at_most, epochs_text, key_figure_parts, multiple
 
@@ -104,7 +106,13 @@ def _relief_rows(diagnosis: Diagnosis, scenario: Scenario) -> Rows:
 
 
 def explanation_layout(
-    title: Title, explained: Summary, trace: Trace, stages: StageTable, sections: Sections, model: Scenario | None
+    title: Title,
+    explained: Summary,
+    trace: Trace,
+    stages: StageTable,
+    sections: Sections,
+    model: Scenario | None,
+    run_time: RunTime | None,
 ) -> Layout:
     """`model` is the scenario that the stages are of."""
     told, has_waits = Told(explained.verdict, explained.findings, model), np.isfinite(trace.batches["wait_s"]).any()
@@ -114,6 +122,7 @@ def explanation_layout(
         None if told.doubts else Paragraph(_headline(explained)),
         KeyFigures(key_figure_parts(explained)),
         *(wait_strips(trace, rows=3) if has_waits else ()),
+        loop_time_block(run_time),
         stages_block(stages, explained, model, has_gains=not told.doubts),
         *titled_tables({name: rows for name, rows in sections.items() if name != _RELIEF_TITLE or not told.doubts}),
         told.below,

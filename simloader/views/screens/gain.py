@@ -28,6 +28,8 @@ def _check_of(tuning: Record) -> Mapping[str, Any]:
 
 def _subject(tuning: Record) -> str:
     edits = tuning.edits
+    if tuning.given.own_feed:
+        return "With this change"
     if len(edits) == 1 and edits[0]["setting"] == "num_workers" and not tuning.feeding.changes:
         workers = plural(edits[0]["value"], "worker") if edits[0]["value"] else "no workers"
         return f"With {workers}{' a rank' if tuning.given.trainer.ranks > 1 else ''}"
@@ -44,6 +46,8 @@ def _without_change(tuning: Record) -> str:
         return "No settings can be advised, because they depend on what decoding costs."
     if not tuning.given.can_promise_gains:
         return "No setting is advised."
+    if tuning.given.own_feed:
+        return "No other number of producers is faster."
     if tuning.given.holds_workers:
         return "No setting is both faster and sure to give the same samples."
     return "No other loader setting is faster."

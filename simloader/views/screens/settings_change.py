@@ -66,6 +66,6 @@ def blocks_of_change(change: SettingsChange, is_for_trainer: bool = False) -> li
 def change_blocks(tuning: Record) -> list[Block]:
     """Without a program to change, or without a change, they give DataLoader's arguments."""
     origin = tuning.scenario.origin
-    if not tuning.edits or origin is None or not (origin.sources or origin.built_at):
+    if not tuning.edits or origin is None or tuning.given.own_feed or not (origin.sources or origin.built_at):
         return [Code(arguments_text(tuning.settings, tuning.scenario))]
     return blocks_of_change(tuning.change, origin.framework == "transformers")

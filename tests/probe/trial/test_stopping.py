@@ -48,7 +48,7 @@ def test_a_loop_that_takes_batches_is_measured(trial, program, tmp_path, loop):
 
 def test_training_without_a_loader_or_an_optimizer_is_stopped(trial, program):
     outcome = trial(*program(START + "while True: model(torch.zeros(3)).backward(); time.sleep(0.05)"))
-    assert outcome.status == 2 and "trains a model, but no torch DataLoader" in outcome.err
+    assert outcome.status == 2 and "no line was seen to give it batches" in outcome.err
 
 
 def test_a_named_loader_that_never_comes_is_not_awaited_for_good(trial, program):

@@ -1,0 +1,1 @@
+"""The loop's own profile: which statement its time goes to, and who fills the queue that it waits at."""
