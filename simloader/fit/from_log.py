@@ -22,7 +22,8 @@ Simulate = Callable[[Scenario], Trace]
 _SPREADS = (0.1, 0.25, 0.5, 1.0, 2.0)  # of a batch's cost
 _LEAST_CYCLES_FOR_SPREAD = 10
 _TRIAL_BATCHES = 300
-_HALVINGS = 6
+_SECANT_STEPS = 5
+_CLOSE_ENOUGH = 0.005  # of the time between batches
 _QUANTILES = np.linspace(0.02, 0.98, 49)
 _MOST_EPOCHS = 1000
 _MOST_START_BATCHES = 5000  # of the log's first window that are simulated
@@ -159,12 +160,18 @@ def _batch_cost(starved: Starved, scenario: Scenario, simulate: Simulate) -> tup
         return float(np.abs(np.quantile(simulated_s, _QUANTILES) - np.quantile(logged_s, _QUANTILES)).mean())
 
     fits = [(_EVEN_DISCOUNT * misfit_s(waits_s(even_s, 0.0)) - _EVEN_ALLOWANCE * target_s, even_s, 0.0)]
+    mean_s = even_s
     for spread in _SPREADS if fits[0][0] > 0 else ():
-        low_s, high_s = 0.0, even_s
-        for _ in range(_HALVINGS):
-            mean_s = (low_s + high_s) / 2
+        # The time between batches rises with their cost, from the bare step. A wider spread starts from the last.
+        last = (0.0, starved.step_s)
+        for _ in range(_SECANT_STEPS):
             simulated_s = waits_s(mean_s, spread)
-            is_slower = simulated_s.mean() + starved.step_s > target_s
-            low_s, high_s = (low_s, mean_s) if is_slower else (mean_s, high_s)
-        fits.append((misfit_s(simulated_s), (low_s + high_s) / 2, spread))
+            (before_s, reached_before_s), last = last, (mean_s, float(simulated_s.mean()) + starved.step_s)
+            if abs(last[1] - target_s) < _CLOSE_ENOUGH * target_s or last[1] == reached_before_s:
+                break
+            slope = (mean_s - before_s) / (last[1] - reached_before_s)
+            mean_s = float(np.clip(mean_s + slope * (target_s - last[1]), mean_s / 2, even_s))
+        fits.append((misfit_s(simulated_s), mean_s, spread))
+        if len(fits) > 3 and fits[-1][0] > fits[-2][0] > fits[-3][0]:
+            break
     return min(fits)[1:]

@@ -1,18 +1,22 @@
-"""CSV and TSV files of waits, and bare lists of them."""
+"""CSV and TSV files of waits, with a header or as a bare column."""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from simloader.errors import InputError, quote
 from simloader.files import as_typed
 from simloader.logs import timing_names
 from simloader.logs.fields import Fields, UnknownFieldError
 from simloader.logs.line_shapes import UNREADABLE, LineLayout, number_at
-from simloader.logs.loggers import LIST, TABLE
+from simloader.logs.loggers import LIST, TABLE, WANDB
 from simloader.trace.logged import Logger
+
+Cells = Sequence[re.Match[str]]
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _MOST_TITLE_LINES = 200
@@ -22,33 +26,31 @@ _CELL = re.compile(rf"""[\s"'=]*(?P<sign>[-+]?)(?P<value>{_AMOUNT})(?: ?(?P<unit
 _NUMBERS_ONLY = re.compile(rf"""(?:[-+\d\s.,;|"'=e]|{timing_names.UNIT}\b)++""")
 _TITLE = re.compile(r"#.*|[a-z]+ (?:[^=\[\t;,.]|[,.](?!\S))*")
 _FOOTER = re.compile(r"\b(?:(?:sub)?totals?|sum|mean|average|avg|median|max|min|std)\b")
-_VALIDATION = re.compile(rf"\b{timing_names.VALIDATION}\b")
-_CLOCK_TITLE = "timestamp|elapsed(?:[ _]time)?|wall[ _]?time"
+_VALIDATION = re.compile(rf"(?<![a-z]){timing_names.VALIDATION}(?![a-z])")
+_CLOCK_TITLE = r"_?timestamp|_runtime|elapsed(?:[ _]time)?|wall[ _]?time|relative time \(\w+\)"
 _DATE = re.compile(rf"""["' ]*(?:0[-/.]0[-/.]0[ t])?{timing_names.TIME_OF_DAY}[^|]*""")
 _ROLES = {
-    "counter": "|".join((*timing_names.COUNTERS, "#", "n", "no")),
+    "counter": "|".join((*timing_names.COUNTERS, "#", "n", "no", "_step")),
     "epoch": "epoch",
     "rank": "(?:global[ _]|local[ _])?rank",
     "wait": timing_names.WAIT,
     "step": timing_names.STEP,
     "clock": _CLOCK_TITLE,
-    "time": f"{timing_names.TIME}|{_CLOCK_TITLE}",
-}
-_COLUMN = {
-    role: re.compile(rf"(?:train[_/]|time/)?(?P<name>{pattern}){timing_names.NAME_UNIT}?:?")
-    for role, pattern in _ROLES.items()
+    "time": timing_names.TIME,
 }
 _TIMES = ("wait", "step", "time")
-_NAMED_COLUMN = {role: re.compile(rf"(?P<name>named_{role}){timing_names.NAME_UNIT}?:?") for role in _TIMES}
 _LIST = re.compile(
     rf"""\s*+(?:\{{?\s*+["']?(?P<name>[a-z_ ]{{1,40}}?){timing_names.NAME_UNIT}?["']?\s*[:=]\s*)?"""
     r"(?:(?:np\.)?array|tensor)?(?P<open>[(\[\s]*+)"
     rf"""(?P<body>(?:nan|null|none|n/a|[-+\d\s.,;e'"]|{timing_names.UNIT}\b)++)[\])}}\s.]*"""
 )
-_RISING_SHARE = 0.9  # of the rows, for a column without a title to be a counter
-# The share of lines that must be numbers, in a file without a header: of one column, and of several
-_COLUMN_SHARE = 0.5
-_ROW_SHARE = 0.6
+_NEARLY_ALL = 0.9
+
+
+class Column(NamedTuple):
+    place: int
+    title: re.Match[str]
+    cells: Cells
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -64,21 +66,20 @@ def _split(line: str, delimiter: str) -> list[str]:
 class TableLayout:
     """`columns` gives each role's place in a row and the seconds in its unit."""
 
+    logger: Logger
     delimiter: str  # empty for a single column
     width: int
     columns: dict[str, tuple[int, float]]
     decimal_marks: str
-    has_header: bool
-    notes: tuple[str, ...] = ()
+    may_hold_labels: bool  # in what would be the column of waits
     date_column: int | None = None
-    may_hold_labels: bool = False  # in what would be the column of waits
 
     def parse_row(self, shape: str) -> LineLayout | None:
         """A row whose wait is blank or no number still takes its place in the order."""
         cells = _split(shape, self.delimiter)
         if "0" not in shape or shape.lstrip().startswith("#") or _FOOTER.search(shape):
             if re.fullmatch(r"\W*(?:nan?|n/a|null|none|-)\W*", shape):
-                return LineLayout(self._logger, "training", ())
+                return LineLayout(self.logger, "training", ())
             is_remark = re.search(rf"^\s*#|{_FOOTER.pattern}|{timing_names.CLEAR_WAIT}|wait", shape)
             return UNREADABLE if re.search("[a-z]", shape) and not is_remark else None
         numbers, surplus = {}, [cell for cell in cells[self.width :] if cell.strip()]
@@ -89,31 +90,33 @@ class TableLayout:
             )
         for role, (place, scale) in self.columns.items():
             if place < len(cells) and (cell := _CELL.fullmatch(cells[place])):
-                scale = timing_names.seconds_in(cell["unit"]) if cell["unit"] else scale
-                before = "".join(cells[:place])
-                number = number_at(
-                    before + cells[place],
-                    len(before) + cell.start("value"),
-                    len(before) + cell.end("value"),
-                    -scale if cell["sign"] == "-" else scale,
-                    self.decimal_marks,
-                )
-                numbers[role] = number
+                scale = (timing_names.seconds_in(cell["unit"]) if cell["unit"] else scale) * int(cell["sign"] + "1")
+                number = number_at(cell[0], *cell.span("value"), scale, self.decimal_marks)
+                numbers[role] = number.after(cells[:place])
         if surplus or not numbers or ("counter" in self.columns and "counter" not in numbers):
             return UNREADABLE
         if self.date_column is not None and (date := _DATE.fullmatch("".join(cells[self.date_column :][:1]))):
-            before = "".join(cells[: self.date_column])
-            for name in date.groupdict():
-                numbers[name] = number_at(
-                    before + date[0], len(before) + date.start(name), len(before) + date.end(name)
-                )
+            before = cells[: self.date_column]
+            numbers |= {name: number_at(date[0], *date.span(name)).after(before) for name in date.groupdict()}
         return LineLayout(
-            self._logger, "validation" if _VALIDATION.search(shape) else "training", tuple(numbers.items())
+            self.logger, "validation" if _VALIDATION.search(shape) else "training", tuple(numbers.items())
         )
 
-    @property
-    def _logger(self) -> Logger:
-        return TABLE if self.has_header or self.width > 1 else LIST
+
+def roles_of(title: str, fields: Fields) -> dict[str, re.Match[str]]:
+    """What a column may be, by its title. Trackers put a run's name and a section before it."""
+    names = {role: name for role, name in _ROLES.items() if not fields.time or role not in ("step", "time")}
+    names |= {role: f"named_{role}" for role in fields.roles}
+    patterns = {
+        role: rf"(?:(?P<run>.*) - )?(?:\S*/|train_)?(?P<name>{name}){timing_names.NAME_UNIT}?:?"
+        for role, name in names.items()
+    }
+    is_validation = _VALIDATION.search(title.rpartition(" - ")[2])
+    return {
+        role: found
+        for role, pattern in patterns.items()
+        if not is_validation and (found := re.fullmatch(pattern, title))
+    }
 
 
 def find_table(head: str, fields: Fields) -> TableLayout | None:
@@ -124,70 +127,87 @@ def find_table(head: str, fields: Fields) -> TableLayout | None:
     """
     lines = [line for line in head.lower().split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip()]
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
-        if len(line) < 10_000 and re.search(timing_names.WAIT, line):
+        if len(line) < 200_000 and re.search(timing_names.WAIT, line):
             for delimiter in (*(mark for mark in _DELIMITERS if mark in line), ""):
                 if table := _under_header(line, lines[number + 1 :], delimiter, fields):
                     return table
-    if fields.roles:
-        return None
-    return _without_header([line for line in lines if not line.lstrip().startswith("#")])
-
-
-def _plain_title(title: str) -> str:
-    """A `#` may make a comment of the header, or be the whole title of a counter."""
-    plain = " ".join(title.strip("\"'# \t").split())
-    return "#" if not plain and "#" in title else plain
+    return None if fields.roles else _without_header([line for line in lines if not line.lstrip().startswith("#")])
 
 
 def _under_header(header: str, lines: list[str], delimiter: str, fields: Fields) -> TableLayout | None:
-    patterns = {role: pattern for role, pattern in _COLUMN.items() if not fields.time or role not in ("step", "time")}
-    patterns |= {role: _NAMED_COLUMN[role] for role in fields.roles}
-    titles = [_plain_title(title) for title in _split(header, delimiter)]
-    places = [place for place, title in enumerate(titles) if patterns["wait"].fullmatch(title)]
-    if not places or any(_CELL.fullmatch(title.partition("(")[0]) for title in titles):
+    # A `#` may make a comment of the header, or be the whole title of a counter.
+    titles = [" ".join(title.strip("\"'# \t").split()) or title.strip("\"' ") for title in _split(header, delimiter)]
+    if any(_CELL.fullmatch(title.partition("(")[0]) or re.search(r"[:=] ?\d", title) for title in titles):
         return None
-    first_rows = [_split(line, delimiter) for line in lines[:20]]
-    if max(len(_cells(first_rows, place)) for place in places) < max(1, len(first_rows) / 4):
+    roles = [roles_of(title, fields) for title in titles]
+    if not any("wait" in each for each in roles):
         return None
     rows = [_split(line, delimiter) for line in lines]
-    found: dict[str, list[tuple[int, re.Match[str]]]] = {}
-    for place, title in enumerate(titles):
-        cells = _cells(rows, place)
-        for role, pattern in patterns.items():
-            # A column called `step` may count steps or time them.
-            if cells and (match := pattern.fullmatch(title)) and _suits(role, cells, match):
-                found.setdefault(role, []).append((place, match))
-                break
+    # Words of a sentence are no titles, though other lines may happen to have a number below one of them.
+    is_row = [
+        len(row) == len(titles) and 2 * sum(map(bool, map(_CELL.fullmatch, row))) >= len(row)
+        if delimiter in (" ", "")
+        else len(row) >= max(2, len(titles) / 2)
+        for row in rows[:20]
+    ]
+    if sum(is_row) < max(1, len(is_row) / (4 if len(titles) == 1 else 2)):
+        return None
+    found: dict[str, list[Column]] = {}
+    for place, each in enumerate(roles):
+        cells = _cells(rows, place) if each else []
+        # A column called `step` may count steps or time them.
+        if cells and (role := next((role for role, title in each.items() if _suits(role, cells, title)), None)):
+            found.setdefault(role, []).append(Column(place, each[role], cells))
     if "wait" not in found:
         return None
-    waits = found["wait"]
-    waits = [wait for wait in waits if re.search("wait|time", wait[1][0]) or wait[1]["name_unit"]] or waits
-    if len(waits) > 1:
-        listed = " and ".join(quote(match[0]) for _, match in waits)
+    named = [wait for wait in found["wait"] if re.search("wait|time", wait.title["name"]) or wait.title["name_unit"]]
+    wait, *rivals = named or found["wait"]
+    if rivals:
+        listed = " and ".join(quote(column.title[0]) for column in (wait, *rivals[:2]))
         raise UnknownFieldError(f"the columns {listed} could each be the wait for a batch.")
-    is_named = re.search("wait|time", waits[0][1][0]) or waits[0][1]["name_unit"]
-    may_hold_labels = not is_named and _look_like_labels(_cells(rows, waits[0][0]))
-    chosen = {role: matches[0] for role, matches in found.items()} | {"wait": waits[0]}
+    run = wait.title["run"] or (fields.wait.name.lower().rpartition(" - ")[0] if fields.wait else None)
+    chosen = {"wait": wait}
+    for role, columns in found.items():
+        # W&B's own step counts the calls of wandb.log, so any other counter is the better.
+        columns.sort(key=lambda column: column.title[0] in ("_step", "step"))
+        if (own := [column for column in columns if column.title["run"] in (None, run)]) and role not in chosen:
+            chosen[role] = own[0]
     if "step" in chosen:
         chosen.pop("time", None)
-    times = {role: chosen[role] for role in _TIMES if role in chosen}
-    _check_units(rows, list(times.values()))
-    columns = {role: (place, timing_names.seconds_in(match["name_unit"])) for role, (place, match) in chosen.items()}
-    marks = _decimal_marks([cell for place, _ in times.values() for cell in _cells(rows, place)], delimiter)
+    times = [chosen[role] for role in _TIMES if role in chosen]
+    _check_units(times)
     dates = (
         place
         for place, (title, cell) in enumerate(zip(titles, rows[0], strict=False))
         if re.fullmatch(rf"{_CLOCK_TITLE}|date|time|date[ _]?time", title)
         and _DATE.fullmatch(re.sub(r"\d+", "0", cell))
     )
-    return TableLayout(delimiter, len(titles), columns, marks, True, (), next(dates, None), may_hold_labels)
+    return TableLayout(
+        WANDB if any(title.endswith("__min") or title in ("_step", "_runtime") for title in titles) else TABLE,
+        delimiter,
+        len(titles),
+        {role: (place, timing_names.seconds_in(title["name_unit"])) for role, (place, title, _) in chosen.items()},
+        _decimal_marks([cell for column in times for cell in column.cells], delimiter),
+        may_hold_labels=not named and _look_like_labels(wait.cells),
+        date_column=next(dates, None),
+    )
 
 
-def _suits(role: str, cells: Sequence[re.Match[str]], title: re.Match[str]) -> bool:
+def _suits(role: str, cells: Cells, title: re.Match[str]) -> bool:
+    if role in _TIMES:
+        return True
     if role == "clock":
-        rises = [later - earlier for earlier, later in pairwise(map(_value, cells))]
-        return sum(rise >= 0 for rise in rises) > _RISING_SHARE * len(rises) and sum(rises) > 0
-    return role != "counter" or _counts(cells, title)
+        steps = [later - earlier for earlier, later in pairwise(map(_value, cells))]
+        return sum(step >= 0 for step in steps) > _NEARLY_ALL * len(steps) and sum(steps) > 0
+    wholes = [re.fullmatch(r"(\d+(?:[,. ']\d{3})*?)(?:[.,]0+)?", cell["value"]) for cell in cells]
+    if title["name_unit"] or any(cell["unit"] for cell in cells) or not all(wholes):
+        return False
+    # A counter rises, but for new epochs and other ranks' rows.
+    values = [int(re.sub(r"\D", "", whole[1])[:18]) for whole in wholes if whole]
+    rises = Counter(later - earlier for earlier, later in pairwise(values) if later != earlier)
+    if role != "counter" or not rises:
+        return role != "counter" or len(values) == 1
+    return title["name"] != "step" or min(rises) > 0 or max(rises) < 0 or max(rises.values()) >= rises.total() / 2
 
 
 def _value(cell: re.Match[str]) -> float:
@@ -195,28 +215,12 @@ def _value(cell: re.Match[str]) -> float:
     return float(re.sub(r"[' ]|[.,](?=.*[.,])", "", cell["value"]).replace(",", "."))
 
 
-def _cells(rows: Sequence[list[str]], place: int) -> list[re.Match[str]]:
+def _cells(rows: Sequence[list[str]], place: int) -> Cells:
     return [cell for row in rows if place < len(row) and (cell := _CELL.fullmatch(row[place]))]
 
 
-def _counts(cells: Sequence[re.Match[str]], title: re.Match[str] | None = None) -> bool:
-    """Whether a column holds whole numbers that rise, but for new epochs and other ranks' rows."""
-    wholes = [re.fullmatch(r"(\d+(?:[,. ']\d{3})*?)(?:[.,]0+)?", cell["value"]) for cell in cells]
-    if (title and title["name_unit"]) or any(cell["unit"] for cell in cells) or not all(wholes):
-        return False
-    values = [int(re.sub(r"\D", "", whole[1])[:18]) for whole in wholes if whole]
-    rises = [later - earlier for earlier, later in pairwise(values) if later != earlier]
-    if title is None:
-        return len(rises) > _RISING_SHARE * (len(values) - 1) and len(set(rises)) <= 2 and rises[0] > 0
-    if len(values) > 1 and not rises:
-        return False
-    usual = max(set(rises), key=rises.count, default=1)
-    is_sorted = all(rise > 0 for rise in rises) or all(rise < 0 for rise in rises)
-    return title["name"] != "step" or is_sorted or rises.count(usual) >= len(rises) / 2
-
-
-def _check_units(rows: list[list[str]], times: list[tuple[int, re.Match[str]]]) -> None:
-    units = {match[0]: match["name_unit"] or _cells(rows, place)[0]["unit"] for place, match in times}
+def _check_units(times: list[Column]) -> None:
+    units = {title[0]: title["name_unit"] or cells[0]["unit"] for _, title, cells in times}
     bare = [title for title, unit in units.items() if not unit]
     if bare and (small := [title for title, unit in units.items() if timing_names.seconds_in(unit) != 1]):
         raise InputError(
@@ -225,62 +229,43 @@ def _check_units(rows: list[list[str]], times: list[tuple[int, re.Match[str]]]) 
         )
 
 
-def _decimal_marks(cells: Sequence[re.Match[str]], delimiter: str) -> str:
+def _decimal_marks(cells: Cells, delimiter: str) -> str:
     """Which of point and comma set off a fraction. The other groups thousands."""
     values = [cell["value"] for cell in cells]
     grouped = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{3})+")
     sure = {mark[-1] for value in values if not grouped.fullmatch(value) and (mark := re.findall("[.,]", value))}
-    if sure:
-        return "".join(sorted(sure))
-    doubtful = next((value for value in values if "," in value), None)
-    if doubtful and delimiter != ";":
+    if not sure and delimiter != ";" and (doubtful := next((value for value in values if "," in value), None)):
         raise InputError(
             f"the comma in {quote(doubtful)} may be a decimal comma or group thousands. "
             "Write the numbers with a decimal point and no commas."
         )
-    return ".,"
+    return "".join(sorted(sure)) or ".,"
 
 
 def _without_header(lines: list[str]) -> TableLayout | None:
-    if sum(bool(_NUMBERS_ONLY.fullmatch(line)) for line in lines[:50]) < min(len(lines), 50) / 4:
+    if 2 * sum(bool(_NUMBERS_ONLY.fullmatch(line)) for line in lines) <= len(lines):
         return None
-    single = _cells([[line] for line in lines], 0)
-    is_column = len(single) > _COLUMN_SHARE * len(lines) and not any(
-        re.search(r" |\..*[.,]|,.*,", cell["value"]) for cell in single
-    )
-    pairs = _cells([line.split(",") for line in lines if line.count(",") == 1], 0)
-    if is_column and not (len(pairs) == len(single) > 3 and _counts(pairs)):
-        _refuse_other_column(lines, single)
-        is_named = _title_unit(lines[0]) or re.search("wait|time", lines[0])
-        return TableLayout(
-            "",
-            1,
-            {"wait": (0, timing_names.seconds_in(_title_unit(lines[0])))},
-            _decimal_marks(single, ""),
-            has_header=False,
-            may_hold_labels=not is_named and _look_like_labels(single),
-        )
-    for delimiter in _DELIMITERS:
-        rows = [row for line in lines if len(row := _split(line, delimiter)) > 1 and all(map(_CELL.fullmatch, row))]
-        if len(rows) < max(2, _ROW_SHARE * len(lines)):
-            continue
-        width, first = len(rows[0]), _split(lines[0], delimiter)
-        roles = (["counter"] if _counts(_cells(rows, 0)) else []) + ["wait", "step"]
-        if len(first) == width and not any(map(_CELL.fullmatch, first)):
-            raise UnknownFieldError(
-                f"none of the columns {quote(first)} is named as a wait. Call that one wait_s or wait_ms, "
-                "and the step's time step_s or step_ms."
-            )
-        if width > len(roles) or any(len(row) != width for row in rows[:-1]):
+    title, cells = lines[0].strip("\"' "), _cells([[line] for line in lines], 0)
+    # 1,0 and 2,1 below each other are a counter and a label, and no decimal commas.
+    firsts = [int(line[:18].partition(",")[0]) for line in lines if re.fullmatch(r"\d{1,9},\d+", line)]
+    is_counted = len(firsts) > 3 and all(later == earlier + 1 for earlier, later in pairwise(firsts))
+    if (
+        2 * len(cells) <= len(lines)
+        or is_counted
+        or any(re.search(r" |\..*[.,]|,.*,", cell["value"]) for cell in cells)
+    ):
+        if _NUMBERS_ONLY.fullmatch(title):
             raise InputError("its columns of numbers have no header. Add a first line such as: batch,wait_s,step_s")
-        may_hold_labels = _look_like_labels(_cells(rows, roles.index("wait")))
-        cells = [cell for place in range(width) for cell in _cells(rows, place)]
-        columns = {role: (place, 1.0) for place, role in enumerate(roles[:width])}
-        note = f"The columns have no header, and were taken to be: {', '.join(columns)} (in seconds)."
-        return TableLayout(
-            delimiter, width, columns, _decimal_marks(cells, delimiter), False, (note,), None, may_hold_labels
-        )
-    return None
+        raise UnknownFieldError("none of the columns is named as a wait. Call that one wait_s or wait_ms.")
+    # A column of losses must not pass for waits.
+    is_name = re.fullmatch(r"[a-z_]+", title) or re.search(r"\b(?:labels?|class(?:es)?|targets?|loss)\b", title)
+    if is_name and len(cells) == len(lines) - 1 and not re.search(timing_names.WAIT, title):
+        raise UnknownFieldError(f"its column is called {quote(title)}. If it holds waits, call it wait_s or wait_ms.")
+    unit = _title_unit(title)
+    may_hold_labels = not unit and not re.search("wait|time", title) and _look_like_labels(cells)
+    return TableLayout(
+        LIST, "", 1, {"wait": (0, timing_names.seconds_in(unit))}, _decimal_marks(cells, ""), may_hold_labels
+    )
 
 
 def _title_unit(title: str) -> str | None:
@@ -288,27 +273,19 @@ def _title_unit(title: str) -> str | None:
     return unit[1] if unit else None
 
 
-def _refuse_other_column(lines: list[str], cells: list[re.Match[str]]) -> None:
-    """A column of losses must not pass for waits."""
-    title = lines[0].strip("\"' ")
-    is_name = re.fullmatch(r"[a-z_]+", title) or re.search(r"\b(?:labels?|class(?:es)?|targets?|loss)\b", title)
-    if is_name and len(cells) == len(lines) - 1 and not re.search(timing_names.WAIT, title):
-        raise UnknownFieldError(f"its column is called {quote(title)}. If it holds waits, call it wait_s or wait_ms.")
-
-
-def _look_like_labels(cells: Sequence[re.Match[str]]) -> bool:
+def _look_like_labels(cells: Cells) -> bool:
     """Whole numbers without a name or a unit are waits only if they look it: long stalls at a steady beat."""
     values = [_value(cell) for cell in cells]
     if any(cell["unit"] for cell in cells) or any(value % 1 for value in values):
         return False
     gaps = [later - earlier for earlier, later in pairwise(place for place, value in enumerate(values) if value)]
     usual = max(set(gaps), key=gaps.count, default=1)
-    return usual == 1 or gaps.count(usual) < max(2, _RISING_SHARE * len(gaps)) or max(values) <= 1
+    return usual == 1 or gaps.count(usual) < max(2, _NEARLY_ALL * len(gaps)) or max(values) <= 1
 
 
-def as_column(head: str, is_whole: bool) -> Iterator[str] | None:
+def as_column(whole: str) -> str | None:
     """A list that was written along the line, as Python, NumPy and people do, as one number a line."""
-    text = re.sub(r"np\.float\d+\(([^)]*)\)", r"\1", as_typed(head.lower())) if is_whole else ""
+    text = re.sub(r"np\.float\d+\(([^)]*)\)", r"\1", as_typed(whole.lower()))
     title, _, rest = text.strip().partition("\n")
     # A header has a delimiter between its words, and a row under it has few numbers.
     is_title = bool(_TITLE.fullmatch(title)) and len(re.findall(r"[\d.]+", rest.partition("\n")[0])) > 3
@@ -329,4 +306,4 @@ def as_column(head: str, is_whole: bool) -> Iterator[str] | None:
         if not re.search(rf"wait|time|stall|delay|^(?:{timing_names.WAIT})$", name) and not unit:
             raise InputError(f"its list is called {quote(name)}. If it holds waits, call it waits_s or waits_ms.")
         unit = unit or ("s" if "wait" in name else None)
-    return (f"{cell}{unit if unit and not cell[-1].isalpha() else ''}\n" for cell in cells if cell)
+    return "".join(f"{cell}{unit if unit and not cell[-1].isalpha() else ''}\n" for cell in cells if cell)

@@ -92,7 +92,7 @@ def fields_in(head: bytes) -> list[str]:
         head = head[:_SURVEYED_BYTES] + b"\n" + head[-_SURVEYED_BYTES:]
     text = head.decode(errors="replace")
     lines = [line[:10_000] for line in text.split("\n", 200)[:200] if line.strip()]
-    for delimiter in "\t;,| ":
+    for delimiter in sorted("\t;,| ", key=lambda mark: mark not in "".join(lines[-2:])):
         rows = [[cell for cell in next(csv.reader([line], delimiter=delimiter)) if cell.strip()] for line in lines]
         for titles, cells in zip(rows, rows[1:], strict=False):  # noqa: RUF007
             is_header = len(titles) == len(cells) and not any(map(_NUMBER.fullmatch, titles))

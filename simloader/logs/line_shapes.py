@@ -22,6 +22,7 @@ _TO_SHAPE = bytes.maketrans(
     (string.digits + string.ascii_uppercase).encode(), ("0" * 10 + string.ascii_lowercase).encode()
 )
 _REPEATS = re.compile(rb"([0 ])\1+")
+_HASH = re.compile(rb"(?<![0a-f])[0a-f]{5,}+(?![g-z])")
 _MOST_DIGITS = 24
 _MOST_CACHED_BYTES = 16 * 2**20
 
@@ -35,16 +36,26 @@ class Number(NamedTuple):
     exponent_sign: int  # of the run after the last; 0 for none
     scale: float
 
+    def after(self, texts: list[str]) -> "Number":
+        """With these before it in the line."""
+        runs = sum(text.count("0") for text in texts)
+        return self._replace(first=self.first + runs, last=self.last + runs)
+
 
 class LineLayout(NamedTuple):
     logger: Logger
     phase: str
     numbers: tuple[tuple[str, Number], ...]
+    is_pause: bool = False  # the line speaks of validation or of a checkpoint
+
+    def has(self, *names: str) -> bool:
+        return any(name in names for name, _ in self.numbers)
 
 
+_NO_LOGGER = Logger("", Meaning.SINGLE)
 # A line that should have a wait, and from which none can be read
-UNREADABLE = LineLayout(Logger("", Meaning.SINGLE), "", ())
-_NO_FIGURES, _SKIPPED = -1, -2
+UNREADABLE = LineLayout(_NO_LOGGER, "unreadable", ())
+PAUSE = LineLayout(_NO_LOGGER, "pause", (), is_pause=True)
 
 
 def shape_of(line: bytes) -> bytes:
@@ -61,30 +72,29 @@ def number_at(shape: str, start: int, end: int, scale: float = 1.0, decimal_mark
 
 
 class Shapes(dict[bytes, int]):
-    """The place in `layouts` of each shape met so far, which is below zero for one that holds no figures."""
+    """The place in `layouts` of each shape met so far, which is -1 for one that says nothing."""
 
     def __init__(self, parse: Callable[[str], LineLayout | None]) -> None:
         self._parse = parse
         self._cached_bytes = 0
         self._places: dict[LineLayout, int] = {}
         self.layouts: list[LineLayout] = []
-        self.skipped = np.zeros(0, dtype=np.int64)  # the unreadable lines of the last block
 
     def __missing__(self, shape: bytes) -> int:
-        layout = self._parse(shape.decode(errors="replace"))
-        if layout is None or layout is UNREADABLE:
-            place = _NO_FIGURES if layout is None else _SKIPPED
-        else:
-            place = self._places.setdefault(layout, len(self.layouts))
-        if layout is not None and place == len(self.layouts):
-            self.layouts.append(layout)
-            self._cached_bytes += 2000
+        # Hashes would give each line a shape of its own. Only their runs of digits count.
+        plain = _HASH.sub(lambda found: b"x0" * found[0].count(b"0") + b"x" if b"0" in found[0] else found[0], shape)
+        if (place := self.get(plain)) is None:
+            layout = self._parse(plain.decode(errors="replace"))
+            place = self[plain] = -1 if layout is None else self._places.setdefault(layout, len(self.layouts))
+            if layout is not None and place == len(self.layouts):
+                self.layouts.append(layout)
+                self._cached_bytes += 2000
         self._cached_bytes += len(shape) + 100
         self[shape] = place
         return place
 
     def read(self, block: bytes) -> Columns:
-        """For each line with figures: its `line` in the block, its `layout`, its figures and the wait's `rounding`."""
+        """For each line that says something: its `line` in the block, `layout`, figures and the wait's `rounding`."""
         if self._cached_bytes > _MOST_CACHED_BYTES:
             self._cached_bytes = 0
             for cache in (self, self._places, self.layouts):
@@ -92,9 +102,9 @@ class Shapes(dict[bytes, int]):
         text = np.frombuffer(b"\n" + block, dtype=np.uint8)
         is_digit, is_space = text - np.uint8(48) < 10, text == 32
         repeats = (is_digit[1:] & is_digit[:-1]) | (is_space[1:] & is_space[:-1])
-        shapes = text[1:][~repeats].tobytes().translate(_TO_SHAPE).split(b"\n")[:-1]
+        shapes = (text[1:] * ~repeats).tobytes().translate(_TO_SHAPE, b"\0").split(b"\n")[:-1]
         places = np.fromiter(map(self.__getitem__, shapes), dtype=np.int64, count=len(shapes))
-        lines, self.skipped = np.flatnonzero(places >= 0), np.flatnonzero(places == _SKIPPED)
+        lines = np.flatnonzero(places >= 0)
         columns: Columns = {"line": lines, "layout": places[lines]}
         if len(lines) == 0:
             return columns

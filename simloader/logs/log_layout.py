@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simloader.errors import InputError
-from simloader.logs.loggers import DETECTRON2, HOME_MADE, LEROBOT, OPEN_CLIP, PROFILER, PROGRESS_BAR, TABLE
+from simloader.logs.loggers import BAR_FIGURES, DETECTRON2, HOME_MADE, LEROBOT, OPEN_CLIP, PROFILER, TABLE
+from simloader.logs.passes import APART_S, MAJORITY, changes_epoch, column, firsts, has, select, starts_pass, ticks_s
 from simloader.trace.logged import Logger, Meaning
 from simloader.trace.tables import Columns, Floats
 
-DAY_S = 86_400
 _LEROBOT_INTERVAL = 200
 GAP_INTERVALS = 1.5  # a longer gap between two lines means that one is missing
 _CONSECUTIVE_SHARE = 0.8  # with fewer lines in a row than this, the log prints only some batches
@@ -19,7 +19,6 @@ _MOST_RESTART_SHARE = 0.05  # a counter that goes back more often is several cou
 # A total that falls on so many lines, or on so many second lines of an epoch, is no running mean's.
 _RESET_LINE_SHARE = 0.1
 _RESET_SECOND_LINE_SHARE = 0.5
-MAJORITY = 0.5  # a column counts if most lines have it
 # The span from which timestamps, in whole seconds or with fractions, time a run to about 5%
 _LEAST_WHOLE_CLOCK_S = 20
 _LEAST_FINE_CLOCK_S = 0.1
@@ -53,22 +52,14 @@ class LogLayout:
         """Each line's counter as a number of batches."""
         return np.asarray(np.ceil(lines["counter"] / self.batch_samples) + 1 - self.first_counter)
 
-
-def select(lines: Columns, rows: Any) -> Columns:
-    return {name: values[rows] for name, values in lines.items()}
-
-
-def changes_epoch(lines: Columns) -> NDArray[np.bool_]:
-    """For each line after the first."""
-    return (
-        np.asarray(np.diff(np.nan_to_num(lines["epoch"])) != 0)
-        if "epoch" in lines
-        else np.zeros(len(lines["wait"]) - 1, bool)
-    )
-
-
-def starts_pass(lines: Columns) -> NDArray[np.bool_]:
-    return np.append(True, changes_epoch(lines) | (np.diff(lines["counter"]) <= 0))
+    def ages(self, end: Floats, batches: Floats) -> Floats:
+        """How many batches each line's figure is a mean of, `end` batches into its epoch and `batches` after a line."""
+        logger = self.logger
+        if logger.meaning is Meaning.SINCE_LAST_LINE or self.reset == "line":
+            return batches
+        if logger.meaning is Meaning.RUNNING:
+            return (end - 1) % logger.window + 1 if logger.window else end - logger.warm_up * (end > logger.warm_up)
+        return np.minimum(end if logger.window_restarts else np.inf + end, logger.window or 1)
 
 
 def places_in_epoch(lines: Columns, layout: LogLayout, interval: int) -> tuple[Floats, NDArray[np.bool_]]:
@@ -83,11 +74,11 @@ def places_in_epoch(lines: Columns, layout: LogLayout, interval: int) -> tuple[F
     if layout.logger.window_restarts:
         # A launch that resumes from a checkpoint prints its first batch alone.
         origin = np.where(is_first & (gap <= 0) & (position > layout.interval + 1), position - 1, origin)
-    if layout.logger.meaning is Meaning.RUNNING:
+    if "wait_mean" in lines:
         # A run that was resumed within an epoch has fresh meters.
         is_fresh = is_late & (lines["wait"] == lines["wait_mean"]) & (lines["wait"] > 0)
         origin = np.where(is_fresh, position - 1, origin)
-    end = position - origin[np.maximum.accumulate(np.where(is_first, np.arange(len(gap)), 0))]
+    end = position - origin[firsts(is_first)]
     return end, is_excerpt
 
 
@@ -102,12 +93,13 @@ def one_line_each(lines: Columns, layout: LogLayout) -> Columns:
     if not layout.has_repeats:
         return lines
     counter, rises = lines["counter"], np.diff(lines["counter"])
-    if layout.logger == PROGRESS_BAR:
+    if layout.logger == BAR_FIGURES:
         # A bar is redrawn with the last batch's figures until the next has its own.
         return select(lines, np.append((rises != 0) | changes_epoch(lines), True))
     # Ranks run in step, but one may print a little late.
     falls = (rises < -2 * layout.interval * layout.batch_samples) | ((rises < 0) & (counter[1:] == counter.min()))
     falls[1:] &= ~((counter[2:] == counter[:-2]) & (rises[1:] == -rises[:-1]))
+    falls |= (rises <= 0) & (ticks_s(lines)[1:] > APART_S)  # a launch, and no rank
     keys = np.stack((counter, np.nan_to_num(lines.get("epoch", 0 * counter)), np.cumsum(np.append(False, falls))))
     order = np.lexsort(keys)
     starts = np.flatnonzero(np.append(True, np.diff(keys[:, order]).any(axis=0)))
@@ -115,7 +107,7 @@ def one_line_each(lines: Columns, layout: LogLayout) -> Columns:
     merged = {}
     for name, values in select(lines, order).items():
         first = values[starts]
-        is_label = name in ("counter", "epoch", "length", "clock", "is_new")
+        is_label = not name.startswith(("wait", "step", "time"))
         merged[name] = first if is_label else first + np.add.reduceat(values - first.repeat(counts), starts) / counts
     return merged
 
@@ -129,7 +121,7 @@ def infer_layout(lines: Columns, logger: Logger, stated_interval: int | None) ->
     layout = _with_counter(lines, layout)
     lines = one_line_each(lines, layout)
     _refuse_mixed_counters(lines, layout)
-    if logger.meaning is Meaning.RUNNING and layout.interval > 1:
+    if logger.meaning is Meaning.RUNNING and (layout.interval > 1 or "wait_mean" not in lines):
         layout = _with_reset(lines, layout)
     if logger.meaning is Meaning.SINGLE:
         gaps = np.diff(lines["counter"])
@@ -151,9 +143,8 @@ def _with_counter(lines: Columns, layout: LogLayout) -> LogLayout:
     runs_on = bool(is_between.any() and (rises[is_between] > 0).mean() > MAJORITY)
     layout = replace(layout, runs_on=runs_on)
     # Ranks repeat every line. Launches that died at once repeat only the first.
-    is_repeat = (rises == 0) & ~is_between
+    is_repeat = (rises == 0) & ~is_between & ~(ticks_s(lines)[1:] > APART_S)
     has_repeats = (is_repeat & ((counter[1:] > counter.min()) | (counter.max() == counter.min()))).any()
-    has_repeats |= is_repeat.any() and not (logger.counts_run or logger.window_restarts)
     rises = rises if runs_on and is_between.all() else rises[~is_between]
     interval = _usual(
         rises[rises > 0], counter[0] / layout.batch_samples if logger.meaning is not Meaning.SINGLE else 1
@@ -173,7 +164,7 @@ def _with_counter(lines: Columns, layout: LogLayout) -> LogLayout:
                 f"{ranks} lines share each step's number. They were taken for ranks without a label, and averaged. If "
                 f"they are accumulated batches, the share of waiting holds and the totals are {ranks} times these."
             )
-        if ranks > 1 and logger != PROGRESS_BAR and not np.isin(lines["wait"], each["wait"]).all():
+        if ranks > 1 and logger != BAR_FIGURES and not np.isin(lines["wait"], each["wait"]).all():
             return layout.with_note(f"{ranks} ranks print without a label; the figures are their mean.")
     return layout
 
@@ -204,7 +195,7 @@ def _refuse_mixed_counters(lines: Columns, layout: LogLayout) -> None:
             "several ranks or loaders print without a label, or the rows were sorted. Keep the lines of one, in "
             "their order, or label them (torchrun --tee 3, srun --label)."
         )
-    if layout.logger in (HOME_MADE, TABLE, PROGRESS_BAR) and len(counter) > 2 and changes_epoch(lines).all():
+    if layout.logger in (HOME_MADE, TABLE, BAR_FIGURES) and len(counter) > 2 and changes_epoch(lines).all():
         raise InputError("it has one line for each epoch, which may be a sum or a mean. Print a line for each step.")
 
 
@@ -218,54 +209,57 @@ def _refuse_running_total(waits_s: Floats) -> None:
 
 
 def _with_reset(lines: Columns, layout: LogLayout) -> LogLayout:
-    """Descendants of the example script reset their meters elsewhere than it does."""
-    is_first, mean_s = starts_pass(lines), lines["wait_mean"]
+    """Versions and descendants of a logger reset their meters elsewhere than it does."""
+    is_first, mean_s = starts_pass(lines), lines.get("wait_mean", lines["wait"])
     position, _ = places_in_epoch(lines, layout, layout.interval)
     alone = np.flatnonzero(is_first & (position == 1))
     differs = np.abs(lines["wait"] - mean_s)[alone] > 3 * lines["rounding"][alone]
     if len(alone) > 1 and alone[0] == 0 and not differs[0] and differs[1:].all() and "length" in lines:
         return layout.with_note("The mean in brackets runs on across epochs, and was read so.", reset="never")
     # A total cannot fall.
-    falls = ~is_first[1:] & (np.diff(position * mean_s) < -3 * position[1:] * lines["rounding"][1:])
-    seconds = is_first[:-1] & ~is_first[1:]
-    if falls.sum() > _RESET_LINE_SHARE * len(falls) or falls[seconds].sum() > _RESET_SECOND_LINE_SHARE * seconds.sum():
-        return layout.with_note("The mean in brackets starts afresh at every line, and was read so.", reset="line")
+    age = layout.ages(position, position)
+    follows = ~is_first[1:] & (np.diff(age) == np.diff(position))
+    falls = follows & (np.diff(age * mean_s) < -3 * age[1:] * lines["rounding"][1:])
+    seconds = is_first[:-1] & follows
+    if (
+        falls.sum() > _RESET_LINE_SHARE * follows.sum()
+        or falls[seconds].sum() > _RESET_SECOND_LINE_SHARE * seconds.sum()
+    ):
+        return layout.with_note("The mean starts afresh at every line, and was read so.", reset="line")
     return layout
 
 
 def _with_time_column(lines: Columns, layout: LogLayout) -> LogLayout:
-    suffix = "_mean" if layout.logger.meaning is Meaning.RUNNING and layout.interval > 1 else ""
-    columns = {"time": "time" + suffix, "step": "step" + suffix, "clock": "clock"}
-    given = [name for name, column in columns.items() if np.isfinite(lines.get(column, np.nan)).mean() > MAJORITY]
-    if "clock" in given and (layout.logger.is_clocked or given == ["clock"]) and _can_time_batches(lines):
+    suffix = "_mean" if "wait_mean" in lines and layout.interval > 1 else ""
+    given = [name for name in ("time", "step") if has(lines, name + suffix)]
+    if has(lines, "clock") and (layout.logger.is_clocked or not given) and _can_time_batches(lines):
         return replace(layout, time_column="clock", time_kind="clock")
-    given = [name for name in given if name != "clock"]
     if not given:
         return layout
-    column = given[0]
-    layout = replace(layout, time_column=column, time_kind="includes" if column == "time" else "excludes")
+    name = given[0]
+    layout = replace(layout, time_column=name, time_kind="includes" if name == "time" else "excludes")
     if layout.logger == DETECTRON2:
         return layout.with_note("Without timestamps to go by, the times come from the running mean `time`.")
     if layout.logger.meaning not in (Meaning.SINGLE, Meaning.RUNNING) or layout.logger == PROFILER:
         return layout
 
-    known = select(lines, np.isfinite(lines[column]))
-    time_s, wait_s = known[column], known["wait"]
+    known = select(lines, np.isfinite(column(lines, name)))
+    time_s, wait_s = column(known, name), known["wait"]
     if len(time_s) >= 8 and (np.diff(time_s) > 0).all() and layout.logger.meaning is Meaning.SINGLE:
-        if column == "step":
+        if name == "step":
             return replace(layout, time_column=None)  # a counter that was written as 3.0
         return layout.with_note("The time only ever grows, so it was read as a clock.", time_kind="clock")
     is_shorter = time_s < _CLEARLY_SHORTER * wait_s - 4 * known["rounding"]
-    if column == "time" and is_shorter.mean() > _STRAY_LINE_SHARE:
+    if name == "time" and is_shorter.mean() > _STRAY_LINE_SHARE:
         return layout.with_note("The time is shorter than some waits, so it leaves the wait out.", time_kind="excludes")
-    if column == "step" and not is_shorter.any() and _follows(time_s[1:], wait_s[1:]):
+    if name == "step" and not is_shorter.any() and _follows(time_s[1:], wait_s[1:]):
         return layout.with_note("The step's time rises with each wait, so it includes the wait.", time_kind="includes")
     return layout
 
 
 def _can_time_batches(lines: Columns) -> bool:
     """Whole seconds say little about a short run, and lines that were written out afterwards nothing."""
-    span_s = np.nansum(np.diff(lines["clock"]) % DAY_S)
+    span_s = np.nansum(ticks_s(lines).clip(0))
     least_s = _LEAST_WHOLE_CLOCK_S if (np.nan_to_num(lines["clock"]) % 1 == 0).all() else _LEAST_FINE_CLOCK_S
     return bool(span_s >= max(least_s, _CLEARLY_SHORTER * lines["wait"][1:].sum()))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simloader.logs.log_layout import DAY_S, MAJORITY, changes_epoch
+from simloader.logs.passes import DAY_S, MAJORITY, changes_epoch
 from simloader.trace.tables import Columns, Floats
 
 _LEAST_CLOCK_S = 5  # timestamps in whole seconds say nothing about less

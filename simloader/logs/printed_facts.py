@@ -98,8 +98,6 @@ class PrintedFacts:
         loops = []
         for action, phase in (("train_dataloader_next", "training"), ("val_next", "validation")):
             for calls, wait_s in self._actions.get(action, [])[:1]:
-                values = (0, calls, calls, calls, wait_s, time_s, 0.0, False)
-                windows = Windows(*(np.array([value]) for value in values))
-                epoch_s = np.array([time_s] if epochs == 1 else [])
-                loops.append(Loop(phase, None, 1, calls, windows, 1, epochs, epoch_s, notes=notes))
+                windows = Windows.of(end=calls, batches=[calls], wait_s=wait_s, time_s=time_s)
+                loops.append(Loop(phase, None, 1, calls, windows, 1, notes=notes, total_epochs=epochs))
         return loops

@@ -1,34 +1,32 @@
-"""Reads a log of any kind: finds out what it is, streams it, and picks the training loop."""
+"""Reads a log of any kind: finds out what it is, and streams its lines to the loops that they speak of."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simloader.errors import InputError, quote
 from simloader.logs import loggers
-from simloader.logs.delimited import TableLayout, as_column, find_table
+from simloader.logs.choosing import choose
+from simloader.logs.delimited import TableLayout, as_column, find_table, roles_of
+from simloader.logs.events import events_as_csv
 from simloader.logs.fields import NO_FIELDS, Fields, UnknownFieldError, fields_in, with_choices
 from simloader.logs.line_parser import parse_line
-from simloader.logs.line_shapes import UNREADABLE, LineLayout, Shapes, shape_of
-from simloader.logs.log_layout import select
-from simloader.logs.loops import FoundLoop, Loops
+from simloader.logs.line_shapes import PAUSE, UNREADABLE, LineLayout, Shapes, shape_of
+from simloader.logs.loops import Loops
+from simloader.logs.passes import column, select
 from simloader.logs.printed_facts import PrintedFacts
 from simloader.logs.profiler import is_profiler_trace, read_trace
-from simloader.logs.scalars import Series, is_wandb_export, lines_of, read_events, read_wandb
 from simloader.logs.source import clean, is_event_file, line_blocks, text_chunks
 from simloader.scenario.units import MAX_SECONDS
 from simloader.trace.logged import Log, Logger, SkippedLines
 from simloader.trace.tables import Columns
 
-_LEAST_HOME_MADE_LINES = 3
 _RECENT_BYTES = 2**16
-# Other output may happen to look like these, so any other logger goes before them.
-_LOOSE = (loggers.HOME_MADE, loggers.PROGRESS_BAR, loggers.LIST)
+_NO_LOOP = {UNREADABLE: -1, PAUSE: -2}
 
 
 def read_log(stream: IO[bytes], name: str, fields: Fields = NO_FIELDS) -> Log:
@@ -43,14 +41,13 @@ def read_log(stream: IO[bytes], name: str, fields: Fields = NO_FIELDS) -> Log:
 
 class _Reader:
     def __init__(self, name: str, fields: Fields) -> None:
-        self._fields = fields
-        self._name = name
+        self._fields, self._name = fields, name
         self._notes: list[str] = []
         self._printed = PrintedFacts()
-        self._loops = Loops(self._printed.settings)
+        self._loops = Loops(self._printed.settings, fields.wait is not None)
         self._shapes = Shapes(self._parse)
         self._table: TableLayout | None = None
-        self._lines_read = 0
+        self._lines_read = self._pauses = 0
         self._roles_seen: set[str] = set()
         self._skipped = SkippedLines()
 
@@ -60,86 +57,78 @@ class _Reader:
         head, chunks = clean(first), chain((first, second), chunks)
         if not head.strip() and not second:
             raise InputError(f"it is empty, so no timings were found. Looked for: {loggers.LOOKED_FOR}.")
-        if is_event_file(first):
-            return self._read_series(read_events(chunks, self._notes), loggers.TENSORBOARD)
         if is_profiler_trace(head):
             return self._read_profile(chunks)
-        if is_wandb_export(head):
-            return self._read_series(read_wandb(line_blocks(chunks), head.partition(b"\n")[0]), loggers.WANDB)
+        tags = None
         try:
-            return self._read_text(head, chunks, is_whole=not second)
+            if is_event_file(first):
+                head, tags = events_as_csv(chunks, self._is_timing, self._notes)
+                return self._read_text(head, [head], loggers.TENSORBOARD)
+            if re.match(rb"\s*(?:\[\s*\{|\{\s*\n)", head):
+                # Records in an array, or spread over lines as jq prints them
+                chunks = (re.sub(rb"[\r\n]", b" ", chunk).replace(b"}", b"}\n") for chunk in chunks)
+            elif not second and (listed := as_column(self._fields.renamed(head).decode(errors="replace"))):
+                return self._read_text(listed.encode(), [listed.encode()])
+            return self._read_text(head, chunks)
         except UnknownFieldError as error:
-            raise with_choices(error, fields_in(head)) from None
+            raise with_choices(error, fields_in(head) if tags is None else tags) from None
+
+    def _is_timing(self, tag: str) -> bool:
+        return bool(
+            roles_of(self._fields.renamed(tag.encode()).decode().lower(), self._fields).keys() - {"counter", "rank"}
+        )
 
     def _read_profile(self, chunks: Iterable[bytes]) -> Log:
         if self._fields.roles:
             raise InputError("a profiler's trace has no fields to name. Leave out --wait-field and --time-field.")
         lines, has_workers, accumulate, device_idle = read_trace(chunks)
         kinds = np.array([self._loops.kind(loggers.PROFILER, phase) for phase in ("training", "validation")])
-        lines["kind"] = kinds[lines.pop("is_validation").astype(int)]
-        self._loops.add(lines)
+        self._loops.add(lines | {"kind": kinds[lines["is_validation"].astype(int)], "pauses": lines["rounding"]})
         if not has_workers:
             self._printed.settings["num_workers"] = (0,)
-        log = self._choose()
+        log = self._finish()
         return replace(log, loop=replace(log.loop, accumulate=accumulate), device_idle=device_idle)
 
-    def _read_series(self, series: Series, logger: Logger) -> Log:
-        lines = lines_of(series, self._fields, self._notes)
-        self._roles_seen.update(lines)
-        is_bad = _is_impossible(lines) | np.isnan(lines["wait"])
-        self._skipped = SkippedLines(int(is_bad.sum()))
-        lines["kind"] = np.full(len(is_bad), self._loops.kind(logger, "training"))
-        self._loops.add(select(lines, ~is_bad))
-        return self._choose()
-
-    def _read_text(self, head: bytes, chunks: Iterable[bytes], is_whole: bool) -> Log:
-        head = self._fields.renamed(head)
-        if re.match(rb"\s*(?:\[\s*\{|\{\s*\n)", head):
-            # Records in an array, or spread over lines as jq prints them
-            chunks = (re.sub(rb"[\r\n]", b" ", chunk).replace(b"}", b"}\n") for chunk in chunks)
-        elif (column := as_column(head.decode(errors="replace"), is_whole)) is not None:
-            head = "".join(column).encode()
-            chunks = iter([head])
-        self._table = find_table(head.decode(errors="replace"), self._fields)
-        self._read_lines(map(self._fields.renamed, line_blocks(chunks)))
-        return self._choose()
-
-    def _parse(self, shape: str) -> LineLayout | None:
-        row = self._table.parse_row(shape) if self._table else None
-        return row if row and row is not UNREADABLE else parse_line(shape, self._fields) or row
-
-    def _skip(self, numbers: NDArray[np.int64]) -> None:
-        if len(numbers):
-            first = self._skipped.first or self._lines_read + int(numbers[0]) + 1
-            self._skipped = SkippedLines(self._skipped.lines + len(numbers), first)
-
-    def _read_lines(self, blocks: Iterable[bytes]) -> None:
+    def _read_text(self, head: bytes, chunks: Iterable[bytes], logger: Logger | None = None) -> Log:
+        table = find_table(self._fields.renamed(head[: 2**20]).decode(errors="replace"), self._fields)
+        self._table = replace(table, logger=logger) if table and logger else table
         recent = b""
-        for block in blocks:
+        for block in map(self._fields.renamed, line_blocks(chunks)):
             if not block.endswith(b"\n"):
                 if self._is_cut_off(block, recent.split(b"\n")[len(recent) == _RECENT_BYTES : -1]):
                     self._notes.append("The last line is cut off, and was left out.")
                     break
                 block += b"\n"
             lines, count = self._shapes.read(block), block.count(b"\n")
-            # What stands above a table's first row is its title and header.
-            is_above = self._table and not self._roles_seen
-            self._skip(
-                self._shapes.skipped[self._shapes.skipped > (lines["line"].min(initial=count) if is_above else -1)]
-            )
-            if self._lines_read == 0 or len(lines["line"]) < count:
+            if self._lines_read == 0 or np.isfinite(lines.get("wait", lines.get("counter", []))).sum() < count:
                 self._printed.read(block)
             if len(lines["line"]):
-                self._loops.add(self._checked(lines, block))
+                self._add(lines, block)
             self._lines_read += count
             recent = block[-_RECENT_BYTES:]
+        return self._finish()
 
-    def _checked(self, lines: Columns, block: bytes) -> Columns:
-        numbers, layouts = lines.pop("line"), lines.pop("layout")
-        lines.setdefault("wait", np.full(len(numbers), np.nan))
-        lines.setdefault("rounding", np.zeros(len(numbers)))
-        self._roles_seen.update(lines)
-        is_bad = _is_impossible(lines)
+    def _parse(self, shape: str) -> LineLayout | None:
+        row = self._table.parse_row(shape) if self._table else None
+        if row and row is not UNREADABLE:
+            return row
+        line = parse_line(shape, self._fields)
+        return line if row is None or (line and line.has("wait")) else row
+
+    def _add(self, lines: Columns, block: bytes) -> None:
+        numbers, places = lines.pop("line"), lines.pop("layout")
+        kinds, is_pause = np.zeros((2, places.max() + 1), dtype=np.int64)
+        for place in np.flatnonzero(np.bincount(places)):
+            layout = self._shapes.layouts[place]
+            kinds[place] = _NO_LOOP.get(layout) or self._loops.kind(layout.logger, layout.phase)
+            is_pause[place] = layout.is_pause
+        kinds = lines["kind"] = kinds[places]
+        lines["pauses"] = self._pauses + np.cumsum(is_pause[places])
+        self._pauses = int(lines["pauses"][-1])
+        # A column of times may turn out to be a clock, which is large.
+        is_bad = column(lines, "wait") > MAX_SECONDS
+        for name in lines.keys() & {"wait", "step", "time"}:
+            is_bad |= (lines[name] < 0) | np.isinf(lines[name])
         if is_bad.any() and self._table:
             number = int(numbers[is_bad.argmax()])
             line = block.split(b"\n")[number].decode(errors="replace")
@@ -147,109 +136,63 @@ class _Reader:
                 f"line {self._lines_read + number + 1}: {quote(line)} holds a time below zero or above "
                 f"{MAX_SECONDS:,.0f} s. Correct it, or name the column's unit, as in wait_ms."
             )
-        self._skip(numbers[is_bad])
-        if "hour" in lines:
-            lines["clock"] = 3600 * lines.pop("hour") + 60 * lines.pop("minute") + lines.pop("second")
-        kinds = np.zeros(layouts.max() + 1, dtype=np.int64)
-        for place in np.flatnonzero(np.bincount(layouts)):
-            kinds[place] = self._loops.kind(*self._shapes.layouts[place][:2])
-        lines["kind"] = kinds[layouts]
-        return {name: values[~is_bad] for name, values in lines.items()} if is_bad.any() else lines
+        is_skipped = is_bad | (kinds == _NO_LOOP[UNREADABLE])
+        if self._table and "wait" not in self._roles_seen:  # what stands above a table is its title and header
+            is_skipped &= np.cumsum(np.isfinite(column(lines, "wait"))) > 0
+        if is_skipped.any():
+            first = self._skipped.first or self._lines_read + int(numbers[is_skipped][0]) + 1
+            self._skipped = SkippedLines(self._skipped.lines + int(is_skipped.sum()), first)
+        self._roles_seen.update(lines)
+        if "second" in lines:
+            minutes = 60 * np.nan_to_num(lines.pop("hour", 0.0)) + np.nan_to_num(lines.pop("minute", 0.0))
+            lines["clock"] = np.fmax(60 * minutes + lines.pop("second"), column(lines, "clock"))
+        is_used = ~is_bad & (kinds >= 0)
+        self._loops.add(lines if is_used.all() else select(lines, is_used))
 
     def _is_cut_off(self, last: bytes, earlier: list[bytes]) -> bool:
         """Pasted text has no final newline either, so only a line that falls short of the earlier ones is cut off."""
-        shape, layout = shape_of(last), self._layout_of(last)
-        if layout is None:
+        shape = shape_of(last)
+        if (layout := self._layout_of(last)) is None:
             return False
         alike = [line for line in earlier[-200:] if shape_of(line).startswith(shape.rstrip(b"."))]
-        others = [other for line in alike if (other := self._layout_of(line))]
-        if others and all(_figures(other) != _figures(layout) for other in others):
+        own, *others = (
+            (each.logger, [(name, number.scale) for name, number in each.numbers])
+            for each in filter(None, map(self._layout_of, (last, *alike)))
+        )
+        if others and own not in others:
             return True
         # A figure at the very end may have lost digits.
         runs = shape.count(b"0")
         if not re.search(rb"0(?:[.,]|e[-+]?)?$", shape) or all(number.last < runs - 1 for _, number in layout.numbers):
             return False
-        endings = {_decimals(line, runs - 1 - bool(re.search(rb"[.,]0$", shape))) for line in alike}
-        own = _decimals(last, runs - 1 - bool(re.search(rb"[.,]0$", shape)))
-        return len(alike) >= 3 and len(endings) == 1 and own < endings.pop()
+        fraction = re.compile(rb"(?:\D*+\d++){%d}[.,](\d+)" % (runs - bool(re.search(rb"[.,]0$", shape))))
+        *decimals, kept = (len(found[1]) if (found := fraction.match(line)) else 0 for line in (*alike, last))
+        return len(alike) >= 3 and len(set(decimals)) == 1 and kept < decimals[0]
 
     def _layout_of(self, line: bytes) -> LineLayout | None:
         place = self._shapes[shape_of(line)]
-        return self._shapes.layouts[place] if place >= 0 else None
+        return self._shapes.layouts[place] if place >= 0 and self._shapes.layouts[place].numbers else None
 
-    def _choose(self) -> Log:
+    def _finish(self) -> Log:
         for role, field in self._fields.roles.items():
             if role not in self._roles_seen:
                 raise UnknownFieldError(f"no line has a number called {quote(field.name)}.")
-        every = self._loops.finish()
-        found = [
-            each
-            for each in every
-            if (each.loop or each.fault) and (each.logger != loggers.HOME_MADE or each.lines >= _LEAST_HOME_MADE_LINES)
-        ]
-        profiled, settings = self._printed.profiled_loops(), self._printed.settings
-        if profiled and all(each.logger in _LOOSE[1:] for each in found):
+        every, profiled, settings = self._loops.finish(), self._printed.profiled_loops(), self._printed.settings
+        log = choose(every, self._name, self._fields.wait is not None, self._notes)
+        if profiled and (not log or not log.loop.has_waits or log.logger in (loggers.BAR_FIGURES, loggers.LIST)):
             return Log(
                 self._name, loggers.LIGHTNING, profiled[0], (), tuple(profiled[1:]), settings, tuple(self._notes)
             )
-        if not found:
+        reasons = list(self._loops.overruled.values())[:1]
+        if log is None:
             raise UnknownFieldError(
-                f"no timings were found. Looked for: {loggers.LOOKED_FOR}. "
+                f"{' '.join(('no timings were found.', *reasons))} Looked for: {loggers.LOOKED_FOR}. "
                 "To measure the waits without a logger, run `simloader tune -- python train.py`."
             )
-        best = max(found, key=_preference)
-        if self._table and self._table.may_hold_labels and best.logger in (loggers.TABLE, loggers.LIST):
+        if self._table and self._table.may_hold_labels and log.logger == self._table.logger:
             raise InputError(
                 "its numbers are all whole, as class labels or counts are, and nothing says that they are waits. "
                 "If they are, put the title wait_s or wait_ms above them."
             )
-        ranks = sorted((each for each in found if each.key[:-1] == best.key[:-1]), key=lambda each: each.key.rank)
-        # A few lines that lost their label are no rank of their own.
-        ranks = [each for each in ranks if each.key.rank >= 0 or each.lines > best.lines / 2]
-        if ranks[0].loop is None:
-            raise ranks[0].fault or InputError("no timings were found.")
-        others = {each.key[:-1]: each for each in reversed(found) if each.key.logger == best.key.logger}
-        other_loaders = [each.loop for key, each in others.items() if each.loop and key != best.key[:-1]]
-        unused = [each for each in every if each.key.logger != best.key.logger]
-        if best.key.logger == loggers.MMENGINE:
-            # Its JSON has an unmarked record for each validation: a mean over batches that it does not count.
-            means = [each.loop for each in unused if each.loop and each.logger == loggers.HOME_MADE]
-            other_loaders += [replace(loop, phase="validation", is_sampled=True) for loop in means]
-            unused = [each for each in unused if each.logger != loggers.HOME_MADE]
-        unused += [each for each in every if each.key[:-1] == best.key[:-1] and all(each is not rank for rank in ranks)]
-        left_out = sum(each.lines for each in unused) + ranks[0].uncounted_lines
-        return Log(
-            name=self._name,
-            logger=ranks[0].logger,
-            loop=ranks[0].loop,
-            other_ranks=tuple(each.loop for each in ranks[1:] if each.loop),
-            other_loaders=tuple(other_loaders),
-            skipped=self._skipped._replace(lines=self._skipped.lines + left_out),
-            stated=settings,
-            notes=(*self._notes, *(self._table.notes if self._table and best.logger == loggers.TABLE else ())),
-        )
-
-
-def _is_impossible(lines: Columns) -> NDArray[np.bool_]:
-    is_bad = np.zeros(len(lines["wait"]), dtype=bool)
-    for name in lines.keys() & {"wait", "step", "time"}:
-        # A column of times may turn out to be a clock, which is large.
-        is_bad |= (lines[name] < 0) | (lines[name] > MAX_SECONDS if name == "wait" else np.isinf(lines[name]))
-    return is_bad
-
-
-def _preference(found: FoundLoop) -> tuple[bool, bool, bool, int]:
-    is_training = found.key.phase.startswith("training")
-    return found.logger not in _LOOSE, found.logger != loggers.LIST, is_training, found.lines
-
-
-def _figures(layout: LineLayout) -> tuple[object, ...]:
-    return layout.logger, [(name, number.scale) for name, number in layout.numbers]
-
-
-def _decimals(line: bytes, whole_run: int) -> int:
-    """The digits after the point of the number whose whole part is the line's run of digits `whole_run`."""
-    runs: Iterator[re.Match[bytes]] = re.finditer(rb"\d+", line)
-    end = next((run.end() for number, run in enumerate(runs) if number == whole_run), len(line))
-    fraction = re.match(rb"[.,](\d+)", line[end:])
-    return len(fraction[1]) if fraction else 0
+        skipped = self._skipped._replace(lines=self._skipped.lines + log.skipped.lines)
+        return replace(log, stated=settings, notes=(*reasons, *self._notes), skipped=skipped)

@@ -26,6 +26,11 @@ _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "a workbook. Save the sheet as CSV",
 }
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
+# A progress bar ends no line, so whatever is printed next stands right behind it.
+_BAR_ENDS = (
+    re.compile(rb"(<[\d:?]++, [^\]\n]*+\])(?= *[^\s,\]])"),
+    re.compile(rb"(it \[[\d:]++, [^\]\n]*+\])(?= *[^\s,\]])"),
+)
 _FULL_WIDTH = re.compile(rb"\xef[\xbc\xbd][\x80-\xbf]")
 _LOOKALIKES = {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\ufeff": "", "\u200b": "", "\u201c": '"', "\u201d": '"'}
 
@@ -135,4 +140,6 @@ def clean(text: bytes) -> bytes:
         for character, plain in _LOOKALIKES.items():
             text = text.replace(character.encode(), plain.encode())
         text = _FULL_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0].decode()).encode(), text)
-    return text.replace(b"\x1a", b"")
+    for bar_end in _BAR_ENDS:
+        text = bar_end.sub(rb"\1\n", text)
+    return text.replace(b"\x1a", b"").replace(b"\b", b"")

@@ -11,15 +11,16 @@ CLEAR_WAIT = (
     rf"(?:(?:{_LOADING}|batch){_}{_WAITING}(?:{_}times?)?|{_WAITING} for (?:data|batch)"
     rf"|(?:{_LOADING}|{_WAITING}){_}times?|t(?:ime)?[_/]{_LOADING})"
 )
-WAIT = rf"(?:{CLEAR_WAIT}|{_WAITING}|{_LOADING}|dt)"
+WAIT = rf"(?:{CLEAR_WAIT}|{_WAITING}|{_LOADING})"
 # By its name, a time leaves the wait out or includes it.
 STEP = rf"(?:{_COMPUTING}(?:{_}times?|{_}duration)?|t(?:ime)?[_/]{_COMPUTING})"
-TIME = rf"(?:{_WHOLE}(?:{_}times?|{_}duration)?|t(?:ime)?[_/]{_WHOLE}|time|duration|bt)"
+TIME = rf"(?:{_WHOLE}(?:{_}times?|{_}duration)?|t(?:ime)?[_/]{_WHOLE}|time|duration|bt|dt)"
 # In order of preference: a `batch` may be the batch size.
 COUNTERS = (
     r"(?:cur_)?iter(?:ation)?s?|itr",
     r"(?:global[ _])?step",
-    r"batch[ _](?:idx|index|id|no|number)|batch|it|idx|index|i",
+    r"batch[ _](?:idx|index|id|no|number)|batch",
+    r"it|idx|index|i",
 )
 TIME_OF_DAY = r"(?P<hour>0):(?P<minute>0):(?P<second>0(?:[.,]0)?)"  # in a line's shape
 VALIDATION = r"(?:val|valid|validat(?:e|ing|ion)|eval|evaluat(?:e|ing|ion)|test|testing)"

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from simloader.logs.log_layout import LogLayout, changes_epoch
+from simloader.logs.log_layout import LogLayout
+from simloader.logs.passes import changes_epoch
 from simloader.trace.logged import Meaning, Windows
 from simloader.trace.stalls import JITTER_S
 from simloader.trace.tables import Columns, Floats
@@ -78,11 +79,9 @@ def _unrolled(lines: Columns, layout: LogLayout, window: int) -> Windows | None:
         sums_s = np.pad(means_s[:count] * np.minimum(position, window), (0, -count % back))
         return np.diff(sums_s.reshape(-1, back).cumsum(axis=0).ravel()[:count], prepend=0)
 
-    batches, is_start = (
-        np.diff(position, prepend=0).astype(np.int64),
-        np.append(True, changes_epoch(lines)[: count - 1]),
-    )
+    batches, is_start = np.diff(position, prepend=0), np.append(True, changes_epoch(lines)[: count - 1])
     epoch = np.cumsum(is_start) - 1
     end = position - (position - batches)[is_start][epoch]
     time_s = between_lines(lines["time"]) if "time" in lines else np.full(count, np.nan)
-    return Windows(epoch, end, batches, batches, between_lines(lines["wait"]), time_s, errors_s[:count], is_start)
+    columns = {"wait_s": between_lines(lines["wait"]), "time_s": time_s, "error_s": errors_s[:count]}
+    return Windows.of(epoch=epoch, end=end, batches=batches, is_start=is_start, **columns)

@@ -1,7 +1,7 @@
 """What a training log tells, as plain data: sums over windows of batches, which are single batches only at best."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -19,11 +19,12 @@ class Meaning(Enum):
     """What a logger's data figure is."""
 
     SINGLE = auto()  # this batch's wait
-    RUNNING = auto()  # this batch's wait, and the mean since the epoch began
+    RUNNING = auto()  # the mean since the epoch began, or since the last multiple of `window` batches
     RECENT = auto()  # the mean of the last `window` batches, whatever the print interval
     SINCE_LAST_LINE = auto()
     MEDIAN = auto()
     TOTAL = auto()
+    ELAPSED = auto()  # a progress bar, whose clock starts with each pass
 
 
 class Logger(NamedTuple):
@@ -36,7 +37,9 @@ class Logger(NamedTuple):
     counts_run: bool = False  # without an epoch beside it, its counter starts again only when the program does
     is_clocked: bool = False  # its own time is not a batch's, so the timestamps give that
     window_restarts: bool = False  # its window is empty at the start of each pass
-    wait_follows: bool = False  # on a line of its own, below the one with the counter
+    spans_lines: bool = False  # its figures stand on lines of their own, below the one with the counter
+    warm_up: int = 0  # an epoch's batches after which its running mean starts afresh
+    goes_by_name: bool = False  # only a figure's name says that it is the wait, so the clock may overrule it
 
 
 class ClockCheck(NamedTuple):
@@ -66,8 +69,21 @@ class Windows:
     seen: NDArray[np.int64]  # the batches that the figure covered; the sums take the others to be alike
     wait_s: Floats
     time_s: Floats  # includes the wait
-    error_s: Floats  # the most that rounding can have changed wait_s
+    error_s: Floats  # the most that rounding can have changed wait_s, or time_s where a log has no waits
     is_start: NDArray[np.bool_]  # holds an epoch's first batch
+    launch: NDArray[np.int64]  # counts the starts of the program
+    resumes: NDArray[np.int64]  # the passes so far that only took up, after a launch, the epoch that was under way
+    is_paused: NDArray[np.bool_]  # lines on validation or checkpoints stand within it
+
+    @classmethod
+    def of(cls, **columns: Any) -> "Windows":
+        """Columns that are left out are zero, and `seen` is `batches`."""
+        columns.setdefault("seen", columns["batches"])
+        kinds = {
+            name: float if name.endswith("_s") else bool if "is_" in name else np.int64 for name in cls.__match_args__
+        }
+        zeros = np.zeros(len(columns["batches"]))
+        return cls(**{name: (zeros + columns.get(name, 0)).astype(kind) for name, kind in kinds.items()})
 
     def __len__(self) -> int:
         return len(self.wait_s)
@@ -75,8 +91,9 @@ class Windows:
     def __getitem__(self, rows: Any) -> "Windows":
         return Windows(**{name: values[rows] for name, values in vars(self).items()})
 
-    def __add__(self, later: "Windows") -> "Windows":
-        return Windows(**{name: np.concatenate((values, getattr(later, name))) for name, values in vars(self).items()})
+    @classmethod
+    def joined(cls, parts: Sequence["Windows"]) -> "Windows":
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in cls.__match_args__})
 
     @property
     def steady(self) -> "Windows":
@@ -115,9 +132,11 @@ class Windows:
         is_lead_in = len(self) > 1 and self.batches[0] > 2 * self.batches[1:].max()
         return self[1:] if is_lead_in else self
 
-    def merged(self, size: int) -> "Windows":
+    def merged(self, size: int, by_pass: bool = False) -> "Windows":
         """Every `size` neighbours as one, with the starts among them kept apart."""
-        _, group = np.unique(2 * (np.arange(len(self)) // size) + ~self.is_start, return_inverse=True)
+        _, group = np.unique(
+            2 * (np.arange(len(self)) // size + self.epoch * by_pass) + ~self.is_start, return_inverse=True
+        )
         last = np.zeros(group.max(initial=-1) + 1, dtype=np.int64)
         last[group] = np.arange(len(self))
         sums = {
@@ -139,8 +158,6 @@ class Loop:
     windows: Windows
     # The first so many windows are as the log gave them. The rest were merged, to bound the memory.
     unmerged: int
-    epochs: int
-    epoch_s: Floats  # empty where the log has no time for each epoch
     # The start of the run in the finest windows that overlapping means can be taken apart into
     unrolled: Windows | None = None
     epoch_batches: int | None = None
@@ -148,15 +165,29 @@ class Loop:
     is_sampled: bool = False  # single batches are printed, with nothing on those between
     is_clocked: bool = False  # times are differences of timestamps
     notes: tuple[str, ...] = ()
-    launches: int = 1
-    # The passes over the loader that only take up, after a launch, the epoch that was under way
-    resumed_passes: tuple[int, ...] = ()
     accumulate: int = 1  # batches in an optimizer step, where the log shows it
     clock: ClockCheck = field(default_factory=ClockCheck)
+    has_waits: bool = True  # without, the log gives only the time, and every wait_s is zero
+    is_counted: bool = True  # without, nothing shows that each line is a batch
+    total_epochs: int | None = None  # where its one window is a total over several
 
     @property
     def passes(self) -> int:
-        return self.epochs + len(self.resumed_passes)
+        return self.total_epochs or int(self.windows.epoch[-1]) + 1
+
+    @property
+    def epochs(self) -> int:
+        return self.passes - int(self.windows.resumes[-1])
+
+    @property
+    def launches(self) -> int:
+        return int(self.windows.launch[-1]) + 1
+
+    @property
+    def epoch_s(self) -> Floats:
+        """Empty where the log has no time for each epoch."""
+        times_s = np.bincount(self.windows.epoch - self.windows.resumes, self.windows.time_s).astype(float)
+        return times_s if len(times_s) == self.epochs else np.empty(0)
 
     @property
     def starts_epochs_anew(self) -> bool:
@@ -182,17 +213,7 @@ class Loop:
 
     def with_step(self, step_s: float) -> "Loop":
         """For a log that has waits alone."""
-        windows = replace(self.windows, time_s=self.windows.wait_s + self.windows.batches * step_s)
-        is_whole = self.epochs == 1 or self.unmerged == len(windows)
-        pass_s = np.bincount(windows.epoch, windows.time_s, self.passes).astype(float)
-        return replace(
-            self, windows=windows, epoch_s=by_epoch(pass_s, self.resumed_passes) if is_whole else np.empty(0)
-        )
-
-
-def by_epoch(pass_s: Floats, resumed_passes: tuple[int, ...]) -> Floats:
-    epoch = np.cumsum(~np.isin(np.arange(len(pass_s)), resumed_passes)) - 1
-    return np.bincount(epoch, pass_s).astype(float)
+        return replace(self, windows=replace(self.windows, time_s=self.windows.wait_s + self.windows.batches * step_s))
 
 
 class DeviceIdle(NamedTuple):
@@ -217,9 +238,13 @@ class Log:
     skipped: SkippedLines = field(default_factory=SkippedLines)
 
     @property
+    def tells_waits(self) -> bool:
+        return self.loop.has_waits and self.logger.meaning is not Meaning.MEDIAN
+
+    @property
     def has_totals(self) -> bool:
         """Whether its figures add up to the time spent waiting."""
-        return self.logger.meaning is not Meaning.MEDIAN and not self.loop.is_sampled
+        return self.tells_waits and not self.loop.is_sampled
 
     @property
     def has_each_batch(self) -> bool:
@@ -236,7 +261,7 @@ def trace_of(log: Log, spreads_means: bool = False) -> Trace:
     counts = np.minimum(head.batches, MAX_TRACE_BATCHES)
     window = np.repeat(np.arange(len(head)), counts)[:MAX_TRACE_BATCHES]
     within = np.arange(len(window)) - (np.cumsum(counts) - counts)[window]
-    is_known = (head.batches == 1) & (log.logger.meaning is not Meaning.MEDIAN)
+    is_known = (head.batches == 1) & log.tells_waits
     wait_s, time_s = (np.where(is_known, values, np.nan)[window] for values in (head.wait_s, head.time_s))
     ends_s = np.cumsum(head.time_s) if log.has_totals else np.full(len(head), np.nan)
     asked_s = ends_s[window] - time_s
@@ -248,7 +273,7 @@ def trace_of(log: Log, spreads_means: bool = False) -> Trace:
         "asked_s": asked_s,
         "delivered_s": asked_s + wait_s,
     }
-    if spreads_means and log.logger.meaning is not Meaning.MEDIAN:
+    if spreads_means and log.tells_waits:
         table["wait_s"] = (head.wait_s / head.batches)[window]
     is_last = np.append(np.diff(head.epoch) != 0, True)
     return Trace("logged", batch_table(table), tuple(ends_s[is_last].tolist()))

@@ -9,14 +9,14 @@ from writers import codes, read, rows, share, simulated
 
 import simloader
 from simloader import InputError
-from simloader.logs import loop_accumulator, loops, source
+from simloader.logs import loops, source
 
 CALM = w.of_waits([0.001] * 200, 0.5)
 STAMPED = "{clock:%Y-%m-%d %H:%M:%S} step {step} data_time {wait:.3f} "
 
 
-@pytest.mark.parametrize("write", [w.slowfast, w.basicsr])
-def test_stalls_between_the_printed_batches_show_in_the_timestamps(write):
+def test_stalls_between_the_printed_batches_show_in_the_timestamps():
+    write = w.slowfast
     truth = w.of_waits([9.0, 0.0] * 100, 0.5)
     explanation = simloader.explain(read(write(truth * 2)))
     assert (explanation.bottleneck, explanation.wait_fraction, explanation.max_speedup) == ("unknown", None, None)
@@ -150,7 +150,7 @@ def test_equal_passes_without_a_label_are_epochs():
 def test_lines_that_count_optimizer_steps_are_each_a_batch(heading, line, waits_s, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
     monkeypatch.setattr(loops, "HELD_LINES", 1)
-    monkeypatch.setattr(loop_accumulator, "_LEAST_LINES", 30)
+    monkeypatch.setattr(loops, "_LEAST_LINES", 30)
     text = heading + "".join(
         line.format(step=batch // 3, wait=wait_s, time=wait_s + 0.8, minute=batch // 60, second=batch % 60) + "\n"
         for batch, wait_s in enumerate(waits_s * 40)

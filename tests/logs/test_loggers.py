@@ -32,6 +32,7 @@ RUN = simulated()
         (w.dinov2, 10, "DINOv2"),
         (w.slowfast, 1, "PySlowFast"),
         (w.basicsr, 1, "BasicSR"),
+        (w.coqui, 25, "Coqui's Trainer"),
         (w.mmengine_json, 1, "mmengine"),
         (w.mmengine_json, 10, "mmengine"),
         (w.home_made, 1, "a line for each step"),
@@ -180,6 +181,24 @@ def test_steps_printed_now_and_then_tell_no_share():
     run = read("".join(w.home_made(simulated(workers=2)[:1]).splitlines(True)[9::10]))
     assert (run.summary.wait_fraction, run.summary.bottleneck) == (None, "unknown")
     assert "between the printed steps" in run.summary.verdict
+
+
+@pytest.mark.parametrize("write", [w.paddleclas, w.basicsr, w.coqui])
+def test_a_running_mean_shows_a_stall_that_comes_late(write):
+    truth = w.of_waits([0.001] * 541 + [0.5] * 60, 0.1)
+    run = read(write(truth, 20))
+    assert run.summary.wait_fraction == pytest.approx(share(truth), abs=0.01)
+    assert "waits-rise" in codes(run) and "unexplained-time" not in codes(run)
+
+
+def test_basicsrs_timers_start_afresh_after_201_batches():
+    truth = w.of_waits(np.repeat([0.0, 0.4, 0.1, 0.0], 250), 0.2)
+    assert read(w.basicsr(truth, 10)).summary.wait_s == pytest.approx(125, abs=1.5)
+
+
+def test_basicsrs_timestamps_show_the_time_that_its_timers_leave_out():
+    run = read(w.basicsr(w.of_waits([0.001] * 50, 0.2) * 12, 100, between_epochs_s=30))
+    assert run.summary.bottleneck == "unknown" and "unexplained-time" in codes(run)
 
 
 def test_a_progress_bars_redrawn_figures_count_once():

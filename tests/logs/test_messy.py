@@ -19,7 +19,7 @@ from xopen import xopen
 import simloader
 from simloader import InputError
 from simloader.api.logged_run import looks_like_scenario, open_log
-from simloader.logs import loop_accumulator, loops, source
+from simloader.logs import loops, source
 
 RUN = simulated(batches=100)
 LOGS = {
@@ -37,6 +37,7 @@ LOGS = {
     "home-made": w.home_made(RUN),
     "Paddle": w.paddle(RUN),
     "Megatron": w.megatron(RUN),
+    "Coqui": w.coqui(RUN),
 }
 NOISE = (
     "=> loading checkpoint 'model_12.pth'",
@@ -120,7 +121,7 @@ def test_messes_combine(name, messes, saving):
     assert figures(SAVINGS[saving](text)) == figures(LOGS[name])
 
 
-@pytest.mark.parametrize("name", [name for name in LOGS if name not in ("detectron2", "Paddle")])
+@pytest.mark.parametrize("name", [name for name in LOGS if name not in ("detectron2", "Paddle", "Coqui")])
 def test_time_prefixes_and_decimal_commas(name):
     assert figures(each_line(lambda _, line: f"[2024-03-09 12:00:01,123][INFO] {line}")(LOGS[name])) == figures(
         LOGS[name]
@@ -135,7 +136,7 @@ def test_reading_in_small_pieces_changes_nothing(name, monkeypatch):
     whole = figures(text)
     monkeypatch.setattr(source, "CHUNK_BYTES", 701)
     monkeypatch.setattr(loops, "HELD_LINES", 1)
-    monkeypatch.setattr(loop_accumulator, "_LEAST_LINES", 12)
+    monkeypatch.setattr(loops, "_LEAST_LINES", 12)
     pieces = figures(text.replace("\n", "\r\n").encode("utf-16"))
     # These two estimate a window at the edge of each piece.
     assert pieces[:3] == pytest.approx(whole[:3], rel=0.01 if name in ("MetricLogger", "detectron2") else 1e-9)

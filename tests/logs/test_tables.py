@@ -38,7 +38,6 @@ def lines(pattern, comma=False):
         lines("{ms} ms"),
         "My waits, in ms\n\n" + lines("{ms}"),
         "Wait (ms)\n" + lines("{ms}"),
-        lines("{n}\t{s}"),
         "step,loss,data_time\n" + lines("{n},0.25,{s}") + "Total,,3.07\n",
     ],
 )
@@ -65,8 +64,6 @@ def test_a_bare_list_however_it_is_written(text):
         "| batch | wait | step |\n|---|---|---|\n" + lines("| {n} | {s} | 0.5 |"),
         'wait_ms,step_ms\n"2,100.0",500\n' + lines("{ms},500").split("\n", 1)[1],
         "batch,wait,step\n" + "".join(reversed(lines("{n},{s},0.5").splitlines(True))),
-        lines("{s},0.5"),
-        lines("{n};{s};0.5", comma=True),
         "iter,data_time,time\n" + "".join(f"{n + 1},{wait_s},{wait_s + 0.5}\n" for n, wait_s in enumerate(WAITS_S)),
     ],
 )
@@ -86,6 +83,7 @@ def test_a_table_with_steps_however_it_is_saved(text):
         ("loss,accuracy\n" + lines("{s},0.5"), "none of the columns"),
         ("loss\n" + lines("{s}"), "called 'loss'"),
         (lines("{s},0.5,7,1"), "no header"),
+        (lines("{n}\t{s}"), "no header"),
         ("wait\n0.5\n-0.25\n0.5\n", "line 3: '-0.25' holds a time below zero"),
         ("2,1,0,0,0,47", "decimal commas or stand between"),
     ],

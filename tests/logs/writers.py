@@ -243,11 +243,32 @@ def slowfast(epochs, every=10):
     )
 
 
-def basicsr(epochs, every=10):
+def basicsr(epochs, every=10, between_epochs_s=0):
+    (whole,), lines = as_one(epochs), []
+    for number, _, _, _, _, step, clock in _stamped(epochs, 1):
+        wait_s, time_s = (values[(step - 1) // 201 * 201 : step].mean() for values in whole)
+        clock += datetime.timedelta(seconds=number * between_epochs_s)
+        lines.append(
+            f"{clock:%Y-%m-%d %H:%M:%S},042 INFO: [x4_te..][epoch:{number:3d}, iter:{step:8,d}, lr:(2.000e-04,)] "
+            f"[eta: 1 day, 2:03:04, time (data): {time_s:.3f} ({wait_s:.3f})] l_pix: 1.0000e-02\n"
+        )
+    return "".join(lines[every - 1 :: every])
+
+
+def paddleclas(epochs, every=10):
     return "".join(
-        f"{clock:%Y-%m-%d %H:%M:%S},042 INFO: [x4_te..][epoch:{number:3d}, iter:{step:8,d}, lr:(2.000e-04,)] "
-        f"[eta: 1 day, 2:03:04, time (data): {time_s[-1]:.3f} ({wait_s[-1]:.3f})] l_pix: 1.0000e-02\n"
-        for number, _, _, wait_s, time_s, step, clock in _stamped(epochs, every)
+        f"ppcls INFO: [Train][Epoch {number + 1}/9][Iter: {count - 1}/{total}]lr(Cosine): 0.01, loss: 2.5, batch_cost: "
+        f"{time_s[5 * (count > 5) :].mean():.5f}s, reader_cost: {wait_s[5 * (count > 5) :].mean():.5f}, eta: 0:09:00\n"
+        for number, count, total, wait_s, time_s in _prints(epochs, every, phase=1)
+    )
+
+
+def coqui(epochs, every=25):
+    return "".join(
+        f"\x1b[1m   --> TIME: {clock:%Y-%m-%d %H:%M:%S} -- STEP: {count}/{total} -- GLOBAL_STEP: {step}\x1b[0m\n"
+        f"     | > loss_mel: 21.5  (23.25)\n     | > step_time: {(time_s - wait_s)[-1]:.4f}  ({(time_s - wait_s).mean()})\n"
+        f"     | > loader_time: {wait_s[-1]:.4f}  ({wait_s.mean()})\n\n"
+        for _, count, total, wait_s, time_s, step, clock in _stamped(epochs, every)
     )
 
 

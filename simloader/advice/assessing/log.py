@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from simloader.advice.assessing.log_analysis import WHOLE_COVERAGE, LogAnalysis, SlowIterations
+from simloader.advice.assessing.log_clock import clock_findings, clock_verdict
 from simloader.advice.diagnosis.assessment import Assessment, speedup_without
 from simloader.advice.diagnosis.verdict import ONE_PERCENT, percent, rhythm
 from simloader.advice.findings.self_check import poor_fit
@@ -14,16 +17,9 @@ from simloader.trace.logged import MAX_TRACE_BATCHES, ClockCheck, Meaning
 
 _EPOCH_OPENING = 0.1  # of an epoch: a change this early is taken to lie between two
 _NOTABLE_WAIT = 0.1  # for another loader, as a share of the training loop's time
+_SLOWER_LAUNCH = 1.5  # times another's iteration
 _MOSTLY_WAITING = 0.5  # for another loader whose batches are not counted, as a share of its own time
 _WORTH_A_SECOND_FIGURE = 0.03  # the difference that start-up makes to the share of waiting
-
-
-def _logged_waits(share: float, steady: float | None, stall_period: int | None, is_estimate: bool) -> Finding:
-    about = "about " if is_estimate and ONE_PERCENT <= share <= 1 - ONE_PERCENT else ""
-    later = ""
-    if steady is not None and abs(steady - share) >= _WORTH_A_SECOND_FIGURE:
-        later = f" ({percent(steady)} after start-up)"
-    return Note(f"The loop waits for data {about}{percent(share)} of the time{later}{rhythm(stall_period)}.")
 
 
 def _waiting(analysis: LogAnalysis) -> Finding:
@@ -48,7 +44,14 @@ def _waiting(analysis: LogAnalysis) -> Finding:
             f"{percent(lost_fraction)} of the time for lack of data{rhythm(analysis.period)}. "
             f"The loop waits {percent(windows.share)} of the time."
         )
-    return _logged_waits(windows.share, windows.steady.share, analysis.period, loop.coverage < WHOLE_COVERAGE)
+    share, steady = windows.share, windows.steady.share
+    about = "about " if loop.coverage < WHOLE_COVERAGE and ONE_PERCENT <= share <= 1 - ONE_PERCENT else ""
+    later = (
+        f" ({percent(steady)} after start-up)"
+        if steady is not None and abs(steady - share) >= _WORTH_A_SECOND_FIGURE
+        else ""
+    )
+    return Note(f"The loop waits for data {about}{percent(share)} of the time{later}{rhythm(analysis.period)}.")
 
 
 def _conclusion(analysis: LogAnalysis) -> str | None:
@@ -67,6 +70,8 @@ def _conclusion(analysis: LogAnalysis) -> str | None:
         return None if analysis.step_s is None else "A log cannot tell whether workers, cores or storage fall short."
     if bottleneck == "startup":
         return "Start-up is the limit: after each epoch's first batch, the loader keeps up."
+    if bottleneck == "unknown" and not analysis.loop.is_counted:
+        return "Its lines have no step numbers, so stalls may fall between them."
     return "Once started, this rank's loader keeps up." if bottleneck == "trainer" else None
 
 
@@ -84,6 +89,10 @@ def _timestamps_disagree(clock: ClockCheck) -> Finding:
 
 
 def _verdict(analysis: LogAnalysis) -> Iterator[Finding]:
+    if analysis.pace and not analysis.loop.has_waits:
+        given = analysis.settings.get("step_time")
+        yield from clock_verdict(analysis.log, analysis.pace, given and given.mean)
+        return
     if analysis.clock_mismatch:
         yield _timestamps_disagree(analysis.clock_mismatch)
     yield _waiting(analysis)
@@ -162,12 +171,33 @@ def _change(analysis: LogAnalysis) -> Iterator[Finding]:
     loop, (before, after) = analysis.loop, analysis.change
     waits_s, batch, next_epoch = (before.mean_wait_s, after.mean_wait_s), int(before.end[-1]), int(after.epoch[0])
     is_between = before.epoch[-1] != next_epoch or batch <= _EPOCH_OPENING * loop.windows.count / loop.epochs
+    if np.median(before.launch) != np.median(after.launch):
+        return  # `_launches` compares those
     if loop.epochs == 1:
         yield waits_change(None, batch, *waits_s)
     elif is_between and next_epoch:
         yield waits_change(next_epoch, None, *waits_s)
     else:
         yield waits_change(int(before.epoch[-1]) + 1, batch, *waits_s)
+
+
+def _launches(analysis: LogAnalysis) -> Iterator[Finding]:
+    if (count := analysis.loop.launches) == 1:
+        return
+    text = f"The run starts again {plural(count - 1, 'time')}. Each launch is counted with its own start-up."
+    paces = sorted((own.total_s / own.count, int(own.launch[0]) + 1, own) for own in analysis.launches if own.total_s)
+    if paces and paces[-1][0] > _SLOWER_LAUNCH * paces[0][0]:
+        quick, slow = (
+            f"{format_seconds(time_s)} in launch {number}"
+            + (f" ({percent(own.share or 0)} waiting)" if analysis.log.has_totals else "")
+            for time_s, number, own in (paces[0], paces[-1])
+        )
+        text += f" An iteration takes {quick}, and {slow}."
+    yield Note(f"{text} If their settings differ, explain each one's lines alone.")
+
+
+def _clock(analysis: LogAnalysis) -> Iterator[Finding]:
+    yield from clock_findings(analysis.log, analysis.pace) if analysis.pace else ()
 
 
 def _slow_epoch_starts(analysis: LogAnalysis) -> Iterator[Finding]:
@@ -181,7 +211,8 @@ def _slow_epoch_starts(analysis: LogAnalysis) -> Iterator[Finding]:
 def _other_loaders(analysis: LogAnalysis) -> Iterator[Finding]:
     notable_s = _NOTABLE_WAIT * (analysis.loop.windows.total_s or math.inf)
     for other in analysis.log.other_loaders if analysis.log.has_totals else ():
-        seen = f"The {other.phase} loader also keeps the program waiting"
+        name = "Another training" if other.phase == analysis.loop.phase else f"The {other.phase}"
+        seen = f"{name} loader also keeps the program waiting"
         if other.is_sampled:
             if (share := other.windows.share or 0.0) >= _MOSTLY_WAITING:
                 yield Note(f"{seen}, {percent(share)} of the time in its lines.", code="other-loader")
@@ -205,9 +236,13 @@ def _gaps(analysis: LogAnalysis) -> Iterator[Finding]:
             f"or is no part of this loop.{example}",
             code="skipped-lines",
         )
-    if log.has_each_batch and loop.windows.count > MAX_TRACE_BATCHES:
+    if (
+        (log.has_each_batch or not loop.has_waits)
+        and loop.unmerged < len(loop.windows)
+        and loop.windows.count > MAX_TRACE_BATCHES
+    ):
         kept = plural(MAX_TRACE_BATCHES, "batch")
-        yield Note(f"The totals cover the whole log. Single waits and the period are from its first {kept}.")
+        yield Note(f"The totals cover the whole log. Single stalls and the period are from its first {kept}.")
 
 
 def _reader_notes(analysis: LogAnalysis) -> Iterator[Finding]:
@@ -215,7 +250,17 @@ def _reader_notes(analysis: LogAnalysis) -> Iterator[Finding]:
 
 
 # Weightiest first
-_DETECTORS = (_unexplained_time, _other_rank, _change, _slow_epoch_starts, _other_loaders, _gaps, _reader_notes)
+_DETECTORS = (
+    _unexplained_time,
+    _clock,
+    _other_rank,
+    _change,
+    _slow_epoch_starts,
+    _other_loaders,
+    _gaps,
+    _launches,
+    _reader_notes,
+)
 
 
 def assess_log(analysis: LogAnalysis, fitted: Scenario | None) -> Assessment:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simloader.advice.assessing.log_clock import LONGEST_WORKER_PERIOD, Pace, pace_of
 from simloader.advice.diagnosis.assessment import Figures
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT, Diagnosis, Evidence, diagnose
 from simloader.scenario.schema import MAX_WORKERS
@@ -37,7 +38,7 @@ _LEAST_SLOW_S = 0.05  # shorter iterations vary that much by themselves
 _TIMESTAMP_SLACK_S = 2.0  # timestamps count whole seconds, at both ends
 _UNEXPLAINED_SHARE = 0.2  # of the time
 _LEAST_CLOCK_S = 2.0  # lines with timestamps closer than this were written out afterwards
-_LONGEST_WORKER_PERIOD = 64  # few ranks have more workers; rarer stalls come from shards, epochs or checkpoints
+_TRIFLING_SHARE, _TRIFLING_S = 0.01, 10.0  # of the whole log: timestamps that miss so little of it decide nothing
 
 
 class SlowIterations(NamedTuple):
@@ -83,8 +84,26 @@ class LogAnalysis:
         return usual_step_s(head.merged(len(head)) if self.loop.is_clocked else head)
 
     @cached_property
+    def pace(self) -> Pace | None:
+        """What the clock shows, where the log gives no waits or only some."""
+        loop = self.log.loop
+        return pace_of(loop) if not loop.has_waits or (loop.is_sampled and loop.is_clocked) else None
+
+    @cached_property
     def period(self) -> int | None:
+        if self.pace:
+            return self.pace.period
         return period_of(self.loop, self.step_s) if self.log.has_totals else None
+
+    @cached_property
+    def launches(self) -> list[Windows]:
+        """The steady state of each launch that got past its start."""
+        steady = self.loop.windows.steady
+        return [
+            steady[rows]
+            for rows in np.split(np.arange(len(steady)), np.flatnonzero(np.diff(steady.launch)) + 1)
+            if len(rows)
+        ]
 
     @property
     def shows_periods(self) -> bool:
@@ -99,7 +118,12 @@ class LogAnalysis:
         if len(stated) == 1:
             return Workers(stated[0], "log")
         # A loop that accumulates may fetch a step's batches at once, which gives the same beat.
-        is_telling = self.period and self.period <= _LONGEST_WORKER_PERIOD and self.period != self.loop.accumulate
+        is_telling = (
+            self.log.has_totals
+            and self.period
+            and self.period <= LONGEST_WORKER_PERIOD
+            and self.period != self.loop.accumulate
+        )
         is_shown = self.period in stated if stated else is_telling
         return Workers(self.period, "period") if is_shown else Workers(None, "none")
 
@@ -117,7 +141,9 @@ class LogAnalysis:
         # Waits alone are at most the time.
         gap_s = clock.logged_s - clock.clock_s
         gap_s = gap_s if self.log.loop.windows.total_s is None else abs(gap_s)
-        return clock if gap_s > clock.error_s + _UNEXPLAINED_SHARE * max(clock.clock_s, clock.logged_s) else None
+        trifle_s = min(_TRIFLING_S, _TRIFLING_SHARE * (self.log.loop.windows.total_s or 0.0))
+        allowed_s = clock.error_s + _UNEXPLAINED_SHARE * max(clock.clock_s, clock.logged_s)
+        return clock if gap_s > max(allowed_s, trifle_s) else None
 
     @cached_property
     def change(self) -> Change | None:
@@ -182,17 +208,25 @@ class LogAnalysis:
         steady = self.loop.head.steady
         if self.loop.accumulate > 1 and len(steady):
             steady = steady.merged(self.loop.accumulate)  # the optimizer's work falls on one batch of each step
-        if self.is_step_given or steady.total_s is None or self.log.logger.meaning is Meaning.TOTAL:
+        if (
+            self.is_step_given
+            or steady.total_s is None
+            or not self.loop.has_waits
+            or self.log.logger.meaning is Meaning.TOTAL
+        ):
             return None
         busy_s = (steady.time_s - steady.wait_s) / steady.batches
-        quick_s = float(np.quantile(busy_s, _QUICK_QUANTILE))
+        # Another launch may have other settings, so each is held against itself.
+        launches = np.split(busy_s, np.flatnonzero(np.diff(steady.launch)) + 1)
+        quick_s = np.concatenate([np.full(len(own_s), np.quantile(own_s, _QUICK_QUANTILE)) for own_s in launches])
         slack_s = (_TIMESTAMP_SLACK_S if self.loop.is_clocked else 0.0) + 2 * steady.error_s
-        usual_s = max(quick_s, self.step_s or 0 if self.is_starved else 0)
+        usual_s = np.maximum(quick_s, self.step_s or 0 if self.is_starved else 0)
         is_slow = (busy_s - _SLOW_FACTOR * usual_s) * steady.batches > slack_s
         lost_s = float(((busy_s - quick_s) * steady.batches)[is_slow & (busy_s > _LEAST_SLOW_S)].sum())
         if lost_s > _UNEXPLAINED_SHARE * steady.total_s:
-            return SlowIterations(float(np.median(busy_s[is_slow])), max(quick_s, 0))
-        if np.median(busy_s) >= _SLOW_STEP_S and not self.is_starved and not self.log.logger.covers_all_ranks:
+            return SlowIterations(float(np.median(busy_s[is_slow])), max(float(np.median(quick_s[is_slow])), 0))
+        is_always_slow = min(np.median(own_s) for own_s in launches) >= _SLOW_STEP_S
+        if is_always_slow and not self.is_starved and not self.log.logger.covers_all_ranks:
             return SlowIterations(float(np.median(busy_s)), None)
         return None
 
@@ -211,6 +245,7 @@ class LogAnalysis:
             return Evidence()
         is_untimed_total = windows.total_s is None and self.log.logger.meaning is Meaning.TOTAL
         is_complete = self.loop.coverage >= _LEAST_COVERAGE and not is_untimed_total and not self.clock_mismatch
+        is_complete &= self.loop.is_counted or (self.clock is not None and not self.loop.is_clocked)
         startup_share = windows[windows.is_start].total_wait_s / (windows.total_s or math.inf)
         return Evidence(
             steady_wait_share=max(self._stall_share(steady), self._stall_share(self.settled)),
@@ -228,7 +263,7 @@ class LogAnalysis:
         ranks = self.settings.get("ranks", 1 + len(self.log.other_ranks))
         if "batch_size" in self.settings and not batch_samples:
             batch_samples = self.settings["batch_size"] * ranks
-        total_s = windows.total_s if is_whole else None
+        total_s = windows.total_s if is_whole or (not loop.has_waits and loop.coverage >= WHOLE_COVERAGE) else None
         untimed = [None] * min(loop.epochs, _MOST_UNTIMED_EPOCHS)
         return Figures(
             kind="logged",

@@ -1,5 +1,6 @@
 """A log's analysis in words, and its screen."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,21 +30,23 @@ Rows = Iterator[tuple[str, str]]
 
 _MEANINGS = {
     Meaning.SINGLE: "one batch's wait",
-    Meaning.RUNNING: "one batch's wait and a running mean, from which the waits between lines follow",
+    Meaning.RUNNING: "a running mean, from which the waits between lines follow",
     Meaning.RECENT: "the mean of the last {window} batches",
     Meaning.SINCE_LAST_LINE: "the mean since the last line",
     Meaning.MEDIAN: "the median of the last {window} batches",
     Meaning.TOTAL: "a total over the run",
 }
 _MOST_COLUMNS = 64
+_MOST_LISTED = 4
 
 
 def log_sections(analysis: LogAnalysis, fitted: Scenario | None) -> dict[str, list[tuple[str, str]]]:
-    return {
-        "What the log shows": [*_shown(analysis), *_gain(analysis, fitted)],
+    sections = {
+        "What the log shows": [*_gain(analysis, fitted), *_shown(analysis)],
         "What was read": list(_read(analysis)),
         "What it cannot tell": list(_untold(analysis)),
     }
+    return {title: rows for title, rows in sections.items() if rows}
 
 
 def _waiting(windows: Windows) -> str:
@@ -61,6 +64,15 @@ def _shown(analysis: LogAnalysis) -> Rows:
         yield "Timestamps", text
     if log.logger.meaning is Meaning.MEDIAN:
         yield "Median wait", f"{format_seconds(float(np.median(windows.wait_s / windows.batches)))}, in a typical line"
+    if (pace := analysis.pace) and math.isfinite(pace.least_stall_s):
+        yield (
+            "Usual step",
+            f"{format_seconds(pace.step_s)}; a stall shows if it is over {format_seconds(pace.least_stall_s)}",
+        )
+        longest = pace.stalls[np.argsort(-pace.stalls.wait_s, kind="stable")[:_MOST_LISTED]]
+        places = zip(longest.wait_s.tolist(), longest.end.tolist(), strict=True)
+        if listed := ", ".join(f"{format_seconds(wait_s)} by step {end:,}" for wait_s, end in places):
+            yield "Longest stalls", listed
     if not log.has_totals:
         return
     if len(starts := loop.head[loop.head.is_start]):
@@ -124,15 +136,19 @@ def _gain(analysis: LogAnalysis, fitted: Scenario | None) -> Rows:
         )
 
 
-def _describe_loop(loop: Loop) -> str:
-    return f"{loop.phase}, waiting {_waiting(loop.windows)}{' in its lines' if loop.is_sampled else ''}"
+def _describe_loop(loop: Loop, has_totals: bool) -> str:
+    if has_totals:
+        return f"{loop.phase}, waiting {_waiting(loop.windows)}{' in its lines' if loop.is_sampled else ''}"
+    total_s = loop.windows.total_s if loop.is_clocked else None
+    return f"{plural(loop.windows.count, 'batch')} of {loop.phase}{f' in {format_seconds(total_s)}' if total_s else ''}"
 
 
 def _read(analysis: LogAnalysis) -> Rows:
     log, loop = analysis.log, analysis.loop
     yield "Format", log.logger.name
     slowest = ", on the slowest rank" if log.logger.covers_all_ranks else ""
-    yield "Its data time is", _MEANINGS[log.logger.meaning].format(window=log.logger.window) + slowest
+    if loop.has_waits:
+        yield "Its data time is", _MEANINGS[log.logger.meaning].format(window=log.logger.window) + slowest
     if log.logger.meaning is not Meaning.TOTAL:
         each = "one for each batch" if loop.interval == 1 else f"one every {loop.interval:,} batches"
         parts = [plural(loop.epochs, "epoch")] if loop.launches == 1 or loop.starts_epochs_anew else []
@@ -142,7 +158,7 @@ def _read(analysis: LogAnalysis) -> Rows:
     if log.other_ranks:
         yield "Ranks", f"{len(log.other_ranks) + 1:,}; the figures are those of rank {loop.rank or 0}"
     for other in log.other_loaders[:4]:
-        yield "Left out", _describe_loop(other) if log.has_totals else other.phase
+        yield "Left out", _describe_loop(other, log.has_totals)
     yield "Workers", _workers(analysis)
 
 
@@ -162,9 +178,11 @@ def _untold(analysis: LogAnalysis) -> Rows:
     log = analysis.log
     if log.logger.meaning is Meaning.MEDIAN:
         yield "Any share", "A median is blind to stalls in under half of the batches. detectron2's log.txt has means."
-    if not analysis.shows_periods and analysis.period is None:
+    if not log.loop.has_waits:
+        yield "The wait", "If the log gives it under another name, say which with --wait-field NAME."
+    elif not analysis.shows_periods and analysis.period is None:
         yield "The period", "That needs a line for every batch."
-    if analysis.is_starved or not log.has_totals:
+    if log.loop.has_waits and (analysis.is_starved or not log.has_totals):
         yield "Disk or CPU", "A log shows that the loop waited, not what the workers did meanwhile."
     if not log.other_ranks and not log.logger.covers_all_ranks and not analysis.is_starved:
         yield "Other ranks", "If there are any, their loaders may stall, which here would look like a slow step."
@@ -185,11 +203,13 @@ def _figures(summary: Summary) -> KeyFigures:
 def _strip(log: Log, trace: Trace) -> WaitStrip | None:
     if log.has_each_batch:
         return BatchStrip(trace, "Wait before each batch", rows=3)
-    if not log.has_totals or len(steady := log.loop.windows.steady) < 2:
+    has_waits = log.loop.has_waits
+    if (has_waits and not log.has_totals) or len(steady := log.loop.windows.steady) < 2:
         return None
     merged = steady.merged(-(-len(steady) // _MOST_COLUMNS))
-    means_s = np.maximum(merged.wait_s / merged.batches, 0.0)
-    title = f"Mean wait after start-up, about {plural(round(steady.count / len(merged)), 'batch')} a column"
+    means_s = np.maximum((merged.wait_s if has_waits else merged.time_s) / merged.batches, 0.0)
+    width = plural(round(steady.count / len(merged)), "batch")
+    title = f"Mean {'wait' if has_waits else 'step time'} after start-up, about {width} a column"
     return MeansStrip(means_s, title) if means_s.any() else None
 
 
