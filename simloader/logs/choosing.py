@@ -7,14 +7,14 @@ import numpy as np
 
 from simloader.errors import InputError
 from simloader.logs import loggers
-from simloader.logs.loops import FoundLoop, overruled
+from simloader.logs.loops import FoundLoop
+from simloader.logs.passes import SAME_TOTAL, overruled
 from simloader.scenario.units import plural
 from simloader.trace.logged import ClockCheck, Log, Loop, SkippedLines
 
 _LEAST_HOME_MADE_LINES = 3
 # Other output may happen to look like these, so any other logger goes before them.
 _LOOSE = (loggers.HOME_MADE, loggers.BAR_FIGURES, loggers.LIST)
-_SAME_COUNT = 1.25  # two counts of one loop's batches differ by less
 _MUCH_OF_THE_TIME = 0.25  # of the longest bar's: less is not the training loop, however many items it counts
 
 
@@ -39,12 +39,12 @@ def _preference(found: FoundLoop) -> tuple[bool, bool, bool, int]:
 def _objection(timed: Loop, clocked: Loop) -> str | None:
     """Why figures that are only named like waits are not those of the loop that other lines count."""
     batches, counted = timed.windows.count, clocked.windows.count
-    if not timed.is_counted and counted > _SAME_COUNT * batches:
+    if not timed.is_counted and counted > SAME_TOTAL * batches:
         return (
             f"{plural(timed.lines, 'line')} without a step's number have a figure that is named like a wait, "
             f"but the log counts {plural(counted, 'batch')}. So they do not give each batch's wait."
         )
-    is_covered = not timed.is_counted or batches <= _SAME_COUNT * counted
+    is_covered = not timed.is_counted or batches <= SAME_TOTAL * counted
     printed_s = float((timed.windows.wait_s / timed.windows.batches).sum())
     return overruled(printed_s, clocked.windows.total_s or 0.0) if is_covered and clocked.is_clocked else None
 
@@ -52,7 +52,7 @@ def _objection(timed: Loop, clocked: Loop) -> str | None:
 def _against(timed: Loop, clocked: Loop) -> Loop:
     """A loop without timestamps, with the clock of other lines that count the same batches."""
     own, other = timed.windows, clocked.windows
-    if timed.clock.batches or not 1 / _SAME_COUNT <= own.count / other.count <= _SAME_COUNT:
+    if timed.clock.batches or not 1 / SAME_TOTAL <= own.count / other.count <= SAME_TOTAL:
         return timed
     timed = replace(timed, is_counted=True)
     if not clocked.is_clocked or other.total_s is None:
@@ -71,18 +71,21 @@ def choose(every: list[FoundLoop], name: str, is_wait_named: bool, notes: list[s
     found = [each for each in timed if each.logger != loggers.HOME_MADE or each.lines >= _LEAST_HOME_MADE_LINES]
     best, clocked, objection = max(found, key=_preference, default=None), _clocked(every), None
     other = clocked.loop if clocked else None
-    if best and best.loop and other and best.logger.goes_by_name and not is_wait_named:
+    if best and best.loop and other and best.logger.goes_by_name:
         objection = _objection(best.loop, other)
-    if objection:
-        notes.append(objection)
-    if other and other.windows.total_s and (objection or not best or (best.fault and best.logger in _LOOSE)):
+    notes += [reason for reason in (objection, *(each.objection for each in every)) if reason][:1]
+    if (
+        other
+        and other.windows.total_s
+        and ((objection and not is_wait_named) or not best or (best.fault and best.logger in _LOOSE))
+    ):
         best, found, timed = clocked, [each for each in every if each.loop and not each.loop.has_waits], []
     if best is None:
         return None
     ranks = sorted((each for each in found if each.key[:-1] == best.key[:-1]), key=lambda each: each.key.rank)
     # A few lines that lost their label are no rank of their own.
     ranks = [each for each in ranks if each.key.rank >= 0 or each.lines > best.lines / 2]
-    if (loop := ranks[0].loop) is None:
+    if (loop := ranks[0].loop) is None or ranks[0].fault:
         raise ranks[0].fault or InputError("no timings were found.")
     if loop.has_waits and other:
         loop = replace(loop, is_sampled=True) if objection else _against(loop, other)
@@ -95,6 +98,6 @@ def choose(every: list[FoundLoop], name: str, is_wait_named: bool, notes: list[s
         other_loaders += [replace(each, phase="validation", is_sampled=True) for each in means]
         unused = [each for each in unused if each.logger != loggers.HOME_MADE]
     unused += [each for each in timed if each.key[:-1] == best.key[:-1] and all(each is not rank for rank in ranks)]
-    skipped = SkippedLines(sum(each.lines for each in unused) + ranks[0].uncounted_lines)
+    skipped = SkippedLines(sum(each.lines for each in unused))
     other_ranks = tuple(each.loop for each in ranks[1:] if each.loop)
     return Log(name, ranks[0].logger, loop, other_ranks, tuple(other_loaders), skipped=skipped)

@@ -1,7 +1,5 @@
 """A loop whose lines give no wait: only a counter, with a progress bar's clock, timestamps or a step's time."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,11 +11,10 @@ from simloader.logs.passes import (
     count,
     firsts,
     has,
-    joined,
+    passes,
     select,
     starts_pass,
     ticks_s,
-    with_passes,
 )
 from simloader.trace.logged import Logger, Loop, Meaning, Windows
 from simloader.trace.tables import Columns, Floats
@@ -28,135 +25,82 @@ _SMOOTHING = 0.3  # tqdm's default: the weight of the last redraw in its rate
 _AGREEING_SHARE = 0.95  # of the lines, for the rates to be taken for a finer clock
 _FINE_S = 0.2  # a rate that gives the time less well than this is no gain
 _COARSEST_S = 2.0  # a line whose clock is known less well than this adds only noise
-_THINNED = 1024  # lines of which one is kept, late in a long log
 _LEAST_LINES = 3
 _MOST_FALLS = 0.3  # of the lines: a counter that goes back more often is several counters
 
 
-class ClockedLoop:
-    """A clock adds up by itself, so beyond the first lines a few are enough for the totals."""
+def clocked_loop(lines: Columns, logger: Logger, length: int, goes_on: bool) -> Loop | None:
+    """With `goes_on`, the first line belongs to an earlier piece of the log."""
+    is_bar, counter = logger.meaning is Meaning.ELAPSED, column(lines, "counter")
+    is_step = counter < 1e13
+    if logger == KERAS:  # it draws the full bar with no time left, before the line with the time that it took
+        is_step &= (counter < length) | (lines["clock"] > 0) | (column(lines, "mean") * length < 1)
+    elif has(lines, "time") and not is_bar:  # among lines that time their step, one that does not is no step's
+        is_step &= np.isfinite(lines["time"])
+    if not is_step.any() or count(lines := _first_of_each(select(lines, is_step), logger, length)) == 0:
+        return None
+    if is_bar:
+        lines = _keras_clock(lines) if logger == KERAS else _tqdm_clock(lines)
+        # The empty bar is where the clock starts. It may still bear the last epoch's number.
+        is_empty = lines["counter"] == 0
+        origin_s = (lines["clock"] * is_empty)[firsts(np.diff(lines["counter"], prepend=np.inf) <= 0)]
+        lines = select(lines | {"clock": lines["clock"] - origin_s}, ~is_empty)
+    if not np.isfinite(column(lines, "epoch")).all():
+        lines.pop("epoch", None)
+    counter = lines["counter"]
+    rises = np.diff(counter, prepend=np.nan)
+    if count(lines) < (1 if is_bar or goes_on else _LEAST_LINES):
+        return None
+    if not is_bar and (rises[1:] < 0)[~changes_epoch(lines)].sum() > _MOST_FALLS * count(lines):
+        return None
+    interval = int(np.median(rises[rises > 0])) if (rises > 0).any() else int(counter[0] * is_bar or 1)
+    places = passes(lines, logger, counter + interval, max(length, counter.max()))
+    is_launch, is_start = np.diff(places["launch"], prepend=-1) > 0, starts_pass(lines)
 
-    def __init__(self, logger: Logger, length: int, most_unmerged: int) -> None:
-        self.logger = logger
-        self.uncounted_lines = 0
-        self._length, self._most_unmerged = length, most_unmerged
-        self._parts: list[Columns] = []
-        self._lines = 0
+    own_s = np.fmax(column(lines, "time"), column(lines, "step"))
+    if not has(lines, "clock") and count(lines) >= 8 and (np.diff(own_s) > 0).all():
+        lines, own_s = lines | {"clock": own_s}, np.nan * own_s  # a time that only ever grows
+    seen = batches = np.where(rises > 0, rises, np.maximum(counter, 1))
+    time_s, is_coarse = ticks_s(lines), (np.nan_to_num(column(lines, "clock")) % 1 == 0).all()
+    error_s = lines.get("error", np.full(count(lines), _HALF_TICK_S * is_coarse))
+    # A step's own time is better than timestamps that were written afterwards, or that agree with it in whole seconds.
+    clock_s, timed_s = np.nansum(time_s), np.nansum(own_s[1:])
+    is_clocked = is_bar or clock_s > timed_s * (1.1 if is_coarse and interval == 1 else 0.5)
+    if is_bar:
+        time_s = np.where(rises > 0, np.diff(lines["clock"], prepend=0), lines["clock"])
+        time_s[is_launch & (time_s == 0) & ~(column(lines, "rate") > 0)] = np.nan  # a bar that was resumed
+        is_start |= (counter == length) & (logger == KERAS)  # its last line includes validation
+    elif is_clocked:
+        time_s[is_launch] = np.nan
+    else:
+        batches = np.where(rises > 0, rises, 1 if logger.meaning is Meaning.SINGLE else interval)
+        seen = batches if logger.meaning is Meaning.SINCE_LAST_LINE else np.ones(count(lines))
+        time_s, error_s = own_s * batches, 0 * batches
+    times = {"time_s": time_s, "error_s": error_s + np.roll(error_s, 1)}
+    windows = Windows.of(**places, **times, end=np.maximum(counter, 1), batches=batches, seen=seen, is_start=is_start)
+    is_kept = np.isfinite(time_s) | (not np.isfinite(time_s).any() and not is_bar)
+    is_kept[0] |= goes_on
+    return (
+        Loop(count(lines), interval, windows[is_kept], is_clocked=bool(is_clocked), has_waits=False)
+        if is_kept.any()
+        else None
+    )
 
-    def add(self, lines: Columns) -> None:
-        # Among lines that time their step, one that does not is about something else.
-        is_step: Any = (
-            np.isfinite(lines["time"]) if has(lines, "time") and self.logger.meaning is Meaning.SINGLE else True
-        )
-        if self.logger == KERAS:  # it draws the full bar with no time left, before the line with the time it took
-            is_step = (
-                (lines["counter"] < self._length) | (lines["clock"] > 0) | (column(lines, "mean") * self._length < 1)
-            )
-        lines = select(lines, (column(lines, "counter") < 1e13) & is_step)
-        if count(lines) and count(lines := self._first_of_each(lines)):
-            if self.logger.meaning is Meaning.ELAPSED:
-                lines = _keras_clock(lines) if self.logger == KERAS else _tqdm_clock(lines)
-            number, is_first = self._lines + np.arange(count(lines)), starts_pass(lines)[: count(lines)]
-            is_kept = (number <= self._most_unmerged) | (number % _THINNED == 0) | is_first | np.roll(is_first, -1)
-            self._parts.append(select(lines | {"number": number}, is_kept))
-            self._lines += count(lines)
 
-    def _first_of_each(self, lines: Columns) -> Columns:
-        """A bar is drawn again for a step that has ended, and other ranks repeat it. The first line has the time."""
-        counter, ticks = lines["counter"], ticks_s(lines)[1:]
-        if self.logger.meaning is Meaning.ELAPSED:
-            if (counter[counter > 0] == self._length).all():
-                # Only finished bars were kept, so each is a pass, unless it is the very same again.
-                is_same = (ticks == 0) & (np.diff(np.fmax(column(lines, "rate"), column(lines, "pace"))) == 0)
-                return select(lines, np.append(True, ~is_same | changes_epoch(lines)) & (counter > 0))
-            restarts = (np.diff(counter) < 0) & (self.logger != KERAS) & (np.diff(lines["clock"]) < -_COARSEST_S)
-        else:
-            restarts = ((np.diff(counter) <= 0) & (ticks > APART_S)) | (changes_epoch(lines) & has(lines, "epoch"))
-            restarts &= (np.diff(counter) < 0) | changes_epoch(lines) | (counter[1:] == counter.min())
-        ordered = counter + 1e13 * np.cumsum(np.append(0, restarts | (2 * counter[1:] < counter[:-1])))
-        return select(lines, np.diff(np.maximum.accumulate(ordered), prepend=-1) > 0)
-
-    def finish(self, phase: str, rank: int | None) -> Loop | None:
-        if not self._parts or count(lines := joined(self._parts)) == 0:
-            return None
-        if len(self._parts) > 1:
-            lines = self._first_of_each(lines)
-        is_bar = self.logger.meaning is Meaning.ELAPSED
-        if is_bar:
-            # The empty bar is where the clock starts. It may still bear the last epoch's number.
-            is_empty = lines["counter"] == 0
-            origin = firsts(np.append(True, np.diff(lines["counter"]) <= 0))
-            lines = select(lines | {"clock": lines["clock"] - (lines["clock"] * is_empty)[origin]}, ~is_empty)
-        elif count(lines) < _LEAST_LINES or (np.diff(lines["counter"]) < 0)[
-            ~changes_epoch(lines)
-        ].sum() > _MOST_FALLS * count(lines):
-            return None
-        if count(lines) == 0:
-            return None
-        if not np.isfinite(column(lines, "epoch")).all():
-            lines.pop("epoch", None)
-        counter = lines["counter"]
-        rises = np.diff(counter, prepend=0 if is_bar else np.nan)
-        interval = int(np.median(rises[rises > 0])) if (rises > 0).any() else 1
-        lines = with_passes(lines, self.logger, counter + interval, max(self._length, counter.max()))
-        windows, is_clocked = self._windows(lines, rises, interval)
-        if len(windows) == 0:
-            return None
-        unmerged = len(windows) - int((lines["number"] > self._most_unmerged).sum())
-        length = self._length if self._length > 0 else None
-        return Loop(
-            phase,
-            rank,
-            self._lines,
-            interval,
-            windows,
-            max(unmerged, 1),
-            None,
-            length,
-            is_clocked=is_clocked,
-            has_waits=False,
-        )
-
-    def _windows(self, lines: Columns, rises: Floats, interval: int) -> tuple[Windows, bool]:
-        counter, is_first, goes_on = lines["counter"], starts_pass(lines), rises > 0
-        is_launch = np.diff(lines["launch"], prepend=-1) > 0
-        own_s = np.fmax(column(lines, "time"), column(lines, "step"))
-        if has(lines, "time") and not has(lines, "clock") and count(lines) >= 8 and (np.diff(own_s) > 0).all():
-            lines, own_s = lines | {"clock": own_s}, np.nan * own_s  # a time that only ever grows
-        batches, time_s = np.where(goes_on, rises, np.maximum(counter, 1)), ticks_s(lines)
-        is_coarse = (np.nan_to_num(column(lines, "clock")) % 1 == 0).all()
-        errors_s = lines.get("error", np.full(count(lines), _HALF_TICK_S * is_coarse))
-        seen, error_s, is_start = batches, errors_s + np.roll(errors_s, 1), is_first
-        # Lines that were written out afterwards have timestamps that say nothing.
-        is_clocked = has(lines, "clock") and np.nansum(time_s) > np.nansum(own_s[1:]) / 2
-        if self.logger.meaning is Meaning.ELAPSED:
-            is_clocked, is_alone = True, ~goes_on | is_launch
-            time_s = np.where(is_alone, lines["clock"], np.diff(lines["clock"], prepend=0))
-            # A bar that was resumed, or a first line that gives no time, starts the count.
-            time_s[is_alone & (lines["clock"] == 0) & (counter > 1) & ~(column(lines, "rate") > 0)] = np.nan
-            # Keras's last line includes the first step and validation.
-            is_start = is_first | ((counter == self._length) & (self.logger == KERAS))
-        elif is_clocked and not (
-            is_coarse and interval == 1 and abs(np.nansum(own_s[1:]) / np.nansum(time_s) - 1) < 0.1
-        ):
-            time_s[is_launch] = np.nan
-        else:
-            batches = np.where(goes_on, rises, 1 if self.logger.meaning is Meaning.SINGLE else interval)
-            seen = batches if self.logger.meaning is Meaning.SINCE_LAST_LINE else np.ones(count(lines))
-            time_s, error_s, is_clocked = own_s * batches, 0 * batches, False
-        is_timed = np.isfinite(time_s) | (not np.isfinite(time_s).any() and not has(lines, "clock"))
-        windows = Windows.of(
-            **{name: lines[name] for name in ("launch", "resumes")},
-            epoch=lines["pass"],
-            end=np.maximum(counter, 1),
-            batches=batches,
-            seen=seen,
-            time_s=time_s,
-            error_s=error_s,
-            is_start=is_start,
-            is_paused=np.diff(lines["pauses"], prepend=np.inf) > 0,
-        )
-        return windows[is_timed], bool(is_clocked)
+def _first_of_each(lines: Columns, logger: Logger, length: int) -> Columns:
+    """A bar is drawn again for a step that has ended, and other ranks repeat it. The first line has the time."""
+    counter, ticks, rises = lines["counter"], ticks_s(lines)[1:], np.diff(lines["counter"])
+    if logger.meaning is not Meaning.ELAPSED:
+        restarts = (ticks > APART_S) & ((rises < 0) | (counter[1:] == counter.min()))
+        restarts |= changes_epoch(lines) & has(lines, "epoch")
+    elif (counter[counter > 0] == length).all():
+        # Only finished bars were kept, so each is a pass, unless it is drawn again in the next line.
+        is_same = (np.diff(lines["line"]) == 1) & (ticks == 0) & (logger != KERAS)
+        return select(lines, np.append(True, ~is_same | changes_epoch(lines)) & (counter > 0))
+    else:
+        restarts = (rises < 0) & (logger != KERAS) & (np.diff(lines["clock"]) < -_COARSEST_S)
+    ordered = counter + 1e13 * np.cumsum(np.append(0, restarts | (2 * counter[1:] < counter[:-1])))
+    return select(lines, np.diff(np.maximum.accumulate(ordered), prepend=-1) > 0)
 
 
 def _keras_clock(lines: Columns) -> Columns:

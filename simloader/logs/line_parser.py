@@ -211,7 +211,8 @@ def _timing(name: str, figure: re.Match[str] | None, default_s: float = 1.0) -> 
 
 def _timings(shape: str, wait: re.Match[str] | None, position: Numbers, fields: Fields) -> Numbers:
     """The wait, and the whole iteration's time or else the step's."""
-    figures, taken = {}, [found.span() for found in _WAIT.finditer(shape)]
+    figures: dict[str, re.Match[str]] = {}
+    taken = [found.span() for found in _WAIT.finditer(shape)]
     counter = position["counter"].first if "counter" in position else -1
     for name, usual in _TIMES.items():
         for found in (_figure(f"named_{name}") if fields.time else usual).finditer(shape):

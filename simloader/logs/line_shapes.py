@@ -47,6 +47,7 @@ class LineLayout(NamedTuple):
     phase: str
     numbers: tuple[tuple[str, Number], ...]
     is_pause: bool = False  # the line speaks of validation or of a checkpoint
+    states_facts: bool = False  # such as a setting
 
     def has(self, *names: str) -> bool:
         return any(name in names for name, _ in self.numbers)
@@ -55,7 +56,8 @@ class LineLayout(NamedTuple):
 _NO_LOGGER = Logger("", Meaning.SINGLE)
 # A line that should have a wait, and from which none can be read
 UNREADABLE = LineLayout(_NO_LOGGER, "unreadable", ())
-PAUSE = LineLayout(_NO_LOGGER, "pause", (), is_pause=True)
+REMARK = LineLayout(_NO_LOGGER, "remark", ())
+PAUSE = REMARK._replace(is_pause=True)
 
 
 def shape_of(line: bytes) -> bytes:

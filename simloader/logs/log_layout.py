@@ -43,6 +43,8 @@ class LogLayout:
     # The column of times, and whether it "includes" the wait, "excludes" it or is a "clock"
     time_column: str | None = None
     time_kind: str = "includes"
+    accumulate: int = 1  # lines for each step that the counter counts
+    is_window_known: bool = True
     notes: tuple[str, ...] = ()
 
     def with_note(self, note: str, **changes: Any) -> "LogLayout":

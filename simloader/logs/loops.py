@@ -1,27 +1,24 @@
-"""Sorts lines by the logger, the loader and the rank that they speak of."""
+"""Sorts lines by the logger, the loader and the rank that they speak of, and reads each loop a piece at a time."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simloader.errors import InputError
-from simloader.logs.clocked_loop import ClockedLoop
+from simloader.logs.clocked_loop import clocked_loop
+from simloader.logs.log_layout import LogLayout
 from simloader.logs.loggers import BAR_FIGURES, STEP_LINES, TQDM
-from simloader.logs.passes import ALIKE, column, count, has, joined, select, ticks_s
-from simloader.logs.timed_loop import TimedLoop
-from simloader.scenario.units import format_seconds
+from simloader.logs.passes import ALIKE, column, count, joined, overruled, select, ticks_s
+from simloader.logs.timed_loop import Stated, timed_loop
 from simloader.trace.logged import MAX_TRACE_BATCHES, Logger, Loop
 from simloader.trace.tables import Columns
 
 HELD_LINES = 150_000
 MAX_LOOPS = 2048
 _LEAST_LINES = 64  # to learn a loop's layout from
-_DETAILED_LOOPS = 8
-_BRIEF_WINDOWS = 500
-_LEAST_CLOCK_S = 2.0  # lines with timestamps closer than this were written out afterwards
-_MORE_THAN_CLOCK = 1.25
+_BRIEF_WINDOWS = 500  # that are kept singly of other ranks
 
 
 class LoopKey(NamedTuple):
@@ -32,40 +29,50 @@ class LoopKey(NamedTuple):
     rank: int
 
 
-class FoundLoop(NamedTuple):
+@dataclass(eq=False)
+class FoundLoop:
     """A fault in a loop's lines matters only if this turns out to be the loop."""
 
     key: LoopKey
     logger: Logger  # as its lines turned out
-    loop: Loop | None
-    fault: InputError | None
-    lines: int
-    uncounted_lines: int  # left out for want of a counter
+    lines: int = 0
+    loop: Loop | None = None
+    fault: InputError | None = None
+    objection: str | None = None  # to a figure that is named like a wait
+    layout: LogLayout | None = None
+    held: list[Columns] = field(default_factory=list)
 
-
-def overruled(wait_s: float, clock_s: float) -> str | None:
-    """Why a figure that is only named like a wait is none, if the log's clock shows that."""
-    if clock_s < _LEAST_CLOCK_S or wait_s <= _MORE_THAN_CLOCK * clock_s + _LEAST_CLOCK_S:
-        return None
-    return (
-        f"A figure that is named like a wait adds up to {format_seconds(wait_s)} in {format_seconds(clock_s)} by the "
-        "log's own clock, so it is not the loop's wait in seconds, and was left out. If it is in another unit, say so "
-        "as in --wait-field data_time:ms."
-    )
+    def read(self, stated: Stated, is_wait_named: bool) -> None:
+        """Each piece begins with the last line of the one before, whose window is not counted again."""
+        key, before, lines = self.key, self.loop, _given(joined(self.held))
+        self.held = [select(lines, [-1])]
+        if not before and "wait" in lines and key.logger.goes_by_name and not is_wait_named:
+            # Ranks without a label, and a bar that is drawn again, repeat a step.
+            is_next = (np.diff(column(lines, "counter"), prepend=np.nan) != 0) & (ticks_s(lines) >= 0)
+            self.objection = overruled(np.nansum(lines["wait"][is_next]), np.nansum(ticks_s(lines).clip(0)))
+        piece = None
+        if self.objection:
+            self.logger = TQDM if key.logger == BAR_FIGURES else STEP_LINES
+        if self.objection or not (before.has_waits if before else "wait" in lines):
+            piece = clocked_loop(lines, self.logger, key.length, goes_on=before is not None)
+        elif read := timed_loop(lines, key.logger, key.length, stated, self.layout, before.passes - 1 if before else 0):
+            piece, self.layout = read
+            self.logger = self.layout.logger
+        if piece:
+            phase = key.phase if key.loader < 0 else f"{key.phase} (loader {key.loader})"
+            piece = replace(piece, phase=phase, rank=key.rank if key.rank >= 0 else None)
+            whole = before.followed_by(piece) if before else piece
+            self.loop = whole.bounded(MAX_TRACE_BATCHES if key.rank <= 0 else _BRIEF_WINDOWS, before)
 
 
 class Loops:
-    def __init__(self, stated: Mapping[str, tuple[int, ...]], is_wait_named: bool) -> None:
-        self.overruled: dict[LoopKey, str] = {}
+    def __init__(self, stated: Stated, is_wait_named: bool) -> None:
         self._stated, self._is_wait_named = stated, is_wait_named
         self._kinds: dict[tuple[Logger, str], int] = {}
         self._lengths: dict[int, list[float]] = {}
         self._has_ranks: dict[int, bool] = {}
         self._unsorted: list[Columns] = []
-        self._held: dict[LoopKey, list[Columns]] = {}
-        self._lines: dict[LoopKey, int] = {}
-        self._readers: dict[LoopKey, TimedLoop | ClockedLoop] = {}
-        self._faults: dict[LoopKey, InputError] = {}
+        self._found: dict[LoopKey, FoundLoop] = {}
 
     def kind(self, logger: Logger, phase: str) -> int:
         """The number by which lines name their logger and phase, in the column `kind`."""
@@ -75,6 +82,10 @@ class Loops:
         self._unsorted.append(lines)
         if sum(map(count, self._unsorted)) >= HELD_LINES:
             self._sort()
+
+    def finish(self) -> list[FoundLoop]:
+        self._sort(is_last=True)
+        return list(self._found.values())
 
     def _sort(self, is_last: bool = False) -> None:
         unsorted, self._unsorted = joined(self._unsorted), []
@@ -88,17 +99,21 @@ class Loops:
                 lines = _folded(lines, headings)
             if count(lines) == 0:
                 continue
-            lines = {name: values for name, values in lines.items() if not np.isnan(values).all()}
-            labels = self._labels(lines, kind)
-            order = np.lexsort(labels) if np.ptp(labels, axis=1).any() else np.arange(count(lines))
+            labels = self._labels(lines := _given(lines), kind)
+            order = np.lexsort(labels)
             for group in np.split(order, np.flatnonzero(np.diff(labels[:, order]).any(axis=0)) + 1):
                 key = LoopKey(logger, phase, *labels[:, group[0]].tolist())
-                self._held.setdefault(key, []).append(lines if len(group) == len(order) else select(lines, group))
-                self._lines[key] = self._lines.get(key, 0) + len(group)
-        for key in [key for key in self._held if is_last or self._lines[key] >= _LEAST_LINES]:
-            self._read(key, joined(self._held.pop(key)))
-        if len(self._lines) > MAX_LOOPS:
+                found = self._found.setdefault(key, FoundLoop(key, logger))
+                found.held.append(lines if len(group) == len(order) else select(lines, group))
+                found.lines += len(group)
+        if len(self._found) > MAX_LOOPS:
             raise InputError(f"it mixes over {MAX_LOOPS:,} ranks and loaders. Keep the lines of a few, with grep.")
+        for found in self._found.values():
+            if sum(map(count, found.held)) >= (1 + bool(found.loop) if is_last else _LEAST_LINES):
+                try:
+                    found.read(self._stated, self._is_wait_named)
+                except InputError as error:
+                    found.fault = found.fault or error
 
     def _labels(self, lines: Columns, kind: int) -> NDArray[np.int64]:
         length, loader, rank = (column(lines, name) for name in ("length", "loader", "rank"))
@@ -106,51 +121,18 @@ class Loops:
         if "rank" in lines and not self._has_ranks.setdefault(kind, len(np.unique(rank)) <= max(1, len(rank) // 2)):
             lines["counter"] = np.where(np.isfinite(column(lines, "counter")), column(lines, "counter"), rank)
             rank = np.full(len(rank), np.nan)
-        labels = np.nan_to_num(np.stack((length, loader, rank)), nan=-1).clip(-1, 1e15).astype(np.int64)
+        labels = np.fmax(np.stack((length, loader, rank)), -1).clip(max=1e15).astype(np.int64)
         known = self._lengths.setdefault(kind, [])
-        distinct, places = np.unique(labels[0], return_inverse=True)
-        for place, value in enumerate(distinct.tolist()):
-            distinct[place] = next((other for other in known if abs(other - value) <= ALIKE * other), value)
-            if distinct[place] not in known:
+        for value in np.unique(labels[0]).tolist():
+            if alike := next((other for other in known if abs(other - value) <= ALIKE * other), None):
+                labels[0, labels[0] == value] = alike
+            elif value > 0:
                 known.append(value)
-        labels[0] = distinct[places]
         return np.asarray(labels)
 
-    def _read(self, key: LoopKey, lines: Columns) -> None:
-        lines = {name: values for name, values in lines.items() if not np.isnan(values).all()}
-        if key not in self._readers:
-            self._readers[key] = self._reader(key, lines)
-        try:
-            if key not in self._faults:
-                self._readers[key].add(lines)
-        except InputError as error:
-            self._faults[key] = error
 
-    def _reader(self, key: LoopKey, first: Columns) -> TimedLoop | ClockedLoop:
-        logger = key.logger
-        peers = sum(other.rank <= 0 and other.logger == logger for other in self._readers)
-        is_detailed = (key.rank <= 0 and peers < _DETAILED_LOOPS) or not self._readers
-        most_unmerged = MAX_TRACE_BATCHES if is_detailed else _BRIEF_WINDOWS
-        if "wait" not in first:
-            return ClockedLoop(logger, key.length, most_unmerged)
-        if logger.goes_by_name and not self._is_wait_named and has(first, "clock"):
-            # Ranks without a label, and a bar that is drawn again, repeat a step.
-            is_next = np.append(False, np.diff(column(first, "counter")) != 0) & (ticks_s(first) >= 0)
-            if reason := overruled(np.nansum(first["wait"][is_next]), np.nansum(ticks_s(first).clip(0))):
-                self.overruled[key] = reason
-                return ClockedLoop(TQDM if logger == BAR_FIGURES else STEP_LINES, key.length, most_unmerged)
-        return TimedLoop(first, logger, key.length, most_unmerged, self._stated)
-
-    def finish(self) -> list[FoundLoop]:
-        self._sort(is_last=True)
-        found = []
-        for key, reader in self._readers.items():
-            phase = key.phase if key.loader < 0 else f"{key.phase} (loader {key.loader})"
-            loop = None if key in self._faults else reader.finish(phase, key.rank if key.rank >= 0 else None)
-            found.append(
-                FoundLoop(key, reader.logger, loop, self._faults.get(key), self._lines[key], reader.uncounted_lines)
-            )
-        return found
+def _given(lines: Columns) -> Columns:
+    return {name: values for name, values in lines.items() if not np.isnan(values).all()}
 
 
 def _folded(lines: Columns, headings: NDArray[np.int64]) -> Columns:

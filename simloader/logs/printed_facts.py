@@ -1,13 +1,11 @@
 """What a log says in passing: loader settings in a printed configuration, and a profiler's table of totals."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
 from simloader.trace.logged import Loop, Windows
 
-_MOST_LINES = 5000
 _SETTINGS = {
     "num_workers": r"(?:(?:num|n|nb|dataloader[_-]num|data|loader)[_-])?workers|(?:num_)?workers?_per_gpu|n_threads",
     "batch_size": r"batch[_-]size|samples_per_gpu",
@@ -25,11 +23,13 @@ _WINDOW = re.compile(r"log_?processor.*window_size=(\d{1,6})")
 _OWNER = re.compile(r"\b(train|val|test)_dataloader\s*=")
 _ADVICE = re.compile(r"consider|try |recommend|should|set `?num_workers")
 _ROW = re.compile(r"(train_dataloader_next|get_train_batch|val_next|run_training_epoch)\s*\|(.*)\|")
-_KEYWORDS = (
-    *(b"worker", b"n_threads", b"batch_size", b"batch-size", b"samples_per_gpu", b"prefetch", b"log_freq"),
-    *(b"accum", b"window_size", b"_dataloader", b"get_train_batch", b"val_next", b"run_training_epoch"),
-)
+_KEYWORD = re.compile("worker|thread|batch|per_gpu|prefetch|log_freq|accum|window_size|loader|_next|_epoch")
 _PRINTED_ERROR = 0.01  # relative: the table rounds its means and totals
+
+
+def states_facts(shape: str) -> bool:
+    patterns = (*_ASSIGNMENTS.values(), _WORKERS_IN_WORDS, _WINDOW, _OWNER, _ROW)
+    return bool(_KEYWORD.search(shape)) and any(pattern.search(shape) for pattern in patterns)
 
 
 class PrintedFacts:
@@ -38,25 +38,12 @@ class PrintedFacts:
         self._owner = "train"
         # Calls and total seconds of each of Lightning's actions, for each report
         self._actions: dict[str, list[tuple[int, float]]] = {}
-        self._lines_left = dict.fromkeys(_KEYWORDS, _MOST_LINES)
 
-    def read(self, block: bytes) -> None:
-        text = block.lower()
-        for start in sorted(set(self._line_starts(text))):
-            line = text[start : text.find(b"\n", start)][:100_000].decode(errors="replace")
-            if row := _ROW.search(line):
-                self._read_action(row[1], row[2])
-            elif not _ADVICE.search(line):
-                self._read_settings(line)
-
-    def _line_starts(self, text: bytes) -> Iterator[int]:
-        """A word that stands in every line is given up on: settings come early, and are few."""
-        for keyword in _KEYWORDS:
-            position = 0
-            while self._lines_left[keyword] and (position := text.find(keyword, position)) >= 0:
-                self._lines_left[keyword] -= 1
-                yield text.rfind(b"\n", 0, position) + 1
-                position = text.find(b"\n", position)
+    def read(self, line: str) -> None:
+        if row := _ROW.search(line):
+            self._read_action(row[1], row[2])
+        elif not _ADVICE.search(line):
+            self._read_settings(line)
 
     def _read_settings(self, line: str) -> None:
         if owner := _OWNER.search(line):
@@ -78,12 +65,8 @@ class PrintedFacts:
             calls = round(others[0] if len(others) == 3 else total_s / mean_s)
         except (ValueError, IndexError, ArithmeticError):
             return
-        if (
-            len(others) in (1, 3)
-            and 0 < calls < 1e12
-            and 0 <= total_s < 1e9
-            and np.isclose(mean_s * calls, total_s, _PRINTED_ERROR)
-        ):
+        is_total = 0 < calls < 1e12 and 0 <= total_s < 1e9 and np.isclose(mean_s * calls, total_s, _PRINTED_ERROR)
+        if is_total and len(others) in (1, 3):
             name = "train_dataloader_next" if action == "get_train_batch" else action
             self._actions.setdefault(name, []).append((calls, total_s))
 
@@ -99,5 +82,5 @@ class PrintedFacts:
         for action, phase in (("train_dataloader_next", "training"), ("val_next", "validation")):
             for calls, wait_s in self._actions.get(action, [])[:1]:
                 windows = Windows.of(end=calls, batches=[calls], wait_s=wait_s, time_s=time_s)
-                loops.append(Loop(phase, None, 1, calls, windows, 1, notes=notes, total_epochs=epochs))
+                loops.append(Loop(1, calls, windows, phase, notes=notes, total_epochs=epochs))
         return loops

@@ -5,13 +5,13 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simloader.errors import InputError
-from simloader.logs.device_idle import DEVICE_CATEGORIES, idle_between
 from simloader.logs.source import MAX_LINE_BYTES
 from simloader.trace.logged import DeviceIdle
 from simloader.trace.tables import Columns, Floats
@@ -28,7 +28,8 @@ _KINDS = {
 }
 # Of the whole process: on an accelerator, the backward pass has a thread of its own.
 _ANY_THREAD = ("trace", "backward")
-_STARTS = (*_KINDS.values(), *(f'{category}",' for category in (*DEVICE_CATEGORIES, "Kernel")))
+_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")
+_STARTS = (*_KINDS.values(), *(f'{category}",' for category in (*_DEVICE_CATEGORIES, "Kernel")))
 _WANTED = re.compile(b'"(?:' + b"|".join(re.escape(start.encode()) for start in _STARTS) + b")")
 _EVENT_BYTES = 8192
 _MOST_EVENTS = 3_000_000
@@ -53,7 +54,7 @@ def is_profiler_trace(head: bytes) -> bool:
 
 def _events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     text, done, unbroken_bytes = b"", 0, 0
-    for chunk in _then_empty(chunks):
+    for chunk in chain(filter(None, chunks), [b""]):
         unbroken_bytes = 0 if b"}" in chunk else unbroken_bytes + len(chunk)
         if unbroken_bytes > MAX_LINE_BYTES:
             raise InputError("it has an event larger than any that the profiler writes. Is it the right file?")
@@ -64,11 +65,6 @@ def _events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
                 yield event
         kept = max(0, limit - _EVENT_BYTES)
         text, done = text[kept:], limit - kept
-
-
-def _then_empty(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    yield from filter(None, chunks)
-    yield b""
 
 
 def _event_around(text: bytes, position: int) -> dict[str, Any] | None:
@@ -93,7 +89,7 @@ def read_trace(chunks: Iterable[bytes]) -> Profile:
     for count, event in enumerate(_events(chunks)):
         name, start_us, length_us = str(event.get("name")), event.get("ts"), event.get("dur")
         kind = next((kind for kind, start in _KINDS.items() if name.startswith(start)), None)
-        if (category := str(event.get("cat")).lower()) in DEVICE_CATEGORIES:
+        if (category := str(event.get("cat")).lower()) in _DEVICE_CATEGORIES:
             kind = "device"
         elif category.startswith("gpu"):  # Annotations are repeated on the accelerator's timeline.
             continue
@@ -125,9 +121,20 @@ def read_trace(chunks: Iterable[bytes]) -> Profile:
 
 def _device_idle(lines: Columns, asked_s: Floats, work_s: Floats) -> DeviceIdle:
     delivered_s, trains, is_first = asked_s + lines["wait"], lines["is_validation"] == 0, lines["counter"] == 1
-    waiting_s = idle_between(work_s, asked_s, delivered_s) * trains
-    stepping_s = idle_between(work_s, delivered_s, delivered_s + lines["step"]) * trains
+    waiting_s = _idle_between(work_s, asked_s, delivered_s) * trains
+    stepping_s = _idle_between(work_s, delivered_s, delivered_s + lines["step"]) * trains
     return DeviceIdle(float(waiting_s[is_first].sum()), float(waiting_s[~is_first].sum()), float(stepping_s.sum()))
+
+
+def _idle_between(work_s: Floats, from_s: Floats, to_s: Floats) -> Floats:
+    """For each window, the time in which none of the (start, end) pairs ran. Streams may overlap."""
+    starts_s, ends_s = work_s[np.argsort(work_s[:, 0])].T
+    ends_s = np.maximum.accumulate(ends_s)
+    starts_s = np.maximum(starts_s, np.append(starts_s[0], ends_s[:-1]))
+    worked_s = np.cumsum(ends_s - starts_s)
+    moments_s, totals_s = np.ravel((starts_s, ends_s), "F"), np.ravel((worked_s - (ends_s - starts_s), worked_s), "F")
+    busy_s = np.interp(to_s, moments_s, totals_s) - np.interp(from_s, moments_s, totals_s)
+    return np.asarray(np.maximum(0.0, to_s - from_s - busy_s))
 
 
 def _is_time(value: object) -> bool:

@@ -15,10 +15,10 @@ from simloader.logs.delimited import TableLayout, as_column, find_table, roles_o
 from simloader.logs.events import events_as_csv
 from simloader.logs.fields import NO_FIELDS, Fields, UnknownFieldError, fields_in, with_choices
 from simloader.logs.line_parser import parse_line
-from simloader.logs.line_shapes import PAUSE, UNREADABLE, LineLayout, Shapes, shape_of
+from simloader.logs.line_shapes import REMARK, UNREADABLE, LineLayout, Shapes, shape_of
 from simloader.logs.loops import Loops
 from simloader.logs.passes import column, select
-from simloader.logs.printed_facts import PrintedFacts
+from simloader.logs.printed_facts import PrintedFacts, states_facts
 from simloader.logs.profiler import is_profiler_trace, read_trace
 from simloader.logs.source import clean, is_event_file, line_blocks, text_chunks
 from simloader.scenario.units import MAX_SECONDS
@@ -26,7 +26,8 @@ from simloader.trace.logged import Log, Logger, SkippedLines
 from simloader.trace.tables import Columns
 
 _RECENT_BYTES = 2**16
-_NO_LOOP = {UNREADABLE: -1, PAUSE: -2}
+_MOST_FACTS = 2000  # lines of a block: settings are few
+_NO_LOOP = {UNREADABLE.phase: -1, REMARK.phase: -2}
 
 
 def read_log(stream: IO[bytes], name: str, fields: Fields = NO_FIELDS) -> Log:
@@ -99,12 +100,9 @@ class _Reader:
                     self._notes.append("The last line is cut off, and was left out.")
                     break
                 block += b"\n"
-            lines, count = self._shapes.read(block), block.count(b"\n")
-            if self._lines_read == 0 or np.isfinite(lines.get("wait", lines.get("counter", []))).sum() < count:
-                self._printed.read(block)
-            if len(lines["line"]):
+            if len((lines := self._shapes.read(block))["line"]):
                 self._add(lines, block)
-            self._lines_read += count
+            self._lines_read += block.count(b"\n")
             recent = block[-_RECENT_BYTES:]
         return self._finish()
 
@@ -113,17 +111,22 @@ class _Reader:
         if row and row is not UNREADABLE:
             return row
         line = parse_line(shape, self._fields)
-        return line if row is None or (line and line.has("wait")) else row
+        line = line if row is None or (line and line.has("wait")) else row
+        return (line or REMARK)._replace(states_facts=True) if states_facts(shape) else line
 
     def _add(self, lines: Columns, block: bytes) -> None:
         numbers, places = lines.pop("line"), lines.pop("layout")
-        kinds, is_pause = np.zeros((2, places.max() + 1), dtype=np.int64)
+        table = np.zeros((3, places.max() + 1), dtype=np.int64)
         for place in np.flatnonzero(np.bincount(places)):
-            layout = self._shapes.layouts[place]
-            kinds[place] = _NO_LOOP.get(layout) or self._loops.kind(layout.logger, layout.phase)
-            is_pause[place] = layout.is_pause
-        kinds = lines["kind"] = kinds[places]
-        lines["pauses"] = self._pauses + np.cumsum(is_pause[places])
+            logger, phase, _, *flags = self._shapes.layouts[place]
+            table[:, place] = _NO_LOOP.get(phase) or self._loops.kind(logger, phase), *flags
+        kinds, is_pause, has_facts = table[:, places]
+        # A setting that a loop's lines repeat is read once.
+        is_fact = (has_facts > 0) & ((kinds < 0) | (np.diff(places, prepend=-1) != 0))
+        texts = block.lower().split(b"\n") if is_fact.any() else []
+        for number in numbers[is_fact][:_MOST_FACTS]:
+            self._printed.read(texts[number][:100_000].decode(errors="replace"))
+        lines |= {"kind": kinds, "line": self._lines_read + numbers, "pauses": self._pauses + np.cumsum(is_pause)}
         self._pauses = int(lines["pauses"][-1])
         # A column of times may turn out to be a clock, which is large.
         is_bad = column(lines, "wait") > MAX_SECONDS
@@ -136,7 +139,7 @@ class _Reader:
                 f"line {self._lines_read + number + 1}: {quote(line)} holds a time below zero or above "
                 f"{MAX_SECONDS:,.0f} s. Correct it, or name the column's unit, as in wait_ms."
             )
-        is_skipped = is_bad | (kinds == _NO_LOOP[UNREADABLE])
+        is_skipped = is_bad | (kinds == _NO_LOOP[UNREADABLE.phase])
         if self._table and "wait" not in self._roles_seen:  # what stands above a table is its title and header
             is_skipped &= np.cumsum(np.isfinite(column(lines, "wait"))) > 0
         if is_skipped.any():
@@ -183,10 +186,9 @@ class _Reader:
             return Log(
                 self._name, loggers.LIGHTNING, profiled[0], (), tuple(profiled[1:]), settings, tuple(self._notes)
             )
-        reasons = list(self._loops.overruled.values())[:1]
         if log is None:
             raise UnknownFieldError(
-                f"{' '.join(('no timings were found.', *reasons))} Looked for: {loggers.LOOKED_FOR}. "
+                f"{' '.join(('no timings were found.', *self._notes))} Looked for: {loggers.LOOKED_FOR}. "
                 "To measure the waits without a logger, run `simloader tune -- python train.py`."
             )
         if self._table and self._table.may_hold_labels and log.logger == self._table.logger:
@@ -195,4 +197,4 @@ class _Reader:
                 "If they are, put the title wait_s or wait_ms above them."
             )
         skipped = self._skipped._replace(lines=self._skipped.lines + log.skipped.lines)
-        return replace(log, stated=settings, notes=(*reasons, *self._notes), skipped=skipped)
+        return replace(log, stated=settings, notes=tuple(self._notes), skipped=skipped)

@@ -27,9 +27,8 @@ _NOT_TEXT = {
 }
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
 # A progress bar ends no line, so whatever is printed next stands right behind it.
-_BAR_ENDS = (
-    re.compile(rb"(<[\d:?]++, [^\]\n]*+\])(?= *[^\s,\]])"),
-    re.compile(rb"(it \[[\d:]++, [^\]\n]*+\])(?= *[^\s,\]])"),
+_BAR_END = re.compile(
+    rb"(/(?:(?:(?<=[\d?]it/)|(?<=[\d?]step/)|(?<=[\d?]batch/))s|(?<=\ds/)[a-z]++)(?:, [^\]\n]*+)?\])(?= *[^\s,\]])"
 )
 _FULL_WIDTH = re.compile(rb"\xef[\xbc\xbd][\x80-\xbf]")
 _LOOKALIKES = {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\ufeff": "", "\u200b": "", "\u201c": '"', "\u201d": '"'}
@@ -92,7 +91,7 @@ def _unpacked(stream: IO[bytes], notes: list[str]) -> Iterator[bytes]:
     unpacked_bytes = 0
     try:
         with file:
-            while piece := file.read1(_READ_BYTES):  # type: ignore[attr-defined]
+            while piece := file.read1(CHUNK_BYTES if file is buffered else _READ_BYTES):  # type: ignore[attr-defined]
                 unpacked_bytes += len(piece)
                 if unpacked_bytes > max(_EXPANSION_ALLOWED_BYTES, MAX_EXPANSION * counted.read_bytes):
                     raise InputError(
@@ -138,8 +137,7 @@ def clean(text: bytes) -> bytes:
         text = _TERMINAL_CODE.sub(b"", text)
     if not text.isascii():
         for character, plain in _LOOKALIKES.items():
-            text = text.replace(character.encode(), plain.encode())
+            if all(byte in text for byte in character.encode()):  # far quicker than a search in vain
+                text = text.replace(character.encode(), plain.encode())
         text = _FULL_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0].decode()).encode(), text)
-    for bar_end in _BAR_ENDS:
-        text = bar_end.sub(rb"\1\n", text)
-    return text.replace(b"\x1a", b"").replace(b"\b", b"")
+    return _BAR_END.sub(rb"\1\n", text).replace(b"\x1a", b"").replace(b"\b", b"")

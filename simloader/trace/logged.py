@@ -1,7 +1,6 @@
 """What a training log tells, as plain data: sums over windows of batches, which are single batches only at best."""
 
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -12,6 +11,8 @@ from numpy.typing import NDArray
 from simloader.trace.tables import Floats, Trace, batch_table
 
 MAX_TRACE_BATCHES = 100_000
+LEAST_CLOCK_S = 2.0  # lines with timestamps closer than this were written out afterwards
+_MERGED_LINES = 1024
 _MOSTLY = 0.8  # of the windows: a log that prints every batch may still lose some lines
 
 
@@ -50,9 +51,6 @@ class ClockCheck(NamedTuple):
     logged_s: float = 0.0
     error_s: float = 0.0  # the most that rounding can part the two
 
-    def plus(self, other: "ClockCheck") -> "ClockCheck":
-        return ClockCheck(*map(operator.add, self, other))
-
 
 class SkippedLines(NamedTuple):
     lines: int = 0
@@ -79,9 +77,7 @@ class Windows:
     def of(cls, **columns: Any) -> "Windows":
         """Columns that are left out are zero, and `seen` is `batches`."""
         columns.setdefault("seen", columns["batches"])
-        kinds = {
-            name: float if name.endswith("_s") else bool if "is_" in name else np.int64 for name in cls.__match_args__
-        }
+        kinds = {name: float if name.endswith("_s") else bool if "is_" in name else int for name in cls.__match_args__}
         zeros = np.zeros(len(columns["batches"]))
         return cls(**{name: (zeros + columns.get(name, 0)).astype(kind) for name, kind in kinds.items()})
 
@@ -91,13 +87,16 @@ class Windows:
     def __getitem__(self, rows: Any) -> "Windows":
         return Windows(**{name: values[rows] for name, values in vars(self).items()})
 
-    @classmethod
-    def joined(cls, parts: Sequence["Windows"]) -> "Windows":
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in cls.__match_args__})
+    def __add__(self, later: "Windows") -> "Windows":
+        return Windows(**{name: np.concatenate((values, getattr(later, name))) for name, values in vars(self).items()})
 
     @property
     def steady(self) -> "Windows":
         return self[~self.is_start]
+
+    @property
+    def rows_by_launch(self) -> list[NDArray[np.int64]]:
+        return np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.launch)) + 1)
 
     @property
     def are_mostly_single(self) -> bool:
@@ -151,13 +150,12 @@ class Windows:
 class Loop:
     """One rank's loop over one loader."""
 
-    phase: str  # "training" or "validation", and the loader's name if it has one
-    rank: int | None
     lines: int
     interval: int  # batches between lines
     windows: Windows
-    # The first so many windows are as the log gave them. The rest were merged, to bound the memory.
-    unmerged: int
+    phase: str = "training"  # or "validation", and the loader's name if it has one
+    rank: int | None = None
+    unmerged: int | None = None  # in a long log, the windows after so many were merged to bound the memory
     # The start of the run in the finest windows that overlapping means can be taken apart into
     unrolled: Windows | None = None
     epoch_batches: int | None = None
@@ -169,6 +167,7 @@ class Loop:
     clock: ClockCheck = field(default_factory=ClockCheck)
     has_waits: bool = True  # without, the log gives only the time, and every wait_s is zero
     is_counted: bool = True  # without, nothing shows that each line is a batch
+    missing: int = 0  # batches for which the file gives no wait
     total_epochs: int | None = None  # where its one window is a total over several
 
     @property
@@ -210,6 +209,22 @@ class Loop:
     @property
     def coverage(self) -> float:
         return float(self.windows.seen.sum()) / self.windows.count
+
+    def followed_by(self, later: "Loop") -> "Loop":
+        """`later` begins with this one's last line."""
+        rest, counts = later.windows[1:], ("epoch", "launch", "resumes")
+        rest = replace(rest, **{name: getattr(rest, name) + getattr(self.windows, name)[-1] for name in counts})
+        clock = ClockCheck._make(map(sum, zip(self.clock, later.clock, strict=True)))
+        lines, missing = self.lines + later.lines - 1, self.missing + later.missing
+        return replace(self, windows=self.windows + rest, clock=clock, lines=lines, missing=missing)
+
+    def bounded(self, most: int, before: "Loop | None") -> "Loop":
+        """With those windows merged that come after the first `most`, and after those of the piece `before`."""
+        if len(self.windows) <= (kept := max(most, len(before.windows) if before else 0)):
+            return self
+        return replace(
+            self, windows=self.windows[:kept] + self.windows[kept:].merged(_MERGED_LINES, True), unmerged=most
+        )
 
     def with_step(self, step_s: float) -> "Loop":
         """For a log that has waits alone."""

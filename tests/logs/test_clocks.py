@@ -10,7 +10,7 @@ from writers import codes, read, rows
 
 import simloader
 from simloader import InputError
-from simloader.logs import clocked_loop, loops, source
+from simloader.logs import loops, source
 
 
 def times(count=240, step_s=0.2, period=0, stall_s=0.0):
@@ -214,7 +214,6 @@ def test_a_long_bar_keeps_its_totals_however_it_is_cut(monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 9000)
     monkeypatch.setattr(loops, "HELD_LINES", 300)
     monkeypatch.setattr(loops, "MAX_TRACE_BATCHES", 200)
-    monkeypatch.setattr(clocked_loop, "_THINNED", 64)
     summary = read(bar(truth_s) + bar(truth_s, "Epoch 1: ")).summary
     assert (summary.batches, summary.stall_period) == (3000, 8)
     assert summary.epoch_s == pytest.approx([truth_s.sum()] * 2, abs=1.5)

@@ -266,7 +266,8 @@ def paddleclas(epochs, every=10):
 def coqui(epochs, every=25):
     return "".join(
         f"\x1b[1m   --> TIME: {clock:%Y-%m-%d %H:%M:%S} -- STEP: {count}/{total} -- GLOBAL_STEP: {step}\x1b[0m\n"
-        f"     | > loss_mel: 21.5  (23.25)\n     | > step_time: {(time_s - wait_s)[-1]:.4f}  ({(time_s - wait_s).mean()})\n"
+        f"     | > loss_mel: 21.5  (23.25)\n"
+        f"     | > step_time: {(time_s - wait_s)[-1]:.4f}  ({(time_s - wait_s).mean()})\n"
         f"     | > loader_time: {wait_s[-1]:.4f}  ({wait_s.mean()})\n\n"
         for _, count, total, wait_s, time_s, step, clock in _stamped(epochs, every)
     )

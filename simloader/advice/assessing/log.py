@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simloader.advice.assessing.log_analysis import WHOLE_COVERAGE, LogAnalysis, SlowIterations
+from simloader.advice.assessing.log_analysis import WHOLE_COVERAGE, LogAnalysis
 from simloader.advice.assessing.log_clock import clock_findings, clock_verdict
 from simloader.advice.diagnosis.assessment import Assessment, speedup_without
 from simloader.advice.diagnosis.verdict import ONE_PERCENT, percent, rhythm
@@ -13,7 +13,7 @@ from simloader.advice.findings.self_check import poor_fit
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, ordinal, plural
 from simloader.trace.findings import Finding, Note
-from simloader.trace.logged import MAX_TRACE_BATCHES, ClockCheck, Meaning
+from simloader.trace.logged import Meaning
 
 _EPOCH_OPENING = 0.1  # of an epoch: a change this early is taken to lie between two
 _NOTABLE_WAIT = 0.1  # for another loader, as a share of the training loop's time
@@ -27,10 +27,10 @@ def _waiting(analysis: LogAnalysis) -> Finding:
     if analysis.log.logger.meaning is Meaning.MEDIAN:
         return Note("The share of time spent waiting cannot be known: this log holds medians, which hide most stalls.")
     if loop.is_sampled:
-        share = f" ({percent(windows.share)} of their time)" if windows.share else ""
+        part = f" ({percent(windows.share)} of their time)" if windows.share else ""
         return Note(
             "The share of time spent waiting cannot be known: stalls may fall between the printed steps. "
-            f"Those wait {format_seconds(windows.mean_wait_s)}{share} on average."
+            f"Those wait {format_seconds(windows.mean_wait_s)}{part} on average."
         )
     if windows.share is None:
         return Note(
@@ -46,11 +46,8 @@ def _waiting(analysis: LogAnalysis) -> Finding:
         )
     share, steady = windows.share, windows.steady.share
     about = "about " if loop.coverage < WHOLE_COVERAGE and ONE_PERCENT <= share <= 1 - ONE_PERCENT else ""
-    later = (
-        f" ({percent(steady)} after start-up)"
-        if steady is not None and abs(steady - share) >= _WORTH_A_SECOND_FIGURE
-        else ""
-    )
+    is_apart = steady is not None and abs(steady - share) >= _WORTH_A_SECOND_FIGURE
+    later = f" ({percent(steady or 0)} after start-up)" if is_apart else ""
     return Note(f"The loop waits for data {about}{percent(share)} of the time{later}{rhythm(analysis.period)}.")
 
 
@@ -75,26 +72,18 @@ def _conclusion(analysis: LogAnalysis) -> str | None:
     return "Once started, this rank's loader keeps up." if bottleneck == "trainer" else None
 
 
-def _timestamps_disagree(clock: ClockCheck) -> Finding:
-    batches, clock_s, logged_s, _ = clock
-    seen = (
-        f"By the timestamps an iteration takes {format_seconds(clock_s / batches)}, and by the logged figures "
-        f"{format_seconds(logged_s / batches)}"
-    )
-    if logged_s > clock_s:
-        return Note(f"{seen}, so those figures cannot be trusted.")
-    return Note(
-        f"{seen}: {percent(1 - logged_s / clock_s)} of the time is unexplained, and what follows leaves it out."
-    )
-
-
 def _verdict(analysis: LogAnalysis) -> Iterator[Finding]:
     if analysis.pace and not analysis.loop.has_waits:
         given = analysis.settings.get("step_time")
         yield from clock_verdict(analysis.log, analysis.pace, given and given.mean)
         return
-    if analysis.clock_mismatch:
-        yield _timestamps_disagree(analysis.clock_mismatch)
+    if clock := analysis.clock_mismatch:
+        clock_s, logged_s = clock.clock_s / clock.batches, clock.logged_s / clock.batches
+        rest = f": {percent(1 - logged_s / clock_s)} of the time is unexplained, and what follows leaves it out"
+        yield Note(
+            f"By the log's clock an iteration takes {format_seconds(clock_s)}, and by its figures "
+            f"{format_seconds(logged_s)}{rest if clock_s > logged_s else ', so those figures cannot be trusted'}."
+        )
     yield _waiting(analysis)
     if analysis.starved_rank:
         yield Note(f"Rank {analysis.starved_rank.rank or 0} waits more, and holds up the others.")
@@ -123,19 +112,6 @@ def _unexplained_time(analysis: LogAnalysis) -> Iterator[Finding]:
     yield Note(f"{seen}, {rest}", code="unexplained-time")
 
 
-def _slow_steps(iterations: SlowIterations) -> Finding:
-    slow_s, quick_s = iterations
-    seen = f"Iterations take {format_seconds(slow_s)} with almost no data time"
-    if quick_s is not None:
-        slow, quick = format_seconds(slow_s), format_seconds(quick_s)
-        seen = f"Some iterations take {slow} beside their wait, where others take {quick}"
-    return Note(
-        f"{seen}. Unless the model, evaluation or checkpoints need that, this rank is waiting for another, whose "
-        "loader may be the cause. Record all ranks to see.",
-        code="slow-steps",
-    )
-
-
 def _other_rank(analysis: LogAnalysis) -> Iterator[Finding]:
     own = analysis.loop
     if slow := analysis.starved_rank:
@@ -147,7 +123,14 @@ def _other_rank(analysis: LogAnalysis) -> Iterator[Finding]:
             code="slow-rank",
         )
     elif analysis.unexplained:
-        yield _slow_steps(analysis.unexplained)
+        slow_s, quick_s = analysis.unexplained
+        others = "" if quick_s is None else f", where others take {format_seconds(quick_s)}"
+        yield Note(
+            f"{'Some iterations' if others else 'Iterations'} take {format_seconds(slow_s)} beside their wait{others}. "
+            "Unless the model, evaluation or checkpoints need that, this rank is waiting for another, whose loader "
+            "may be the cause. Record all ranks to see.",
+            code="slow-steps",
+        )
 
 
 def waits_change(epoch: int | None, batch: int | None, before_s: float, after_s: float) -> Finding:
@@ -185,7 +168,9 @@ def _launches(analysis: LogAnalysis) -> Iterator[Finding]:
     if (count := analysis.loop.launches) == 1:
         return
     text = f"The run starts again {plural(count - 1, 'time')}. Each launch is counted with its own start-up."
-    paces = sorted((own.total_s / own.count, int(own.launch[0]) + 1, own) for own in analysis.launches if own.total_s)
+    steady = analysis.loop.windows.steady
+    launches = [steady[rows] for rows in steady.rows_by_launch if len(rows)]
+    paces = sorted((own.total_s / own.count, int(own.launch[0]) + 1, own) for own in launches if own.total_s)
     if paces and paces[-1][0] > _SLOWER_LAUNCH * paces[0][0]:
         quick, slow = (
             f"{format_seconds(time_s)} in launch {number}"
@@ -196,15 +181,10 @@ def _launches(analysis: LogAnalysis) -> Iterator[Finding]:
     yield Note(f"{text} If their settings differ, explain each one's lines alone.")
 
 
-def _clock(analysis: LogAnalysis) -> Iterator[Finding]:
-    yield from clock_findings(analysis.log, analysis.pace) if analysis.pace else ()
-
-
 def _slow_epoch_starts(analysis: LogAnalysis) -> Iterator[Finding]:
     if analysis.diagnosis.bottleneck == "startup" and analysis.loop.starts_epochs_anew:
         yield Note(
-            "Every epoch begins with a wait. persistent_workers=True saves starting the workers again.",
-            code="slow-start",
+            "Every epoch begins with a wait. persistent_workers=True saves starting workers again.", "slow-start"
         )
 
 
@@ -223,11 +203,9 @@ def _other_loaders(analysis: LogAnalysis) -> Iterator[Finding]:
 def _gaps(analysis: LogAnalysis) -> Iterator[Finding]:
     log, loop = analysis.log, analysis.loop
     if loop.coverage < WHOLE_COVERAGE and log.has_totals:
-        yield Note(
-            f"The lines cover {percent(loop.coverage)} of the batches, and the rest are taken to be alike. "
-            f"Print every {log.logger.window} batches to cover all.",
-            code="partial-log",
-        )
+        remedy = f" Print every {log.logger.window} batches to cover all." * (log.logger.meaning is Meaning.RECENT)
+        covered = f"The lines cover {percent(loop.coverage)} of the batches, and the rest are taken to be alike."
+        yield Note(covered + remedy, code="partial-log")
     if log.skipped.lines:
         lines, first = log.skipped
         example = "" if first is None else f" See line {first:,}."
@@ -236,37 +214,24 @@ def _gaps(analysis: LogAnalysis) -> Iterator[Finding]:
             f"or is no part of this loop.{example}",
             code="skipped-lines",
         )
-    if (
-        (log.has_each_batch or not loop.has_waits)
-        and loop.unmerged < len(loop.windows)
-        and loop.windows.count > MAX_TRACE_BATCHES
-    ):
-        kept = plural(MAX_TRACE_BATCHES, "batch")
+    if loop.unmerged:
+        kept = plural(loop.head.count, "batch")
         yield Note(f"The totals cover the whole log. Single stalls and the period are from its first {kept}.")
-
-
-def _reader_notes(analysis: LogAnalysis) -> Iterator[Finding]:
-    return map(Note, (*analysis.log.notes, *analysis.loop.notes))
+    yield from _launches(analysis)
+    yield from map(Note, (*log.notes, *loop.notes))
+    if loop.missing:
+        yield Note(f"The figures leave out {plural(loop.missing, 'batch')} for which the file gives no wait.")
 
 
 # Weightiest first
-_DETECTORS = (
-    _unexplained_time,
-    _clock,
-    _other_rank,
-    _change,
-    _slow_epoch_starts,
-    _other_loaders,
-    _gaps,
-    _launches,
-    _reader_notes,
-)
+_DETECTORS = (_unexplained_time, _other_rank, _change, _slow_epoch_starts, _other_loaders, _gaps)
 
 
 def assess_log(analysis: LogAnalysis, fitted: Scenario | None) -> Assessment:
     """`fitted` is the scenario that was fitted to the log, if it tells enough for one."""
     misfit = poor_fit(fitted) if fitted else []
-    findings = [*misfit, *(finding for detect in _DETECTORS for finding in detect(analysis))]
+    clocked = clock_findings(analysis.log, analysis.pace) if analysis.pace else ()
+    findings = [*misfit, *clocked, *(finding for detect in _DETECTORS for finding in detect(analysis))]
     verdict = [
         *(Note("A simulation does not reproduce this log's time, so no gain is promised.") for _ in misfit),
         *_verdict(analysis),

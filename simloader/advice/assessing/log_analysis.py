@@ -12,7 +12,7 @@ from simloader.advice.assessing.log_clock import LONGEST_WORKER_PERIOD, Pace, pa
 from simloader.advice.diagnosis.assessment import Figures
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT, Diagnosis, Evidence, diagnose
 from simloader.scenario.schema import MAX_WORKERS
-from simloader.trace.logged import ClockCheck, Log, Loop, Meaning, Windows
+from simloader.trace.logged import LEAST_CLOCK_S, ClockCheck, Log, Loop, Meaning, Windows
 from simloader.trace.patterns import (
     NOMINAL_STEP_S,
     Change,
@@ -37,7 +37,6 @@ _QUICK_QUANTILE = 0.1
 _LEAST_SLOW_S = 0.05  # shorter iterations vary that much by themselves
 _TIMESTAMP_SLACK_S = 2.0  # timestamps count whole seconds, at both ends
 _UNEXPLAINED_SHARE = 0.2  # of the time
-_LEAST_CLOCK_S = 2.0  # lines with timestamps closer than this were written out afterwards
 _TRIFLING_SHARE, _TRIFLING_S = 0.01, 10.0  # of the whole log: timestamps that miss so little of it decide nothing
 
 
@@ -95,16 +94,6 @@ class LogAnalysis:
             return self.pace.period
         return period_of(self.loop, self.step_s) if self.log.has_totals else None
 
-    @cached_property
-    def launches(self) -> list[Windows]:
-        """The steady state of each launch that got past its start."""
-        steady = self.loop.windows.steady
-        return [
-            steady[rows]
-            for rows in np.split(np.arange(len(steady)), np.flatnonzero(np.diff(steady.launch)) + 1)
-            if len(rows)
-        ]
-
     @property
     def shows_periods(self) -> bool:
         """Means over windows hide any period that is shorter than they are."""
@@ -131,7 +120,7 @@ class LogAnalysis:
     def clock(self) -> ClockCheck | None:
         """The timestamps beside the logger's times, if the log has enough of them."""
         clock = self.log.loop.clock
-        return clock if clock.clock_s > max(_LEAST_CLOCK_S, clock.error_s) else None
+        return clock if clock.clock_s > max(LEAST_CLOCK_S, clock.error_s) else None
 
     @cached_property
     def clock_mismatch(self) -> ClockCheck | None:
@@ -217,7 +206,7 @@ class LogAnalysis:
             return None
         busy_s = (steady.time_s - steady.wait_s) / steady.batches
         # Another launch may have other settings, so each is held against itself.
-        launches = np.split(busy_s, np.flatnonzero(np.diff(steady.launch)) + 1)
+        launches = [busy_s[rows] for rows in steady.rows_by_launch]
         quick_s = np.concatenate([np.full(len(own_s), np.quantile(own_s, _QUICK_QUANTILE)) for own_s in launches])
         slack_s = (_TIMESTAMP_SLACK_S if self.loop.is_clocked else 0.0) + 2 * steady.error_s
         usual_s = np.maximum(quick_s, self.step_s or 0 if self.is_starved else 0)

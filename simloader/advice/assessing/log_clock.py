@@ -63,7 +63,7 @@ def _usual_s(windows: Windows) -> float:
 def _steps_s(head: Windows, is_known_slow: Mask) -> Floats:
     """Each launch has its own usual step, since it may have its own settings."""
     steps_s = []
-    for rows in np.split(np.arange(len(head)), np.flatnonzero(np.diff(head.launch)) + 1):
+    for rows in head.rows_by_launch:
         calm = rows[~(head.is_start | is_known_slow)[rows]]
         steps_s.append(np.full(len(rows), _usual_s(head[calm if len(calm) else rows])))
     return np.concatenate(steps_s)
@@ -174,15 +174,10 @@ def clock_verdict(log: Log, pace: Pace, given_step_s: float | None) -> Iterator[
 
 def clock_findings(log: Log, pace: Pace) -> Iterator[Finding]:
     if pace.share(pace.stalls) >= NOTICEABLE_WAIT:
-        hint = (
-            f"A loader with {pace.period} workers can cause that"
-            if pace.period and pace.period <= LONGEST_WORKER_PERIOD
-            else "A loader can cause that"
-        )
-        seen = f"By the log's clock, {_stalls(pace)}"
+        workers = f" with {pace.period} workers" * (0 < (pace.period or 0) <= LONGEST_WORKER_PERIOD)
         yield Note(
-            f"{seen} {hint}, and so can logging, checkpoints or another rank. "
-            "`simloader record -- python train.py` times each wait.",
+            f"By the log's clock, {_stalls(pace)} A loader{workers} can cause that, and so can logging, checkpoints "
+            "or another rank. `simloader record -- python train.py` times each wait.",
             code="stalls",
         )
     if not log.loop.has_waits and (validation := _validation(log, pace))[1] >= _NOTABLE_SHARE:

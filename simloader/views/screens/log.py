@@ -7,6 +7,7 @@ import numpy as np
 
 from simloader.advice.assessing.log_analysis import LogAnalysis
 from simloader.advice.assessing.log_fitting import starved_loop
+from simloader.advice.diagnosis.assessment import speedup_without
 from simloader.advice.diagnosis.verdict import percent
 from simloader.advice.findings.self_check import poor_fit
 from simloader.advice.tuning.worker_count import enough_workers
@@ -15,13 +16,7 @@ from simloader.scenario.units import format_seconds, format_speedup, plural
 from simloader.trace.logged import Log, Loop, Meaning, Windows
 from simloader.trace.summary import Summary
 from simloader.trace.tables import Trace
-from simloader.views.layout.blocks import (
-    Findings,
-    KeyFigures,
-    Layout,
-    Title,
-    Verdict,
-)
+from simloader.views.layout.blocks import Findings, KeyFigures, Layout, Title, Verdict
 from simloader.views.layout.wait_strip import BatchStrip, MeansStrip, WaitStrip
 from simloader.views.screens.common import Sections, titled_tables
 from simloader.views.text import UNKNOWN_FIGURE, KeyFigure, key_figure_parts
@@ -36,13 +31,16 @@ _MEANINGS = {
     Meaning.MEDIAN: "the median of the last {window} batches",
     Meaning.TOTAL: "a total over the run",
 }
+_MEASURE = "simloader tune -- python train.py\nor: simloader calibrate --dataset FILE.py:NAME"
+_WORKERS_FROM = {"flag": "from --num-workers", "log": "named in the log", "period": "assumed from the stall period"}
 _MOST_COLUMNS = 64
 _MOST_LISTED = 4
 
 
 def log_sections(analysis: LogAnalysis, fitted: Scenario | None) -> dict[str, list[tuple[str, str]]]:
     sections = {
-        "What the log shows": [*_gain(analysis, fitted), *_shown(analysis)],
+        "What to do": [*_gain(analysis, fitted), ("To find out", _MEASURE)],
+        "What the log shows": list(_shown(analysis)),
         "What was read": list(_read(analysis)),
         "What it cannot tell": list(_untold(analysis)),
     }
@@ -65,10 +63,7 @@ def _shown(analysis: LogAnalysis) -> Rows:
     if log.logger.meaning is Meaning.MEDIAN:
         yield "Median wait", f"{format_seconds(float(np.median(windows.wait_s / windows.batches)))}, in a typical line"
     if (pace := analysis.pace) and math.isfinite(pace.least_stall_s):
-        yield (
-            "Usual step",
-            f"{format_seconds(pace.step_s)}; a stall shows if it is over {format_seconds(pace.least_stall_s)}",
-        )
+        yield "Shortest stall that shows", format_seconds(pace.least_stall_s)
         longest = pace.stalls[np.argsort(-pace.stalls.wait_s, kind="stable")[:_MOST_LISTED]]
         places = zip(longest.wait_s.tolist(), longest.end.tolist(), strict=True)
         if listed := ", ".join(f"{format_seconds(wait_s)} by step {end:,}" for wait_s, end in places):
@@ -83,9 +78,7 @@ def _shown(analysis: LogAnalysis) -> Rows:
             later = "in later epochs" if loop.launches == 1 else "at later starts"
             text += f"; {format_seconds(max(0.0, float(starts.wait_s[1:].mean())))} {later}"
         if log.logger.sleep_s:
-            text += (
-                f" (less the {log.logger.sleep_s:g} s that {log.logger.name} itself sleeps, where the log shows them)"
-            )
+            text += f" (less the {log.logger.sleep_s:g} s that {log.logger.name} sleeps, where the log shows them)"
         yield "Start-up", text
     else:
         yield "Start-up", "cannot be told apart" if log.logger.meaning is Meaning.TOTAL else "no line covers it"
@@ -104,36 +97,22 @@ def _shown(analysis: LogAnalysis) -> Rows:
 def _gain(analysis: LogAnalysis, fitted: Scenario | None) -> Rows:
     if not analysis.log.has_totals or analysis.clock_mismatch or (fitted and poor_fit(fitted)):
         return
-    windows = analysis.loop.windows
-    if (share := analysis.lost_fraction) is not None and share < 1:
+    gain = f"the {format_seconds(analysis.loop.windows.total_wait_s)} of waiting"
+    if speedup := speedup_without(analysis.lost_fraction):
         scope = " from this rank's loader" if analysis.may_wait_for_other_rank else ""
-        yield (
-            "Largest possible gain",
-            f"{format_speedup(1 / (1 - share))}{scope}, if no batch ever had to be waited for",
-        )
-    else:
-        yield "Largest possible gain", f"the {format_seconds(windows.total_wait_s)} of waiting"
+        gain = f"{format_speedup(speedup)}{scope}, if no batch ever had to be waited for"
+    yield "Largest possible gain", gain
     if fitted is None:
         return
     starved = starved_loop(analysis)
     is_short_of_workers = starved.step_s > 0 and (analysis.period == starved.workers or starved.workers == 0)
     if is_short_of_workers and (workers := enough_workers(fitted) or 0) > starved.workers:
         limit = " No logged epoch has batches for more." if workers == analysis.loop.longest_epoch else ""
-        yield (
-            "What would help",
-            (
-                f"{plural(workers, 'worker')}, if cores and storage have room for them: a worker needs "
-                f"about {format_seconds(starved.batch_s)} for a batch.{limit}"
-            ),
-        )
+        cost = f"a worker needs about {format_seconds(starved.batch_s)} for a batch.{limit}"
+        yield "What would help", f"{plural(workers, 'worker')}, if cores and storage have room for them: {cost}"
     if analysis.period == starved.workers:
-        yield (
-            "What would not",
-            (
-                "A larger prefetch_factor. Nothing is special about the batch that stalls: the workers finish "
-                "together, and the loop uses up their batches before the next round is ready."
-            ),
-        )
+        why = "the workers finish together, and the loop uses up their batches before the next round is ready"
+        yield "What would not", f"A larger prefetch_factor. Nothing is special about the batch that stalls: {why}."
 
 
 def _describe_loop(loop: Loop, has_totals: bool) -> str:
@@ -167,11 +146,8 @@ def _workers(analysis: LogAnalysis) -> str:
     if count is None:
         stated = " and ".join(map(str, analysis.log.stated.get("num_workers", ())))
         return f"{f'the log names {stated}' if stated else UNKNOWN_FIGURE}; give --num-workers"
-    origin = {"flag": "from --num-workers", "log": "named in the log", "period": "assumed from the stall period"}[
-        source
-    ]
     mismatch = f", although the stalls recur every {period} batches" if period and period != count else ""
-    return f"{count:,}, {origin}{mismatch}"
+    return f"{count:,}, {_WORKERS_FROM[source]}{mismatch}"
 
 
 def _untold(analysis: LogAnalysis) -> Rows:
@@ -186,7 +162,6 @@ def _untold(analysis: LogAnalysis) -> Rows:
         yield "Disk or CPU", "A log shows that the loop waited, not what the workers did meanwhile."
     if not log.other_ranks and not log.logger.covers_all_ranks and not analysis.is_starved:
         yield "Other ranks", "If there are any, their loaders may stall, which here would look like a slow step."
-    yield "To find out", "simloader tune -- python train.py\nor: simloader calibrate --dataset FILE.py:NAME"
 
 
 def _figures(summary: Summary) -> KeyFigures:
@@ -214,11 +189,6 @@ def _strip(log: Log, trace: Trace) -> WaitStrip | None:
 
 
 def log_layout(summary: Summary, log: Log, trace: Trace, sections: Sections) -> Layout:
-    return Layout.of(
-        Title("From a log", log.name),
-        Verdict(summary.verdict),
-        _figures(summary),
-        _strip(log, trace),
-        *titled_tables(sections),
-        Findings(summary.findings),
-    )
+    actions, *details = titled_tables(sections)
+    first = Title("From a log", log.name), Verdict(summary.verdict), actions
+    return Layout.of(*first, _figures(summary), _strip(log, trace), *details, Findings(summary.findings))
