@@ -47,6 +47,7 @@ KINDS = {
     "meters": meter_line,
     "noisy": noisy_lines,
     "json": json_line,
+    "hashed": lambda batch: f"step {batch} datatime {WAITS_S[batch]:.3f} file {RANDOM.bytes(6).hex()}.jpg\n",
     "short": lambda batch: f"step {batch} datatime {WAITS_S[batch]:.3f}\n",
 }
 

@@ -9,7 +9,7 @@ from simloader.errors import InputError
 from simloader.logs import loggers
 from simloader.logs.loops import FoundLoop
 from simloader.logs.passes import SAME_TOTAL, overruled
-from simloader.scenario.units import plural
+from simloader.scenario.units import format_seconds, plural
 from simloader.trace.logged import ClockCheck, Log, Loop, SkippedLines
 
 _LEAST_HOME_MADE_LINES = 3
@@ -44,6 +44,9 @@ def _objection(timed: Loop, clocked: Loop) -> str | None:
             f"{plural(timed.lines, 'line')} without a step's number have a figure that is named like a wait, "
             f"but the log counts {plural(counted, 'batch')}. So they do not give each batch's wait."
         )
+    if timed.is_sampled and clocked.is_clocked and clocked.lines > 2 * timed.lines:
+        mean = format_seconds(timed.windows.mean_wait_s)
+        return f"Only {plural(timed.lines, 'line')} give a wait ({mean} on average), so stalls may fall between them."
     is_covered = not timed.is_counted or batches <= SAME_TOTAL * counted
     printed_s = float((timed.windows.wait_s / timed.windows.batches).sum())
     return overruled(printed_s, clocked.windows.total_s or 0.0) if is_covered and clocked.is_clocked else None

@@ -26,6 +26,7 @@ _AGREEING_SHARE = 0.95  # of the lines, for the rates to be taken for a finer cl
 _FINE_S = 0.2  # a rate that gives the time less well than this is no gain
 _COARSEST_S = 2.0  # a line whose clock is known less well than this adds only noise
 _LEAST_LINES = 3
+_LEAST_RISES = 5  # in a row, for a time to be a clock
 _MOST_FALLS = 0.3  # of the lines: a counter that goes back more often is several counters
 
 
@@ -58,8 +59,9 @@ def clocked_loop(lines: Columns, logger: Logger, length: int, goes_on: bool) -> 
     is_launch, is_start = np.diff(places["launch"], prepend=-1) > 0, starts_pass(lines)
 
     own_s = np.fmax(column(lines, "time"), column(lines, "step"))
-    if not has(lines, "clock") and count(lines) >= 8 and (np.diff(own_s) > 0).all():
+    if not has(lines, "clock") and (~is_start).sum() >= _LEAST_RISES and (np.diff(own_s) > 0)[~is_start[1:]].all():
         lines, own_s = lines | {"clock": own_s}, np.nan * own_s  # a time that only ever grows
+        is_launch |= np.diff(lines["clock"], prepend=0) < 0
     seen = batches = np.where(rises > 0, rises, np.maximum(counter, 1))
     time_s, is_coarse = ticks_s(lines), (np.nan_to_num(column(lines, "clock")) % 1 == 0).all()
     error_s = lines.get("error", np.full(count(lines), _HALF_TICK_S * is_coarse))
@@ -80,11 +82,12 @@ def clocked_loop(lines: Columns, logger: Logger, length: int, goes_on: bool) -> 
     windows = Windows.of(**places, **times, end=np.maximum(counter, 1), batches=batches, seen=seen, is_start=is_start)
     is_kept = np.isfinite(time_s) | (not np.isfinite(time_s).any() and not is_bar)
     is_kept[0] |= goes_on
-    return (
-        Loop(count(lines), interval, windows[is_kept], is_clocked=bool(is_clocked), has_waits=False)
-        if is_kept.any()
-        else None
+    is_doubtful = not is_clocked and (seen < batches).any()
+    notes = ("Each printed time was taken to be one step's, and not the sum since the line before.",) * bool(
+        is_doubtful
     )
+    loop = Loop(count(lines), interval, windows[is_kept], is_clocked=bool(is_clocked), notes=notes, has_waits=False)
+    return loop if is_kept.any() else None
 
 
 def _first_of_each(lines: Columns, logger: Logger, length: int) -> Columns:

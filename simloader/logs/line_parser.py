@@ -29,6 +29,7 @@ def _figure(name: str) -> re.Pattern[str]:
 # Beside a meter called BT, DT is the data time. Elsewhere it is the time between two steps.
 _WAIT = _figure(rf"{timing_names.WAIT}|dt(?= ?{NUMBER} ?\()")
 _TIMES = {"step": _figure(timing_names.STEP), "time": _figure(timing_names.TIME)}
+_ELAPSED = _figure("elapsed(?:[ _]time)?")
 _WHOLE = (
     rf"(?P<counter>0(?:,0)*)(?P<prefix>[km])?(?!\.0|\w| {timing_names.UNIT}\b)(?: ?(?:/|of) ?(?P<length>0(?:,0)*))?"
 )
@@ -76,7 +77,7 @@ def parse_line(shape: str, fields: Fields = NO_FIELDS) -> LineLayout | None:
         return None
     numbers = _rank(shape) | _named(_EPOCH.search(heading)) | _named(bar)
     phase = "validation" if _VALIDATION_BAR.search(heading) else "training"
-    if wait := _wait(shape, fields):
+    if (wait := _wait(shape, fields)) and (fields.wait or _is_plain(wait, True, False)):
         numbers = {name: number for name, number in numbers.items() if name not in ("rate", "pace", "mean")}
         return LineLayout(BAR_FIGURES, phase, tuple((numbers | _timings(shape, wait, numbers, fields)).items()))
     return LineLayout(form.logger, phase, tuple(numbers.items()), is_pause=phase == "validation")
@@ -92,11 +93,13 @@ def _parse_text(shape: str, fields: Fields) -> LineLayout | None:
     is_pause = bool(_PAUSE.search(shape))
     # Beside no wait, an `i` or an `index` may count anything.
     numbers, head_end = _position(shape, len(shape), _COUNTERS[:-1]) if _COUNTER_WORD.search(shape) else ({}, 0)
-    if form or ("counter" in numbers and _NAMES_A_WAIT.search(shape)):
+    if form or ("counter" in numbers and not wait and _NAMES_A_WAIT.search(shape)):
         return UNREADABLE
     if "counter" not in numbers:
         return PAUSE if is_pause else None
-    numbers |= _timings(shape, None, numbers, fields) | _clock(shape, head_end)
+    numbers |= (_timings(shape, None, numbers, fields) or _timing("time", _ELAPSED.search(shape))) | _clock(
+        shape, head_end
+    )
     return LineLayout(STEP_LINES, _phase(shape, head_end), tuple(numbers.items()), is_pause)
 
 
@@ -149,6 +152,18 @@ def _is_timing(figure: re.Match[str]) -> bool:
     return bool(is_duration) and not _QUALIFIED.search(figure.string, max(0, figure.start() - 12), figure.start())
 
 
+def _is_plain(wait: re.Match[str], is_counted: bool, has_time: bool) -> bool:
+    """Whether a line of no known logger says that this figure is the loop's wait."""
+    if not is_counted:  # it may be about a worker or a file
+        is_of_loop = (has_time or re.search("data|wait|batch", wait["name"])) and not re.search(
+            r"\bworker(?!s)", wait.string
+        )
+        return bool(is_of_loop and (_is_clear(wait) or wait["name_unit"]))
+    # Among other figures, a bare `data` or `load` may be a term of the loss.
+    is_alone = len(re.findall(r"0\.0", wait.string)) == 1
+    return bool(_is_clear(wait) or "wait" in wait["name"] or wait["unit"] or wait["name_unit"] or has_time or is_alone)
+
+
 def _parse_usual_names(shape: str, wait: re.Match[str], fields: Fields) -> LineLayout | None:
     numbers, head_end = _position(shape, wait.start(), has_mean=bool(wait["mean"]))
     timings = _timings(shape, wait, numbers, fields)
@@ -158,11 +173,12 @@ def _parse_usual_names(shape: str, wait: re.Match[str], fields: Fields) -> LineL
     elif "counter" in numbers:
         marked = (form.logger for form in FORMATS if not form.figures and re.search(form.mark, fields.restored(shape)))
         logger = next(marked, HOME_MADE)
-    elif not fields.wait:
-        # Nothing counts these lines, so they may be a worker's or a file's. Their words must rule that out.
-        is_plain = re.search("data|wait|batch|loader", wait["name"]) or timings.keys() & {"step", "time"}
-        if not is_plain or not (_is_clear(wait) or wait["name_unit"]) or re.search(r"\bworker(?!s)", shape):
-            return None
+    if (
+        logger == HOME_MADE
+        and not fields.wait
+        and not _is_plain(wait, "counter" in numbers, bool(timings.keys() & {"step", "time"}))
+    ):
+        return None
     if logger.meaning is not Meaning.RUNNING:
         timings = {name: number for name, number in timings.items() if not name.endswith("_mean")}
     numbers |= timings | _clock(shape, head_end)

@@ -92,6 +92,12 @@ def pace(run):
         (stamped, 0.2, 8, 1.7),
         (lambda times_s: stamped(times_s, 5), 0.3, 30, 20.0),
         (nanogpt, 0.1, 4, 0.3),
+        (
+            lambda times_s: "".join(f"step {n} elapsed {s:.2f}s\n" for n, s in enumerate(np.cumsum(times_s))),
+            0.1,
+            4,
+            0.3,
+        ),
     ],
 )
 def test_a_clock_gives_the_step_and_the_stalls_with_their_period_and_cost(write, step_s, period, stall_s):
@@ -159,6 +165,13 @@ def test_a_timer_that_is_not_the_loops_is_no_wait(remark):
     run = read(bar(truth_s, after=lambda count: f"Shards left: {count}\n{remark}" * (count % 24 == 0)))
     assert (run.summary.batches, run.summary.wait_s, run.summary.stall_period) == (240, None, 24)
     assert run.summary.total_s == pytest.approx(truth_s.sum(), abs=1)
+
+
+@pytest.mark.parametrize("figures", ["loss 0.52 data 0.31 pde 0.21", "loss 0.52 load 0.93", "files left: 75"])
+def test_a_figure_that_may_be_anything_is_no_wait(figures):
+    with pytest.raises(InputError, match="--wait-field"):
+        read("".join(f"step {step} {figures}\n" for step in range(20)))
+    assert read(stamped(times(), line="{clock} step {step} " + figures)).summary.wait_s is None
 
 
 def test_a_word_in_a_report_is_no_title_of_a_column():

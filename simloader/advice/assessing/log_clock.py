@@ -64,8 +64,8 @@ def _steps_s(head: Windows, is_known_slow: Mask) -> Floats:
     """Each launch has its own usual step, since it may have its own settings."""
     steps_s = []
     for rows in head.rows_by_launch:
-        calm = rows[~(head.is_start | is_known_slow)[rows]]
-        steps_s.append(np.full(len(rows), _usual_s(head[calm if len(calm) else rows])))
+        own, calm = head[rows], head[rows[~(head.is_start | is_known_slow)[rows]]]
+        steps_s.append(np.full(len(rows), _usual_s(calm) if len(calm) else own.time_s.sum() / own.count))
     return np.concatenate(steps_s)
 
 

@@ -138,7 +138,8 @@ def _read(analysis: LogAnalysis) -> Rows:
         yield "Ranks", f"{len(log.other_ranks) + 1:,}; the figures are those of rank {loop.rank or 0}"
     for other in log.other_loaders[:4]:
         yield "Left out", _describe_loop(other, log.has_totals)
-    yield "Workers", _workers(analysis)
+    if loop.has_waits:
+        yield "Workers", _workers(analysis)
 
 
 def _workers(analysis: LogAnalysis) -> str:
@@ -164,12 +165,14 @@ def _untold(analysis: LogAnalysis) -> Rows:
         yield "Other ranks", "If there are any, their loaders may stall, which here would look like a slow step."
 
 
-def _figures(summary: Summary) -> KeyFigures:
+def _figures(summary: Summary, log: Log) -> KeyFigures:
     figures = key_figure_parts(summary)
     if summary.wait_fraction is not None and summary.wait_s is None:
         figures["Waiting for data"] = KeyFigure(f"about {summary.wait_fraction:.0%}")
     elif summary.wait_fraction is None and summary.wait_s is not None:
         figures["Waiting for data"] = KeyFigure(format_seconds(summary.wait_s))
+    if not log.loop.has_waits and not summary.stall_period:
+        del figures["Stalls"]  # the verdict counts them
     if summary.samples_per_s is None:
         del figures["Samples a second"]
     return KeyFigures(figures)
@@ -191,4 +194,4 @@ def _strip(log: Log, trace: Trace) -> WaitStrip | None:
 def log_layout(summary: Summary, log: Log, trace: Trace, sections: Sections) -> Layout:
     actions, *details = titled_tables(sections)
     first = Title("From a log", log.name), Verdict(summary.verdict), actions
-    return Layout.of(*first, _figures(summary), _strip(log, trace), *details, Findings(summary.findings))
+    return Layout.of(*first, _figures(summary, log), _strip(log, trace), *details, Findings(summary.findings))
