@@ -12,7 +12,7 @@ from simloader.errors import InputError, quote
 from simloader.files import as_typed
 from simloader.logs import timing_names
 from simloader.logs.fields import Fields, UnknownFieldError
-from simloader.logs.line_shapes import UNREADABLE, LineLayout, number_at
+from simloader.logs.line_shapes import UNREADABLE, LineLayout, number_at, shape_of
 from simloader.logs.loggers import LIST, TABLE, WANDB
 from simloader.trace.logged import Logger
 
@@ -126,8 +126,9 @@ def find_table(head: str, fields: Fields) -> TableLayout | None:
     aligned columns and lines above the header; clevercsv, asked at each such line, adds up to 1.5 s to a plain log.
     """
     lines = [line for line in head.lower().split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip()]
+    shapes = [shape_of(line.encode()) for line in lines[:_MOST_TITLE_LINES]]
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
-        if len(line) < 200_000 and re.search(timing_names.WAIT, line):
+        if shapes.index(shapes[number]) == number and len(line) < 200_000 and re.search(timing_names.WAIT, line):
             for delimiter in (*(mark for mark in _DELIMITERS if mark in line), ""):
                 if table := _under_header(line, lines[number + 1 :], delimiter, fields):
                     return table

@@ -139,7 +139,9 @@ class _DigitRuns(NamedTuple):
 
     def values(self, first_runs: NDArray[np.int64], table: Floats, kinds: NDArray[np.int64]) -> tuple[Floats, Floats]:
         """Each line's number, and what its last digit is worth. `table` has a Number for each kind of line."""
+        kinds = kinds if np.ptp(table, axis=0).any() else kinds[:1]  # mostly all lines agree
         first, last, has_fraction, sign = (table[:, column].astype(np.int64)[kinds] for column in range(4))
+        sign = np.broadcast_to(sign, first_runs.shape)
         starts, last = self.starts[first_runs + first], first_runs + last
         ends = np.minimum(self.ends[last], starts + _MOST_DIGITS)
         places = (np.maximum(ends - self.starts[last], 0) * has_fraction).astype(float)

@@ -123,7 +123,7 @@ class Loops:
             rank = np.full(len(rank), np.nan)
         labels = np.fmax(np.stack((length, loader, rank)), -1).clip(max=1e15).astype(np.int64)
         known = self._lengths.setdefault(kind, [])
-        for value in np.unique(labels[0]).tolist():
+        for value in np.unique(labels[0][np.diff(labels[0], prepend=-1) != 0]).tolist():
             if alike := next((other for other in known if abs(other - value) <= ALIKE * other), None):
                 labels[0, labels[0] == value] = alike
             elif value > 0:
