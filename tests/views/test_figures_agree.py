@@ -90,7 +90,7 @@ def test_the_curve_shows_the_gain_that_tune_gives():
 def test_every_view_asks_for_the_workers_that_end_a_logs_stall():
     run = meter_log()
     fitted = run.fit()
-    assert dict(run.sections["What the log shows"])["What would help"].startswith("39 workers")
+    assert dict(run.sections["What to do"])["What would help"].startswith("39 workers")
     assert more_workers(fitted) == more_workers(fitted.replace(num_workers=20)) == {"num_workers": 39}
     assert simloader.tune(fitted).settings["num_workers"] == 39
     stalls = [key_figures(simloader.simulate(fitted, num_workers=count).summary)["Stalls"] for count in (38, 39)]
