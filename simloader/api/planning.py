@@ -29,7 +29,10 @@ _MOST_TARGET = 0.999
 
 
 class Plan(LaidOut, Record):
-    """What `plan --json` prints. `scenario` is the run on a node that has what is needed, and `summary` is its."""
+    """What `plan --json` prints. `scenario` is the run on a node that has what is needed, and `summary` is its.
+
+    `current` is the summary of the run as it was given, if that can be simulated.
+    """
 
     verdict: str
     target: float
@@ -43,6 +46,7 @@ class Plan(LaidOut, Record):
     carried_over: list[str]
     findings: list[WordedFinding]
     summary: Summary
+    current: Summary | None
 
     def __init__(self, given: Scenario, found: NodePlan) -> None:
         self.given, self.scenario, self.found = given, found.planned, found
@@ -64,6 +68,7 @@ class Plan(LaidOut, Record):
             carried_over=list(carried_over(given) or carried_over(found.planned)),
             findings=[*own, *(each for each in summary.findings if each.code not in replaced or not own)],
             summary=summary,
+            current=_summary_if_possible(given),
         )
 
     @property
@@ -72,13 +77,20 @@ class Plan(LaidOut, Record):
         return [finding for finding in self.findings if finding.code != "extended"]
 
     def layout(self) -> Layout:
-        return plan_layout(self.found, self.given, self.summary, self.verdict, self.shown_findings)
+        return plan_layout(self.found, self.given, self.summary, self.verdict, self.shown_findings, self.current)
 
     def plot(self) -> "Figure":
         """The accelerators' busy time against a node's cores."""
         from simloader.views.plots.plan_figure import plan_figure
 
         return plan_figure(self.found, self.given)
+
+
+def _summary_if_possible(given: Scenario) -> Summary | None:
+    try:
+        return predict(given).summary
+    except InputError:
+        return None
 
 
 def parse_target(target: object) -> float:

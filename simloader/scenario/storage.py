@@ -26,7 +26,7 @@ class Storage(Table):
 _MIB = 2**20
 # Published figures; docs/scenario.md names the sources and what is assumed.
 PRESETS: dict[str, dict[str, float | bool]] = {
-    "hdd": {"latency": 10e-3, "stream_rate": 200 * _MIB, "total_rate": 100 * _MIB, "total_reads": 100},
+    "hdd": {"latency": 10e-3, "stream_rate": 200 * _MIB, "total_rate": 200 * _MIB, "total_reads": 100},
     "ssd": {"latency": 1e-4, "stream_rate": 550e6, "total_rate": 560e6, "total_reads": 94_000},
     "nvme": {"latency": 1e-4, "stream_rate": 650e6, "total_rate": 5120 * _MIB},
     "nfs": {"latency": 1e-3, "stream_rate": 250 * _MIB, "total_rate": 500 * _MIB},

@@ -26,6 +26,12 @@ class Needs(NamedTuple):
     storage_rate: int | None = None
 
 
+def rounded_up(size_bytes: float) -> int:
+    """To the three digits that are shown, so that what is shown is enough."""
+    step = 10 ** max(0, len(str(math.ceil(size_bytes))) - 3)
+    return int(-(-math.ceil(size_bytes) // step) * step)
+
+
 def samples_per_s(scenario: Scenario, busy: float) -> float:
     """That one node takes while its accelerators are so busy."""
     trainer = scenario.trainer
@@ -47,6 +53,7 @@ def storage_load(scenario: Scenario, busy: float) -> float | None:
     if data.kind == "iterable" and data.sample_reads is None:
         reads /= data.shard_samples
     wait_s = data.sample_wait.mean + missed * data.cold_wait.mean + data.batch_wait / scenario.loader.batch_size
+    wait_s += missed * (reads * storage.latency + data.sample_bytes.mean / (storage.stream_rate or math.inf))
     demands = (
         (missed * data.sample_bytes.mean, storage.total_rate),
         (missed * reads, storage.total_reads),
@@ -55,13 +62,12 @@ def storage_load(scenario: Scenario, busy: float) -> float | None:
     return max((per_s * demand / ceiling for demand, ceiling in demands if ceiling), default=None)
 
 
-def memory_needs(scenario: Scenario, peaks: Peaks, holds_data: bool) -> tuple[int | None, int | None]:
-    """Memory and shared memory with every prefetch slot full. `holds_data` adds the dataset, for the page cache."""
+def memory_needs(scenario: Scenario, peaks: Peaks, held_bytes: float) -> tuple[int | None, int | None]:
+    """Memory and shared memory with every prefetch slot full. `held_bytes` are the page cache's."""
     memory_bytes, shm_bytes = full_window(scenario)
-    data_bytes = scenario.data.samples * scenario.data.sample_bytes.mean * holds_data
-    memory_bytes = max(memory_bytes, peaks.memory_bytes or 0) + data_bytes
-    shm = None if peaks.shm_bytes is None else math.ceil(max(shm_bytes, peaks.shm_bytes))
-    return math.ceil(memory_bytes) or None, shm
+    memory_bytes = max(memory_bytes, peaks.memory_bytes or 0) + held_bytes
+    shm = None if peaks.shm_bytes is None else rounded_up(max(shm_bytes, peaks.shm_bytes))
+    return rounded_up(memory_bytes) or None, shm
 
 
 def needs_ranges(planned: Scenario, needs: Needs, cpu_share: float, held_bytes: float) -> tuple[Needs, Needs]:

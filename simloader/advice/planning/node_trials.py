@@ -19,8 +19,6 @@ MOST_CORES = 100_000
 _SPARE_WORKERS = 1.5  # times those that fill the cores: enough to cover uneven batches
 # Times the workers that the mean costs ask for, and so many more. Uneven batches that need more must be mended.
 _MOST_WORKERS, _FEW_WORKERS = 4, 16
-_RATE_STEPS = 100  # of the demand, in which the storage's rate is searched
-_MOST_RATE = 110  # in those steps. Beyond it, more workers are the cheaper way to keep the storage at work.
 
 
 def busy_share(predicted: Forecast) -> float:
@@ -141,19 +139,3 @@ class NodeSearch:
         return least_count(
             lambda cores: self.best_on(cores, base_workers)[0], self.target, math.ceil(guess), MOST_CORES
         )
-
-    def least_rate(self, cores: int, workers: int, demand: float) -> tuple[int, int, float]:
-        """Cores, workers and a rate of storage that are enough together, from those that are with storage to spare."""
-
-        def busy(steps: int, cores: int, workers: int) -> float:
-            storage = self.scenario.machine.storage.but(total_rate=demand * steps / _RATE_STEPS)
-            return self.trial(sized(self.scenario, cores, workers).edit(machine={"storage": storage}))
-
-        more = [min(count, self.most_workers) for count in (math.ceil(1.25 * workers) + 1, 2 * workers + 2)]
-        for choice in dict.fromkeys([(cores, workers), *((cores, count) for count in more)]):
-            if busy(_MOST_RATE, *choice) >= self.target:
-                steps = least_count(lambda steps: busy(steps, *choice), self.target, _RATE_STEPS + 1, _MOST_RATE)  # noqa: B023
-                return *choice, demand * (steps or _MOST_RATE) / _RATE_STEPS
-        choice = math.ceil(cores * _MOST_RATE / _RATE_STEPS), more[-1]
-        steps = least_count(lambda steps: busy(steps, *choice), self.target, _MOST_RATE, 100 * _RATE_STEPS)
-        return *choice, demand * (steps or 100 * _RATE_STEPS) / _RATE_STEPS
