@@ -68,7 +68,7 @@ def _standing(plan: NodePlan, given: Scenario) -> str:
     if not plan.limits:
         return ""
     first, node = plan.limits[0], _node_name(given)
-    short = [limit for limit in plan.limits if limit.load > 1 or (limit.resource == "storage" and limit.load == 1)]
+    short = [limit for limit in plan.limits if limit.load > 1]
     if not short:
         node = node[0].upper() + node[1:]
         if doubt := _doubt(plan):
@@ -98,6 +98,8 @@ def plan_verdict(plan: NodePlan, given: Scenario, summary: Summary) -> str:
         busy = 1 - (summary.accelerator_idle_fraction or 0.0)
         if round(busy, 2) < plan.target:
             shortfall = f" With epochs as short as these, the whole run reaches only {busy:.0%}."
+    if plan.conditions:
+        workers += f", provided that {' and that '.join(plan.conditions)}"
     if needs.cores is None:
         return f"To keep {goal} takes {workers}.{shortfall} The cores cannot be told, because no CPU time was measured."
     cores = plural(needs.cores, "vCPU" if given.machine.threads_per_core > 1 else "core")
@@ -137,16 +139,22 @@ def _curve(plan: NodePlan) -> TextChart:
     return TextChart(rows, title="Accelerators busy, by cores")
 
 
-def _plan_sections(plan: NodePlan, summary: Summary) -> Sections:
+def _plan_sections(plan: NodePlan, summary: Summary, current: Summary | None) -> Sections:
     idle = idle_label(summary.step_timed_by_host)
     shown = (idle, "Idle GPU-hours", "Cost of idling", "Total time", "Samples a second")
-    figures = [(label, value) for label, value in key_figures(summary).items() if label in shown]
+    today = {label: f"; as given, {value}" for label, value in (key_figures(current) if current else {}).items()}
+    figures = [(label, value + today.get(label, "")) for label, value in key_figures(summary).items() if label in shown]
     has_node = plan.needs.num_workers is not None
     return {**_shrink_sections(plan), "The whole run on such a node, predicted": figures if has_node else []}
 
 
 def plan_layout(
-    plan: NodePlan, given: Scenario, summary: Summary, verdict: str, findings: list[WordedFinding]
+    plan: NodePlan,
+    given: Scenario,
+    summary: Summary,
+    verdict: str,
+    findings: list[WordedFinding],
+    current: Summary | None,
 ) -> Layout:
     rows = _needs_rows(plan, given)
     used = [column for column in range(len(_NEEDS_COLUMNS)) if any(row[column] for row in rows)]
@@ -155,6 +163,6 @@ def plan_layout(
         Verdict(verdict),
         Table([[row[column] for column in used] for row in rows], [_NEEDS_COLUMNS[column] for column in used]),
         _curve(plan),
-        *titled_tables(_plan_sections(plan, summary)),
+        *titled_tables(_plan_sections(plan, summary, current)),
         findings_below(findings),
     )

@@ -93,6 +93,8 @@ def _remark(tuning: Record, rows: list[list[str]]) -> str:
     others = len(rows) - has_settings
     remarks = ["The settings come first. Every other saving is on top of theirs."] * bool(has_settings and others)
     remarks += ["Savings from changes to code or hardware overlap, so they do not add up."] * (others > 1)
+    if tuning.speedup < 1 - CLEAR_GAIN:
+        remarks.append("Within its limits the run is slower than now, so a saving counts only beyond the present time.")
     if any(finding.code in WOULD_FAIL for finding in tuning.current.findings):
         remarks.append("The present settings would fail on this machine, and the savings are as if they ran.")
     return " ".join(remarks)
