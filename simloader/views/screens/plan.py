@@ -69,7 +69,7 @@ def _standing(plan: NodePlan, given: Scenario) -> str:
     if not plan.limits:
         return ""
     first, node = plan.limits[0], _node_name(given)
-    short = [limit for limit in plan.limits if limit.load > 1 or (limit.resource == "storage" and limit.load == 1)]
+    short = [limit for limit in plan.limits if limit.load > 1]
     if not short:
         node = node[0].upper() + node[1:]
         if doubt := _doubt(plan):
@@ -99,6 +99,8 @@ def plan_verdict(plan: NodePlan, given: Scenario, summary: Summary) -> str:
         busy = 1 - (summary.accelerator_idle_fraction or 0.0)
         if round(busy, 2) < plan.target:
             shortfall = f" With epochs as short as these, the whole run reaches only {busy:.0%}."
+    if plan.conditions:
+        workers += f", provided that {' and that '.join(plan.conditions)}"
     if needs.cores is None:
         return f"To keep {goal} takes {workers}.{shortfall} The cores cannot be told, because no CPU time was measured."
     cores = plural(needs.cores, "vCPU" if given.machine.threads_per_core > 1 else "core")
@@ -138,10 +140,11 @@ def _curve(plan: NodePlan) -> TextChart:
     return TextChart(rows, title="Accelerators busy, by cores")
 
 
-def _plan_sections(plan: NodePlan, summary: Summary) -> Sections:
+def _plan_sections(plan: NodePlan, summary: Summary, current: Summary | None) -> Sections:
     idle = idle_label(summary.step_timed_by_host)
     shown = (idle, "Idle GPU-hours", "Cost of idling", "Total time", "Samples a second")
-    figures = [(label, value) for label, value in key_figures(summary).items() if label in shown]
+    today = {label: f"; as given, {value}" for label, value in (key_figures(current) if current else {}).items()}
+    figures = [(label, value + today.get(label, "")) for label, value in key_figures(summary).items() if label in shown]
     has_node = plan.needs.num_workers is not None
     return {**_shrink_sections(plan), "The whole run on such a node, predicted": figures if has_node else []}
 
@@ -153,7 +156,12 @@ def _needs_table(plan: NodePlan, given: Scenario) -> Table:
 
 
 def plan_layout(
-    plan: NodePlan, given: Scenario, summary: Summary, verdict: str, findings: list[WordedFinding]
+    plan: NodePlan,
+    given: Scenario,
+    summary: Summary,
+    verdict: str,
+    findings: list[WordedFinding],
+    current: Summary | None,
 ) -> Layout:
     told = Told(verdict, findings, given)
     return Layout.of(
@@ -161,7 +169,7 @@ def plan_layout(
         *told.opening,
         _needs_table(plan, given),
         _curve(plan),
-        *titled_tables(_plan_sections(plan, summary)),
+        *titled_tables(_plan_sections(plan, summary, current)),
         told.below,
     )
 
