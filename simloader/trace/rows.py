@@ -85,6 +85,30 @@ NO_CHANGE, CHANGE_UNSEEN, DATASET_CHANGES, LOADER_REBUILT = "nothing", "unseen",
 STEP_CHANGES = "steps"  # the dataset, between batches too
 
 
+# What experiments look for
+REPEATED_WORK, DISCARDED_WORK, RETRY_LOOP = "repeated-work", "discarded-work", "retry-loop"
+CACHE_LOST, REPEATED_EPOCHS, SAME_RANDOM_STREAM = "cache-lost", "repeated-epochs", "same-random-stream"
+DRAFT_JPEG, CACHE_PREFIX = "draft-jpeg", "cache-prefix"
+
+
+class CauseRow(NamedTuple):
+    """What an experiment on the dataset showed."""
+
+    code: str
+    form: str = ""  # which of the code's cases it is
+    file: str = ""
+    line: int = 0
+    subject: str = ""  # the user's expression
+    detail: str = ""  # a name, an error or a size, as the form needs
+    # Of a sample's CPU time and of its waiting, what the cure saves
+    cpu_share: float = 0.0
+    wait_share: float = 0.0
+    samples: int = 0  # that were tried
+    number: int = 0  # of frames, of errors, or of transforms
+    size_bytes: float = 0.0  # for one sample
+    used_share: float = 0.0  # of that, what reaches the batch
+
+
 class CalibrationRow(NamedTuple):
     """What the probe learned beside its passes. A plain recording has the defaults."""
 
@@ -127,6 +151,8 @@ class CalibrationRow(NamedTuple):
     foreign_cores: float = 0.0  # that other programs kept busy, in a recording that has no MachineRow
     split: str = ""  # empty where that was not tested
     split_workers: int | None = None  # up to which it was proven, if not for any number
+    causes: tuple[CauseRow, ...] = ()
+    planned_epochs: int | None = None  # as the program's loop has them
 
 
 class ExitRow(NamedTuple):
@@ -315,8 +341,9 @@ class StackRow(NamedTuple):
     name: str
     file: str = ""
     line: int = 0
-    sites: tuple[tuple[str, int], ...] = ()  # the user's lines that build a transform of this class
+    sites: tuple[tuple[str, int], ...] = ()  # the user's lines that build a transform or a dataset of this class
     calls: tuple[str, ...] = ()
+    callers: tuple[tuple[str, int], ...] = ()  # the user's statements that lead to it, the outermost first
 
 
 class BatchField(NamedTuple):
@@ -360,6 +387,8 @@ class FetchRow(NamedTuple):
     gc_s: float = 0.0  # of its time, in Python's garbage collector
     fields: tuple[BatchField, ...] = ()  # in a loader's first fetch
     stacks: tuple[tuple[int, float, float], ...] = ()  # if sampled: a StackRow's number, its CPU time and its waiting
+    batch_digest: int | None = None  # in a program's first fetches of its first epochs
+    dataset_state: int | None = None  # of the first worker's copy, as those epochs begin
 
     @property
     def wall_s(self) -> float:
