@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import pickle
 import random
 import sys
+import types
 import zlib
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from simloader.capture.inspection.attributes import class_attributes, held_by, module_globals
+from simloader.capture.system.failure_facts import is_users_file
 from simloader.trace.rows import GeneratorRow
 
 _MOST_GENERATORS = 32
+_MOST_FUNCTIONS = 200
 _TELLING_DRAWS = 4  # so many in a row do not recur by chance
 _SEARCHED_DRAWS = 2**15
 
@@ -56,40 +60,71 @@ def _state_digest(source: Any) -> int:
     return zlib.crc32(_next_draws(source, _TELLING_DRAWS))
 
 
+def _used_by(name: str, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """Its closure, its defaults and the globals that it names."""
+    code = function.__code__
+    for word, cell in zip(code.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # The cell is empty.
+            yield f"{word} in {name}", cell.cell_contents
+    defaults = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1])
+    yield from ((f"{word} in {name}", value) for word, value in (*defaults, *(function.__kwdefaults__ or {}).items()))
+    yield from ((word, function.__globals__[word]) for word in code.co_names if word in function.__globals__)
+
+
+def reached_by(dataset: Any) -> Iterator[tuple[str, Any]]:
+    """What it holds, with all that the classes and the user's functions among that can get at."""
+    found, holders = list(held_by(dataset)), {}
+    for _, value in found:
+        if callable(value) or value is dataset:
+            holders[type(value)] = value
+    found += [each for holder in holders.values() for each in class_attributes(holder)]
+    found += module_globals(dataset)
+    followed: set[int] = set()
+    for name, value in found:  # The list grows meanwhile.
+        yield name, value
+        is_own = type(value) is types.FunctionType and is_users_file(value.__code__.co_filename)
+        if is_own and id(value) not in followed and len(followed) < _MOST_FUNCTIONS:
+            followed.add(id(value))
+            found += _used_by(name, value)
+
+
 def _candidates(dataset: Any) -> Iterator[tuple[str, Any]]:
     yield "Python's random", random._inst
     yield "torch's default generator", torch.default_generator
     if numpy := sys.modules.get("numpy.random.mtrand"):
         yield "np.random", numpy._rand
-    holders = {}
-    for name, value in held_by(dataset):
-        yield name, value
-        if callable(value) or value is dataset:
-            holders[type(value)] = value
-    for holder in holders.values():
-        yield from class_attributes(holder)
-    yield from module_globals(dataset)
+    yield from reached_by(dataset)
 
 
-def reseeder(dataset: Any, seed: int) -> Callable[[], None]:
-    """What puts every generator that the dataset can reach into one fixed state. For experiments alone."""
-    if "numpy" in sys.modules:
-        __import__("numpy.random")  # NumPy loads it on first use.
-    sources = {id(source): source for _, value in _candidates(dataset) if (source := _source(value)) is not None}
-    resets: list[Callable[[], Any]] = []
-    for source in sources.values():
-        if type(source) is torch.Generator:
-            resets.append(partial(source.manual_seed, seed))
-        elif type(source) is random.Random:
-            resets.append(partial(source.setstate, random.Random(seed).getstate()))
-        else:
-            resets.append(partial(setattr, source, "state", type(source)(seed).state))
+def _plain_state(source: Any) -> bytes:
+    if type(source) is not torch.Generator:
+        return pickle.dumps(source.state)
+    state = source.get_state()
+    return ctypes.string_at(state.data_ptr(), state.numel())
 
-    def reseed() -> None:
-        for reset in resets:
-            reset()
 
-    return reseed
+class Generators:
+    """Every one that the dataset can reach. For experiments alone."""
+
+    def __init__(self, dataset: Any) -> None:
+        if "numpy" in sys.modules:
+            __import__("numpy.random")  # NumPy loads it on first use.
+        found = {id(source): source for _, value in _candidates(dataset) if (source := _source(value)) is not None}
+        self._sources = list(found.values())
+
+    def seed(self, seed: int) -> None:
+        for source in self._sources:
+            if type(source) is torch.Generator:
+                source.manual_seed(seed)
+            elif type(source) is random.Random:
+                source.seed(seed)
+            else:
+                source.state = type(source)(seed).state
+
+    def state(self) -> list[int]:
+        """It changes with any draw."""
+        states = (each.getstate() if type(each) is random.Random else _plain_state(each) for each in self._sources)
+        return list(map(hash, states))
 
 
 class GeneratorWatch:

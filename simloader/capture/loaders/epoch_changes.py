@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
-import sys
 import types
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from simloader.capture.inspection.attributes import class_attributes, content_digest, held_by
+from simloader.capture.inspection.live_source import names_in_frame, value_of
 from simloader.capture.inspection.source_lines import loop_at, loops_around
 from simloader.capture.loaders import adapters
 from simloader.capture.system.failure_facts import is_users_file
@@ -24,7 +23,7 @@ def _sent_to_workers(loader: Any) -> list[Any]:
     return [each for each in (loader.dataset, loader.collate_fn, loader.worker_init_fn) if each is not None]
 
 
-def _state(value: Any) -> int:
+def state_of(value: Any) -> int:
     attributes = list(class_attributes(value))
     functions = [part for part in (value, *(part for _, part in attributes)) if type(part) is types.FunctionType]
     used = [(word, each.__globals__.get(word)) for each in functions for word in each.__code__.co_names]
@@ -34,15 +33,7 @@ def _state(value: Any) -> int:
 
 def dataset_state(loader: Any) -> int:
     """A checksum of all that workers get a copy of, with the plain class attributes and globals that its code uses."""
-    return hash(tuple(map(_state, _sent_to_workers(loader))))
-
-
-def _value_of(node: ast.AST, names: dict[str, Any]) -> Any:
-    """Of `name` or `name.attribute`, without running any code."""
-    if isinstance(node, ast.Attribute):
-        owner = _value_of(node.value, names)
-        return object.__getattribute__(owner, "__dict__").get(node.attr) if type(owner).__dictoffset__ else None
-    return names.get(node.id) if isinstance(node, ast.Name) else None
+    return hash(tuple(map(state_of, _sent_to_workers(loader))))
 
 
 def _changed_owners(loop: ast.AST) -> Iterator[ast.AST]:
@@ -55,21 +46,10 @@ def _changed_owners(loop: ast.AST) -> Iterator[ast.AST]:
             yield target.value
 
 
-def _names_in(frame: types.FrameType) -> dict[str, Any]:
-    """Before Python 3.13 a function's `f_locals` is a lasting copy, which would keep the program's objects alive."""
-    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED or sys.version_info >= (3, 13):
-        return {**frame.f_globals, **frame.f_locals}
-    if "locals" in frame.f_code.co_names:  # The program has that very copy.
-        return frame.f_globals
-    names = {**frame.f_globals, **(copy := frame.f_locals)}
-    copy.clear()
-    return names
-
-
 def _changes(loop: ast.AST, frame: types.FrameType, values: Iterable[Any]) -> bool:
     """One of the values, or something that it reaches through one."""
-    names, ids = _names_in(frame), {id(value) for value in values if type(value) not in _PLAIN}
-    return any(id(_value_of(node, names)) in ids for owner in _changed_owners(loop) for node in _chain(owner))
+    names, ids = names_in_frame(frame), {id(value) for value in values if type(value) not in _PLAIN}
+    return any(id(value_of(node, names)) in ids for owner in _changed_owners(loop) for node in _chain(owner))
 
 
 def _chain(node: ast.AST) -> Iterator[ast.AST]:

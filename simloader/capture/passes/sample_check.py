@@ -6,14 +6,11 @@ hides that two workers load the same sample.
 
 from __future__ import annotations
 
-import io
 import multiprocessing
 import os
-import pickle
 import random
 import sys
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,12 +21,10 @@ from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import IterDataPipe, dataloader
-from torch.utils.data._utils import worker as torch_worker
 
-from simloader.capture.inspection.contents import sample_digest
-from simloader.capture.inspection.generators import reseeder
+from simloader.capture.inspection.generators import Generators
 from simloader.capture.passes.pipeline import Pipeline
+from simloader.capture.passes.played_worker import become_worker, digest_of, tell_new_files
 from simloader.capture.requests import CompareSamples, SamplesCompared, TestSplit
 from simloader.trace.rows import DROPS, PROVEN, REPEATS, UNPROVEN
 
@@ -63,19 +58,7 @@ class _Loaded:
         return {digest for digest, count in Counter(self.digests).items() if count == 1}
 
 
-class _WorkerInfo:
-    def __init__(self, tell: Callable[[Any], None], **fields: Any) -> None:
-        self._tell, self._fields = tell, fields
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._fields:
-            raise AttributeError(name)
-        self._tell(("asked", name))
-        vars(self)[name] = self._fields[name]
-        return self._fields[name]
-
-
-def _ignore_seeds() -> None:
+def ignore_seeds() -> None:
     """A worker may seed itself from its id, the time or the system's entropy."""
     seed_python, seed_torch = random.Random.seed, torch.manual_seed
     random.Random.seed = lambda self, *_, **__: seed_python(self, _SEED)  # type: ignore[method-assign]
@@ -87,58 +70,20 @@ def _ignore_seeds() -> None:
         numpy.random.bit_generator.randbits = lambda _: _SEED
 
 
-class _Pickler(pickle.Pickler):
-    def persistent_id(self, value: object) -> int | None:
-        """A tensor's own pickle holds its address."""
-        return sample_digest(value) if isinstance(value, torch.Tensor) else None
-
-
-def _digest(sample: Any) -> int:
-    if (digest := sample_digest(sample)) is not None:
-        return digest
-    _Pickler(content := io.BytesIO()).dump(sample)  # It holds a PIL image, for one.
-    return zlib.crc32(content.getvalue())
-
-
-def _tell_new_files(tell: Callable[[Any], None]) -> None:
-    """What the dataset caches here was made with fixed draws, and may be cut off, so it must not stay."""
-
-    guard, made = getattr(sys.modules.get("simloader.capture.trial.guard"), "active", None), set()
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("open", "os.rename") or (guard and guard.is_at_work):
-            return
-        with suppress(TypeError):
-            first = os.path.abspath(arguments[0])  # noqa: PTH100
-            path = first if event == "open" else os.path.abspath(arguments[1])  # noqa: PTH100
-            if (arguments[2] & os.O_CREAT if event == "open" else first in made) and not os.path.lexists(path):
-                made.add(path)
-                tell(("made", path))
-
-    sys.addaudithook(audit)
-    if guard:
-        guard.keeps_nothing = True
-
-
 def _play(line: Any, role: _Role, dataset: Any, worker_init: Callable[[int], None] | None) -> None:
     try:
         torch.set_num_threads(1)
-        _tell_new_files(line.send)
-        reseed = reseeder(dataset, _SEED)
-        _ignore_seeds()
+        tell_new_files(line.send)
+        reseed = partial(Generators(dataset).seed, _SEED)
+        ignore_seeds()
         reseed()
         if role.workers:
-            info: Any = _WorkerInfo(line.send, id=role.worker, num_workers=role.workers, seed=_SEED, dataset=dataset)
-            torch_worker._worker_info = info
-            if isinstance(dataset, IterDataPipe):
-                dataloader._sharding_worker_init_fn(worker_init, 1, 0, role.worker)
-            elif worker_init is not None:
-                worker_init(role.worker)
+            become_worker(dataset, worker_init, role.worker, role.workers, _SEED, line.send)
         samples: Iterator[Any] = iter(dataset) if role.indices is None else map(dataset.__getitem__, role.indices)
         line.send(("began", None))
         count = 0
         for sample in islice(samples, role.most_samples):
-            line.send(("sample", _digest(sample)))
+            line.send(("sample", digest_of(sample)))
             count += 1
             reseed()
         line.send(("ended" if count < role.most_samples else "enough", None))

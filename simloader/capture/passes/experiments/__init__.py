@@ -1,0 +1,1 @@
+"""Experiments that tell why a dataset is slow, or repeats itself. Each runs in a forked child."""
