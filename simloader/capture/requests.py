@@ -132,3 +132,13 @@ class CompareSamples(NamedTuple):
 class SamplesCompared(NamedTuple):
     is_same: bool | None
     samples: int
+
+
+class FindCauses(NamedTuple):
+    """Experiments on the dataset, for about so long in all. Answered by fields of a CalibrationRow."""
+
+    seconds: float
+    sample_s: float  # as it was measured
+    # Whether a notable part of that is under the user's own lines, and in decoding images with Pillow
+    is_own_code_slow: bool
+    decodes_images: bool

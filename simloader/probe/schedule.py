@@ -14,6 +14,7 @@ from simloader.capture.requests import PipelineFacts, RunPass, StandIn, TestSpli
 from simloader.errors import InputError
 from simloader.hangs.failure_causes import DatasetRaised
 from simloader.probe import pagecache
+from simloader.probe.causes_request import causes_request
 from simloader.probe.machine import resident_bytes, time_fresh_gigabyte
 from simloader.probe.supervisor import JobFailed, Supervisor
 from simloader.scenario.keys import MAX_WORKERS
@@ -139,6 +140,9 @@ class Schedule:
                 break
         if self._lone and not pipeline.reader:
             facts |= self._test_split(first, crowds)
+            self._report("Running experiments on the dataset")
+            staged = next(each.measured for each in self._passes if each.purpose == rows.STAGES)
+            facts |= self._supervisor.ask(causes_request(staged))
         self._run_last_passes(first, crowds)
         for each in self._passes:
             self._supervisor.launch.add(PassRow(each.number, each.purpose, each.cache))

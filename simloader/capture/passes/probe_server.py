@@ -17,6 +17,7 @@ import torch
 from simloader.capture import requests
 from simloader.capture.inspection.contents import is_on_device
 from simloader.capture.meter.device_clock import own_device
+from simloader.capture.passes.experiments.causes import find_causes
 from simloader.capture.passes.pass_loop import run_pass, time_step
 from simloader.capture.passes.pipeline import Pipeline
 from simloader.capture.passes.sample_check import compare_samples, test_split
@@ -58,6 +59,9 @@ class ProbeServer:
             requests.GiveBatch: lambda _: pickle.dumps(self._batch),
             requests.Finish: self._finish,
             requests.TestSplit: lambda request: self._experiment(test_split, request, _TESTED_SAMPLES),
+            requests.FindCauses: lambda request: find_causes(
+                self._pipeline, self._settings, request, self._probes is not None, lambda: self._beat(False)
+            ),
             requests.CompareSamples: lambda request: self._experiment(
                 compare_samples, request, 4 * max(request.workers) + _TESTED_SAMPLES
             ),
