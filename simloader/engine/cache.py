@@ -1,4 +1,4 @@
-"""The page cache: which reads reach the storage."""
+"""Caches: which reads reach the storage, and what the dataset's own cache saves."""
 
 import numpy as np
 
@@ -15,6 +15,17 @@ def cacheable_share(scenario: Scenario) -> float:
     if scenario.machine.memory is None or data_bytes == 0:
         return 1.0
     return float(np.clip((scenario.machine.memory - resident_bytes(scenario)) / data_bytes, 0.0, 1.0))
+
+
+def uncached_share(scenario: Scenario, epoch: int) -> float:
+    """Of a sample's cost, what the dataset's own cache leaves in this epoch."""
+    data, loader = scenario.data, scenario.loader
+    is_shared = data.cache_scope == "shared"
+    if not (epoch and data.cached_share) or not (is_shared or loader.persistent_workers or not loader.num_workers):
+        return 1.0
+    # A shuffle deals a sample to any of the caches, and each has only what it happened to get before.
+    caches = scenario.trainer.ranks * (1 if is_shared else max(1, loader.num_workers)) if loader.shuffle else 1
+    return 1 - data.cached_share * (1 - (1 - 1 / caches) ** epoch)
 
 
 def miss_chance(scenario: Scenario, epoch: int, progress: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simloader.engine.cache import miss_chance
+from simloader.engine.cache import miss_chance, uncached_share
 from simloader.engine.draws import RandomStreams, costs_vary
 from simloader.engine.fetch_plan import draw_demand
 from simloader.engine.layout import count_batches
@@ -21,6 +21,7 @@ _WINDOWS_A_STUCK_READ = 32
 _MOST_COUNTED_EPOCHS = 5000  # over all ranks; beyond, stuck reads are taken at their expected number
 _BATCHES_A_CACHE_STATE = 500
 _STRETCHES = 32
+_MOST_CHANGING_EPOCHS = 2000  # by then a dataset's own cache is full
 _SAME_CACHE = 0.002  # relative difference in the reads that miss it
 _MANY_EPOCHS = 10  # beside which the first one's luck hardly counts
 # Prefetch windows in the shorter run, and how many times as long the longer run is at least
@@ -36,18 +37,22 @@ class Extension(NamedTuple):
 
 
 class _Epochs:
-    """The epochs that are simulated, and how they stand for the others: by the state of the page cache."""
+    """The epochs that are simulated, and how they stand for the others: by the state of the caches."""
 
     def __init__(self, scenario: Scenario, affordable_batches: float) -> None:
         count, batches = scenario.trainer.epochs, count_batches(scenario, scenario.rank_samples)[0]
         # A single node repeats itself from its second epoch on; several fill their caches epoch by epoch.
         changing = range(count if scenario.trainer.nodes > 1 else min(count, 2))
         missed = [float(miss_chance(scenario, epoch, np.zeros(1))[0]) for epoch in changing]
-        self._cached = 1 - np.pad(missed, (0, count - len(missed)), mode="edge")
         data = scenario.data
         minds_cache = data.sample_bytes.mean or data.sample_reads or data.cold_wait.mean or data.cold_cpu
+        if data.cached_share:
+            left = [uncached_share(scenario, epoch) for epoch in range(min(count, _MOST_CHANGING_EPOCHS))]
+            missed = [(each + missed[min(at, len(missed) - 1)] * bool(minds_cache)) / 2 for at, each in enumerate(left)]
+        self._cached = 1 - np.pad(missed, (0, count - len(missed)), mode="edge")
         # Such epochs differ only in how they begin.
-        self.have_one_pace = not minds_cache or bool(np.ptp(missed) <= _SAME_CACHE * max(missed))
+        is_level = bool(np.ptp(missed) <= _SAME_CACHE * max(missed))
+        self.have_one_pace = is_level or not (minds_cache or data.cached_share)
         ends = [miss_chance(scenario, epoch, np.array([0.0, 1.0])) for epoch in (0, 1)]
         self.are_steady = not minds_cache or bool(np.ptp(ends, axis=1).max() <= _SAME_CACHE)
         chosen = set(range(min(count, max(2, int(affordable_batches / batches)))))

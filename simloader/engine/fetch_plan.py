@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from simloader.engine.cache import miss_chance
+from simloader.engine.cache import miss_chance, uncached_share
 from simloader.engine.draws import RandomStreams
 from simloader.engine.layout import Counts, Layout, lay_out, worker_shares
 from simloader.engine.rates import Mix
@@ -71,15 +71,17 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, draws: Random
     offsets = _offsets(scenario, layout, draws)
     handled = np.broadcast_to(layout.samples + _discarded(scenario, layout) * data.discard_share, offsets.shape)
 
+    uncached = uncached_share(scenario, epoch)
+
     def per_sample(name: str) -> Floats:
-        return draws.draw(name, getattr(data, name), handled, offsets)
+        return draws.draw(name, getattr(data, name), handled, offsets) * uncached
 
     cpu_s, delay_s, read_bytes = (
         per_sample("sample_cpu"),
         per_sample("sample_time"),
         per_sample("sample_bytes"),
     )
-    reads = handled * (float(data.sample_bytes.mean > 0) if data.sample_reads is None else data.sample_reads)
+    reads = handled * (float(data.sample_bytes.mean > 0) if data.sample_reads is None else data.sample_reads) * uncached
     if data.kind == "iterable":
         unit = data.shard_samples
         opened = np.ceil((layout.position + layout.samples) / unit) - np.ceil(layout.position / unit)
@@ -108,7 +110,7 @@ def draw_demand(scenario: Scenario, rank_samples: int, epoch: int, draws: Random
     stuck_reads = reads * storage.slow_read_chance
     stuck_s = draws.rare(stuck_reads) * storage.slow_read_time if storage.slow_read_chance else stuck_reads
 
-    cpu_s = cpu_s + data.batch_cpu + handled * missed * data.cold_cpu
+    cpu_s = cpu_s + data.batch_cpu + handled * missed * uncached * data.cold_cpu
     cpu_s = cpu_s * (1.0 if has_workers else data.inline_cpu_ratio) / fetch_threads(scenario)
     if not has_workers:
         touched_bytes = fresh_bytes(*data.shape(layout.samples)[:2], fetch_threads(scenario))

@@ -8,6 +8,7 @@ from simloader.fit import thresholds
 from simloader.fit.contention import Ceiling, crowding_by_workers, find_ceiling, growth
 from simloader.fit.fetches import Fetch, after_firsts, by_pass, fetches_of, per_sample, streams_of, total_of
 from simloader.fit.passes import Pass
+from simloader.fit.sample_cache import SampleCache
 from simloader.fit.series import Piece, Rhythm, cost_series, find_rhythm, whole
 from simloader.scenario.fields import Cost
 from simloader.scenario.storage import Storage
@@ -57,11 +58,21 @@ class CacheState:
 
 
 class Loading:
-    def __init__(self, rank: RecordedRank, passes: list[Pass], found_cache: str, fault_s: float) -> None:
-        """`fault_s` is what a byte of fresh memory costs."""
+    def __init__(
+        self,
+        rank: RecordedRank,
+        passes: list[Pass],
+        found_cache: str,
+        fault_s: float,
+        own_cache: SampleCache | None = None,
+    ) -> None:
+        """`fault_s` is what a byte of fresh memory costs. The costs are those of samples that `own_cache` lacks."""
         self._rank = rank
         self._fault_s = fault_s
         self.fetches = fetches_of(passes)
+        if own_cache:
+            self.fetches = [fetch._replace(row=own_cache.uncached(fetch.row)) for fetch in self.fetches]
+        self.own_cache = own_cache
         loads = [fetch for fetch in self.fetches if fetch.within.purpose == rows.LOAD and fetch.workers] or self.fetches
         self.states = {
             cache: CacheState(found, rank.row.is_iterable, rank.host.cores)
@@ -89,6 +100,8 @@ class Loading:
                 fields |= {"sample_cpu": cold.cpu().times(1 - saved), "cold_cpu": cold.cpu().mean * saved}
             else:
                 fields["cold_cpu"] = max(0.0, cold_factor - 1) * cpu.mean
+        if self.own_cache:
+            fields |= {"cached_share": self.own_cache.share, "cache_scope": self.own_cache.scope}
         fields |= self._first_batch() | self._reads() | self._inline()
         return fields | self._batch_overhead(fields)
 

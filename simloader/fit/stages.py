@@ -7,14 +7,18 @@ from statistics import median
 import numpy as np
 
 from simloader.fit import thresholds
+from simloader.fit.sample_cache import SampleCache
+from simloader.scenario.checking import check
+from simloader.scenario.keys import Cause
 from simloader.scenario.schema import Stage
 from simloader.scenario.stages import NOT_PLACED
 from simloader.trace import rows
 from simloader.trace.recording import RecordedRank
-from simloader.trace.rows import FetchRow, StackRow
+from simloader.trace.rows import CalibrationRow, FetchRow, StackRow
 from simloader.trace.stage_times import Sampled, garbage_share, sampled_in, steady_fetches, times_by_stage_s
 
 _LONGEST_NAME = 100
+_MOST_CALLERS = 6
 _LEAST_SAMPLED = 0.25  # of loading. With less, the sampler has failed, and what it saw cannot stand for the rest.
 Site = tuple[str, int]
 
@@ -25,7 +29,7 @@ def _sites(stacks: dict[str, StackRow]) -> dict[str, Site]:
     Where that does not settle it, the stage keeps the line of its class: a wrong line would be worse.
     """
     by_class: dict[str, list[str]] = defaultdict(list)
-    for key in sorted(key for key, stack in stacks.items() if stack.sites):
+    for key in sorted(key for key, stack in stacks.items() if stack.sites and stack.kind == rows.TRANSFORM):
         by_class[stacks[key].name].append(key)
     found: dict[str, Site] = {}
     for keys in by_class.values():
@@ -42,6 +46,12 @@ def _sites(stacks: dict[str, StackRow]) -> dict[str, Site]:
         if others and 2 * distance(chosen[-1]) < distance(others[0]) and distance(chosen[-1]) < thresholds.NEAR_LINES:
             found |= dict(zip(keys, sorted(chosen), strict=True))
     return found
+
+
+def _dataset_site(sites: tuple[Site, ...], built_at: str) -> Site | None:
+    """The line that builds a library's dataset. Where several do, or none, the loader's leads to it for sure."""
+    file, _, line = built_at.rpartition(":")
+    return sites[0] if len(sites) == 1 else (file, int(line)) if line.isdecimal() else None
 
 
 def stage_names(stacks: dict[str, StackRow]) -> dict[str, str]:
@@ -78,12 +88,31 @@ def _heaviest_stacks(samples: list[Sampled]) -> tuple[tuple[float, tuple[str, ..
     )
 
 
-def fit_stages(rank: RecordedRank) -> tuple[Stage, ...]:
-    return tuple(stages_by_key(rank).values())
+def fit_stages(rank: RecordedRank, cache: SampleCache | None = None, built_at: str = "") -> tuple[Stage, ...]:
+    stages = tuple(stages_by_key(rank, built_at).values())
+    if cache is None or not all(cache.hit_share(fetch) == 1 for fetch in rank.fetches):
+        return stages
+    # All that was sampled is what the cache leaves.
+    left = 1 - cache.share
+    return tuple(each.but(cpu_share=each.cpu_share * left, wait_share=each.wait_share * left) for each in stages)
 
 
-def stages_by_key(rank: RecordedRank) -> dict[str, Stage]:
-    """The dearest first. A key is the `stage` of its stacks."""
+def fit_causes(facts: CalibrationRow) -> tuple[Cause, ...]:
+    """Those that bear on a sample's cost. The others are findings."""
+    kept = (each for each in facts.causes if each.code not in (rows.REPEATED_EPOCHS, rows.SAME_RANDOM_STREAM))
+    return tuple(check(Cause, each._asdict()) for each in kept)
+
+
+def _costliest(samples: list[Sampled]) -> StackRow:
+    """A statement is named for its slowest expression."""
+    times_s: dict[str, float] = defaultdict(float)
+    for stack, cpu_s, wait_s in samples:
+        times_s[stack.name] += cpu_s + wait_s
+    return max((each.stack for each in samples), key=lambda stack: times_s[stack.name])
+
+
+def stages_by_key(rank: RecordedRank, built_at: str = "") -> dict[str, Stage]:
+    """The dearest first. A key is the `stage` of its stacks. `built_at` is the line of the user's loader."""
     if not rank.stacks and garbage_share(rank) < thresholds.NOTABLE_GARBAGE:
         return {}
     fetches, by_stage = steady_fetches(rank), defaultdict(list)
@@ -99,12 +128,14 @@ def stages_by_key(rank: RecordedRank) -> dict[str, Stage]:
     least_s = thresholds.LEAST_STAGE_SHARE * totals_s.sum()
     # What is left out here is the scenario's remainder, which is shown as not placed.
     keys = sorted((key for key in times_s if times_s[key].sum() >= least_s), key=lambda key: -times_s[key].sum())
-    stacks = {key: samples[0].stack for key, samples in by_stage.items()}
+    stacks = {key: _costliest(samples) for key, samples in by_stage.items()}
     sites, names = _sites(stacks), stage_names({key: stacks[key] for key in keys})
     spreads = _spread_shares(rank, fetches, keys) if rank.stacks else {}
     stages = {}
     for key in (key for key in keys if stacks[key].kind != rows.UNPLACED):
         file, line = sites.get(key, (stacks[key].file, stacks[key].line))
+        if stacks[key].kind == rows.LIBRARY and not stacks[key].callers:
+            file, line = _dataset_site(stacks[key].sites, built_at or rank.row.built_at) or (file, line)
         cpu_share, wait_share = (times_s[key] / np.maximum(totals_s, 1e-12)).round(5).tolist()
         stages[key] = Stage(
             name=names[key],
@@ -115,6 +146,7 @@ def stages_by_key(rank: RecordedRank) -> dict[str, Stage]:
             wait_share=wait_share,
             spread_share=spreads.get(key),
             stacks=_heaviest_stacks(by_stage[key]),
+            callers=stacks[key].callers[-_MOST_CALLERS:],
         )
     return stages or {"": Stage(name=NOT_PLACED, kind=rows.UNPLACED)}
 

@@ -55,6 +55,8 @@ class Stage(Table):
     spread_share: Share | None = None
     # Its heaviest stacks, each with its share of the stage, as the calls from the outermost inwards
     stacks: tuple[tuple[Share, tuple[str, ...]], ...] = ()
+    # The user's statements that lead to it, the outermost first
+    callers: tuple[tuple[str, Annotated[int, whole(0, 10**9)]], ...] = ()
 
 
 def _check_stages(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
@@ -83,6 +85,9 @@ class Data(Table):
     first_batch_cpu: Seconds = 0.0
     first_batch_time: Seconds = 0.0
     shuffle_cpu: Seconds = 0.0
+    # Of a sample's cost, what the dataset's own cache saves once it holds the sample, and whom that cache serves
+    cached_share: Share = 0.0
+    cache_scope: Annotated[str, one_of("process", "shared")] = "process"
     # Drawing a sample's index, in the loop's own process
     sampler_cpu: Seconds = 0.0
     sampler_time: Seconds = 0.0
@@ -260,6 +265,23 @@ class Feeder(Table):
     is_stream: bool = False
 
 
+class Cause(Table):
+    """What an experiment showed about a sample's cost. `CauseRow` explains the fields."""
+
+    code: str
+    form: str = ""
+    file: str = ""
+    line: Annotated[int, whole(0, 10**9)] = 0
+    subject: _Masked = ""
+    detail: _Masked = ""
+    cpu_share: Share = 0.0
+    wait_share: Share = 0.0
+    samples: Annotated[int, whole(0, 10**9)] = 0
+    number: Annotated[int, whole(0, 10**9)] = 0
+    size_bytes: Bytes = 0.0
+    used_share: Share = 0.0
+
+
 class Origin(Table):
     """Where a fitted scenario's figures came from, and so what a prediction may lean on."""
 
@@ -314,6 +336,7 @@ class Origin(Table):
     # Of one batch: each field's name, kind, type, pieces, own bytes and the bytes that are sent
     batch_fields: tuple[tuple[str, str, str, Amount, Bytes, Bytes], ...] = ()
     undecoded: Undecoded | None = None
+    causes: tuple[Cause, ...] = ()
     notes: tuple[_Masked, ...] = ()
     # Faults that were seen in the real pipeline, as (code, message)
     findings: tuple[tuple[str, _Masked], ...] = ()

@@ -139,7 +139,21 @@ def _scale_loading(scenario: AnyScenario, scaled: Stage, factor: float) -> AnySc
             each.but(spread_share=weight / sum(weights) if sum(weights) else None)
             for each, weight in zip(stages, weights, strict=True)
         ]
-    return scenario.edit(data={**changes, "stages": tuple(stages)})
+    scenario = scenario.edit(data={**changes, "stages": tuple(stages)})
+    # What experiments found were shares of the old cost.
+    return scenario.edit(origin={"causes": ()}) if scenario.origin and factor != 1 else scenario
+
+
+def with_less_loading(scenario: AnyScenario, cpu_s: float, wait_s: float) -> AnyScenario:
+    """By so much for each sample."""
+    data, changes = scenario.data, dict[str, Cost | float]()
+    for keys, saved_s, cost_s in (
+        (("sample_cpu", "batch_cpu"), cpu_s, data.sample_cpu.mean + data.batch_cpu / scenario.loader.batch_size),
+        (("sample_wait",), wait_s, data.sample_wait.mean),
+    ):
+        factor = max(0.0, 1 - saved_s / cost_s) if cost_s else 1.0
+        changes |= {key: _scaled_cost(getattr(data, key), factor, factor) for key in keys}
+    return scenario.edit(data=changes)
 
 
 def scale_stages(scenario: AnyScenario, factors: Mapping[str, float]) -> AnyScenario:

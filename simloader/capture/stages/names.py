@@ -6,11 +6,13 @@ import inspect
 import linecache
 import zlib
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from simloader.capture.inspection.source_lines import building_sites, statement_at
+from simloader.capture.stages.expressions import expression_at
 from simloader.capture.system.failure_facts import is_users_file
 from simloader.capture.system.thread_stacks import Selves, stack_of
 from simloader.trace import rows
@@ -39,6 +41,7 @@ _CAPTURE = str(Path(__file__).parents[1])
 _READERS = str(Path(__file__).parents[2] / "readers")
 _FETCH_FILE = str(Path("_utils", "fetch.py"))
 _MOST_CALLS = 6  # that are kept of the stack within a stage
+_DEEPEST_DATASET = 8  # frames, through Subset and its like
 _MOST_REMEMBERED = 2000
 _MOST_MEMBERS = 200  # of a list that may hold transforms
 
@@ -51,6 +54,8 @@ class Frame(NamedTuple):
     module: str
     # Of a transform or a streaming step: its class and its place among its siblings
     owner: tuple[type, str] | None
+    offset: int = -1  # in the user's code
+    dataset: str = ""  # the class of a library's
 
 
 def _place_in(holder: Any, wanted: Any) -> str | None:
@@ -78,10 +83,24 @@ class StackReader:
         if start is None or any(frame.f_code.co_name == "_find_and_load" for frame in frames[start:]):
             return None  # An import is paid once, and is no part of a sample.
         frames = [frame for frame in frames[start:] if not frame.f_code.co_filename.startswith(_CAPTURE)]
+        first_own = next((at for at, frame in enumerate(frames) if _is_own(frame.f_code.co_filename)), len(frames))
         return tuple(
-            Frame(frame.f_code, frame.f_lineno or 0, str(frame.f_globals.get("__name__")), self._owner(frames, at))
+            Frame(
+                frame.f_code,
+                frame.f_lineno or 0,
+                str(frame.f_globals.get("__name__")),
+                self._owner(frames, at),
+                frame.f_lasti if _is_own(frame.f_code.co_filename) else -1,
+                self._dataset(frame) if at < min(first_own, _DEEPEST_DATASET) else "",
+            )
             for at, frame in enumerate(frames)
         )
+
+    def _dataset(self, frame: FrameType) -> str:
+        is_dataset = frame.f_code.co_name == "__getitem__" and not str(frame.f_globals.get("__name__")).startswith(
+            "torch."
+        )
+        return type(self.selves.of(frame)).__name__ if is_dataset else ""
 
     def _owner(self, frames: list[FrameType], at: int) -> tuple[type, str] | None:
         code = frames[at].f_code
@@ -127,7 +146,7 @@ def _library_step(frames: tuple[Frame, ...], at: int) -> str | None:
     frame = frames[at]
     if frame.module.startswith("webdataset.") and frame.code.co_flags & inspect.CO_GENERATOR:
         return f"WebDataset: {frame.code.co_name.strip('_')}"
-    if frame.owner and frame.module.startswith("datasets."):
+    if frame.owner and frame.module.startswith("datasets.") and frame.code.co_flags & inspect.CO_GENERATOR:
         return f"datasets: {frame.owner[0].__name__}"
     return _STEPS.get((frame.module, frame.code.co_name))
 
@@ -154,6 +173,11 @@ def _line_stage(frames: tuple[Frame, ...], at: int, chain: list[Frame]) -> Stack
     """`chain` holds the user's frames that led to this one. A helper that several lines call is several stages."""
     file = frames[at].code.co_filename
     line, call = statement_at(file, frames[at].line)
+    innermost = [frames[at], *takewhile(_is_anonymous, frames[at + 1 :])][-1]
+    if call != "a loop":
+        call = expression_at(innermost.code, innermost.offset) or call
+    if any(frame.module.startswith("pandas.") for frame in frames[at + 1 :][:2]):
+        call = f"{call} (pandas)".lstrip()
     callers = [frame for frame in chain if frame.code.co_name not in _DATASET_METHODS]
     functions = " > ".join(map(_function, [*callers[-2:], frames[at]]))
     key = [f"{each.code.co_filename}:{statement_at(each.code.co_filename, each.line)[0]}" for each in chain]
@@ -178,9 +202,8 @@ def _stage_of(frames: tuple[Frame, ...]) -> tuple[StackRow, int]:
     if steps:
         frame, name = frames[steps[-1]], str(_library_step(frames, steps[-1]))
         twins = sum(_library_step(frames, at) == name for at in steps) if name.startswith("WebDataset") else 0
-        return StackRow(
-            0, f"{name} {twins}", rows.LIBRARY, name, frame.code.co_filename, frame.code.co_firstlineno
-        ), steps[-1]
+        place = frame.code.co_filename, frame.code.co_firstlineno
+        return StackRow(0, f"{name} {twins}", rows.LIBRARY, name, *place), steps[-1]
     if is_collating and len(frames) > 1:
         code = frames[1].code
         return StackRow(
@@ -191,9 +214,26 @@ def _stage_of(frames: tuple[Frame, ...]) -> tuple[StackRow, int]:
     return StackRow(0, "", rows.UNPLACED, ""), 0
 
 
+def _led_to(stage: StackRow, frames: tuple[Frame, ...]) -> StackRow:
+    """With the user's statements among the frames before it. A library's stage gets the last of them as its line."""
+    own = [frame for frame in frames if is_users_file(frame.code.co_filename) and not _is_anonymous(frame)]
+    callers = tuple((each.code.co_filename, statement_at(each.code.co_filename, each.line)[0]) for each in own)
+    if stage.kind != rows.LIBRARY:
+        return stage._replace(callers=callers)
+    if callers:
+        return stage._replace(
+            stage=f"{stage.stage} {callers[-1]}", file=callers[-1][0], line=callers[-1][1], callers=callers
+        )
+    return stage._replace(
+        sites=next((sites for each in frames if each.dataset and (sites := building_sites(each.dataset))), ())
+    )
+
+
 def describe_stack(frames: tuple[Frame, ...]) -> StackRow:
     stage, start = _stage_of(frames)
+    stage = _led_to(stage, frames[: start + (stage.kind == rows.LIBRARY)])
     inner = [f"{frame.module.partition('.')[0]}.{_function(frame)}" for frame in frames[start + 1 :]]
     # Torch's way of calling a module is the same for every transform.
     calls = tuple(call for call in inner if not call.endswith("call_impl"))[:_MOST_CALLS]
-    return stage._replace(number=zlib.crc32(f"{stage.stage} {calls}".encode(errors="replace")), calls=calls)
+    number = zlib.crc32(f"{stage.stage} {stage.name} {calls}".encode(errors="replace"))
+    return stage._replace(number=number, calls=calls)
