@@ -11,9 +11,10 @@ from simloader.fit.handover import fit_dispatch_s, fit_handover, fit_wake_s, sha
 from simloader.fit.loading import Loading
 from simloader.fit.loop_facts import loop_fields, without_feeders
 from simloader.fit.passes import Pass, add_other_ranks, own_passes, probe_passes
+from simloader.fit.sample_cache import cache_epochs, fit_cache
 from simloader.fit.sharding import count_stream, sharding_fields
 from simloader.fit.shared_cores import with_hyper_threads
-from simloader.fit.stages import fit_stages, sampler_fields
+from simloader.fit.stages import fit_causes, fit_stages, sampler_fields
 from simloader.fit.startup import fit_startup
 from simloader.fit.step import Copying, Steps, step_fields, steps_of
 from simloader.fit.undecoded import fit_undecoded
@@ -52,7 +53,7 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
     facts = rank.calibration or _facts_of(rank, passes, replay)
     ranks = max(rank.row.ranks, len(replays))
     fault_s = facts.fresh_gigabyte_s / 1e9 or FAULT_S_PER_BYTE
-    loading = Loading(rank, passes, facts.found_cache, fault_s)
+    loading = Loading(rank, passes, facts.found_cache, fault_s, fit_cache(rank))
     samples = _rank_samples(rank, passes, facts, ranks)
     data = _data(rank, passes, loading, facts, samples or facts.distinct_samples)
     host = rank.host
@@ -76,6 +77,7 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
         "wake_time": fit_wake_s(passes, host.cores),
     }
     trainer = {"process_memory": facts.process_memory_bytes, **_run_fields(rank, loader, ranks)}
+    trainer |= cache_epochs(rank, loading.own_cache)
     if steps is not None:
         trainer |= step_fields(steps, facts, copying, passes, host.cores)
     origin = Origin(
@@ -103,6 +105,7 @@ def fit(recording: Recording, loader: RecordedLoader) -> Fit:
         may_hide_queueing=may_hide_queueing(rank),
         batch_fields=rank.batch_fields,
         undecoded=fit_undecoded(facts, loading, data),
+        causes=fit_causes(facts),
         max_batches=trainer["max_batches"],
         **loop_fields(recording, rank, facts),
     )
@@ -176,7 +179,7 @@ def _data(rank: RecordedRank, passes: list[Pass], loading: Loading, facts: Calib
     fields |= loading.data_fields() | shape_fields(passes) | sampler_fields(rank)
     if facts.stored_sample_bytes:
         fields |= {"sample_bytes": facts.stored_sample_bytes, "sample_reads": float(not rank.row.is_iterable)}
-    fields["stages"] = fit_stages(sampled_rank(rank))
+    fields["stages"] = fit_stages(sampled_rank(rank), loading.own_cache, rank.row.built_at)
     if rank.row.is_iterable:
         sample_s = fields["sample_cpu"].mean / fields["threads"] + fields["sample_wait"].mean
         fields |= sharding_fields(passes, loading, facts.shard_samples, _repeats_itself(rank), samples, sample_s)
