@@ -1,6 +1,7 @@
-"""Known ways to make a stage cheaper: a new one is a row of `_CURES`. `benchmarks/stages.py cures` tries them."""
+"""Ways to make a known kind of stage cheaper, for where no experiment has shown the cause (`causes.py`)."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
@@ -18,6 +19,8 @@ class Proposal(Note):
 
     title: str
     is_guess: bool = False  # it rests on reads that nobody saw
+    snippet: str = ""  # the few lines of code, where that is all it takes
+    later_epochs_only: bool = False
 
 
 class CheaperStage(Proposal):
@@ -50,12 +53,12 @@ _CURES = (
         "tokenize-ahead",
         stage=r"(?i)tokeniz|encode_batch",
         call=r"^(transformers|tokenizers|sentencepiece|tiktoken)\.\w*(Token|Enc|Sent)",
-        how="Tokenize once before training, with dataset.map(..., batched=True), and pad in the loader.",
+        how="Tokenize once, with dataset.map(..., batched=True), and pad in the loader. The data stays the same.",
     ),
     _Cure(
         "open-once",
         stage=r"(h5py\.File|zarr\.open\w*|sqlite3\.connect|lmdb\.open|ZipFile|tarfile\.open|ParquetFile)( #\d+)?$",
-        how="Open the file once in each worker, at its first sample, and keep it open.",
+        how="Open the file once in each worker, at its first sample, and keep it open. The data stays the same.",
     ),
     _Cure(
         "draft-jpeg",
@@ -69,7 +72,7 @@ _CURES = (
     _Cure(
         "send-uint8",
         stage=r"^(Maybe)?(ToTensor|Normalize|ToDtype|ConvertImageDtype|ToFloat)\b",
-        how="Send uint8 images, and convert and normalize the whole batch on the accelerator.",
+        how="Send uint8 images, and convert and normalize each batch on the accelerator. The values stay the same.",
     ),
     _Cure(
         "cache-prefix",
@@ -95,7 +98,11 @@ _CURES = (
 )
 
 
-def cure_for(stage: Stage) -> CheaperStage:
-    cure = next(cure for cure in _CURES if cure.fits(stage))
-    place = f" at {PurePath(stage.file).name}:{stage.line}" if stage.file else ""
-    return CheaperStage(cure.how, cure.code, title=f"Less time in {stage.name}{place}")
+def place_of(stage: Stage, before: str = "") -> str:
+    return f"{before}{PurePath(stage.file).name}:{stage.line}" if stage.file else ""
+
+
+def cure_for(stage: Stage, tried: Collection[str] = ()) -> CheaperStage:
+    """`tried` are the codes of cures that an experiment has settled, one way or the other."""
+    cure = next(cure for cure in _CURES if cure.code not in tried and cure.fits(stage))
+    return CheaperStage(cure.how, cure.code, title=f"Less time in {stage.name}{place_of(stage, ' at ')}")

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from simloader.advice.causes import cause_of, cures_of, loses_cache
+from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT
 from simloader.advice.diagnosis.verdict import UpperBound
 from simloader.advice.experiments.uncertainty import Extrapolation, Unmeasured, find_extrapolations
 from simloader.advice.findings.batch_faults import slow_sampler
@@ -19,6 +21,7 @@ from simloader.engine.memory import Peaks, full_window, open_files_needed
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace.findings import Finding, Note
+from simloader.trace.rows import CACHE_LOST
 
 _THREADED = 1.5  # mean threads a worker, from where a library's pool is at work
 _OVERSUBSCRIBED = 1.5  # threads a core
@@ -200,6 +203,31 @@ def _restarts(prediction: Prediction) -> Iterator[Finding]:
     return iterator_restarts(prediction.scenario)
 
 
+def _needless_work(prediction: Prediction) -> Iterator[Finding]:
+    """Only where the loop waits for it."""
+    scenario, totals = prediction.scenario, prediction.forecast.totals
+    if float(totals.lost_s.sum() - totals.first_lost_s.sum()) <= NOTICEABLE_WAIT * totals.total_s:
+        return
+    yield from (Note(cure.evidence, cure.proposal.code) for cure in cures_of(scenario) if cure.evidence)
+    if loses_cache(scenario):
+        name = f" (`{cause.subject}`)" if (cause := cause_of(scenario, CACHE_LOST)) else ""
+        yield Note(
+            f"The dataset's cache{name} dies with the workers, so every epoch is as slow as the first. It would save "
+            f"{min(scenario.data.cached_share, 0.99):.0%} of a sample's time. Keep the workers "
+            "(persistent_workers=True), or put the cache in shared memory.",
+            code=CACHE_LOST,
+        )
+
+
+def _cached_epochs(prediction: Prediction) -> Iterator[Finding]:
+    scenario = prediction.scenario
+    if scenario.origin and scenario.data.cached_share:
+        yield Note(
+            "The dataset caches its samples, so the best settings depend on the number of epochs. This is for "
+            f"{plural(scenario.trainer.epochs, 'epoch')}; --epochs gives another number."
+        )
+
+
 def _upper_bound(prediction: Prediction) -> Iterator[Finding]:
     if (origin := prediction.scenario.origin) and origin.is_device_untimed:
         yield UpperBound(origin.device)
@@ -252,12 +280,14 @@ def _extended(prediction: Prediction) -> Iterator[Finding]:
 # Weightiest first
 _DETECTORS = (
     _restarts,
+    _needless_work,
     _upper_bound,
     _sampler,
     _bad_sharding,
     _too_many_threads,
     _idle_workers,
     _breaks_off,
+    _cached_epochs,
     _step_scaled,
     _other_node,
     _extrapolated,

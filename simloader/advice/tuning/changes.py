@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from simloader.advice.causes import cures_of
 from simloader.advice.cures import Proposal, cure_for
 from simloader.advice.experiments import variants
 from simloader.advice.findings.iterator_restarts import restarts_iterator, with_kept_iterator
@@ -114,8 +115,10 @@ def _of_cpu_work(scenario: Scenario) -> Iterator[Change]:
         yield _change("more-cores", "More cores", how, lambda before: before.edit(machine={"cores": 2 * cores}))
     least_s = _LEAST_STAGE_SHARE * sum(cost.total_s for cost in costs)
     dear = [cost.stage for cost in costs if cost.total_s >= least_s and cost.stage.kind not in ("unplaced", "storage")]
-    for stage in dear[:_MOST_STAGES]:
-        yield Change(cure_for(stage), partial(scale_stages, factors={stage.name: 0.0}))
+    cures, tried = cures_of(scenario), [cause.code for cause in scenario.origin.causes] if scenario.origin else []
+    yield from (Change(cure.proposal, cure.apply) for cure in cures)
+    for stage in [each for each in dear if not any(each in cure.stages for cure in cures)][:_MOST_STAGES]:
+        yield Change(cure_for(stage, tried), partial(scale_stages, factors={stage.name: 0.0}))
     if data.sample_cpu.mean + data.refill_cpu.mean > 0 and not any(stage in data.stages for stage in dear):
         how = "The gain assumes half the CPU time. Store the data smaller or decoded, or augment on the accelerator."
         yield _change("cheaper-decoding", "Cheaper decoding", how, lambda before: variants.scale_cpu(before, _HALF))

@@ -59,30 +59,36 @@ def rank_remedies(tuned: Scenario, max_workers: int | None, with_pairs: bool = T
 
     def remedy_of(trial: tuple[Change, ...], search: Search) -> Remedy:
         workers, time_s = search.added_workers(least=tuned.loader.num_workers)
-        return Remedy(tuple(change.proposal for change in trial), _speedup(base_s, time_s), workers)
+        proposals = tuple(change.proposal for change in trial)
+        return Remedy(proposals, _speedup(base_s, time_s), workers, any(each.later_epochs_only for each in proposals))
 
     changes = changes_for(tuned)
     alone = searches([(change,) for change in changes], tuned.loader.num_workers)
     singles = sorted(
         ((remedy_of((change,), search), change) for change, search in zip(changes, alone, strict=True)),
-        key=lambda pair: (pair[0].is_guess, -pair[0].speedup),
+        key=lambda pair: (pair[0].is_guess, pair[0].later_epochs_only, -pair[0].speedup),
     )
     remedies = [remedy for remedy, _ in singles]
     least_speedup = remedies[0].speedup * (1 + 2 * NOTICEABLE_GAIN) if remedies else 1.0
     if with_pairs and len(singles) > 1 and (_speedup(base_s, free_s) > least_speedup or restarts_iterator(tuned)):
         # The next limit may be one whose remedy gains nothing alone.
         (top, first), *others = singles
-        pairs = [(first, second) for _, second in others]
+        pairs = [(first, second) for _, second in others if _may_pair(first, second)] or [(first, first)]
         best, search = min(
             zip(pairs, searches(pairs, top.num_workers), strict=True), key=lambda pair: pair[1].best_time_s()
         )
-        if _speedup(base_s, search.best_time_s()) > least_speedup:
+        if best[0] is not best[1] and _speedup(base_s, search.best_time_s()) > least_speedup:
             remedies.append(remedy_of(best, search))
     cache = next((change for change in changes if change.proposal.code == CACHE), None)
     if cache and tuned.trainer.epochs == 1 and tuned.machine.cache == "cold":
         uncached = [remedy for remedy in remedies if remedy.changes != (cache.proposal,)]
         return [*uncached, _for_later_epochs(tuned, cache)]
     return remedies
+
+
+def _may_pair(first: Change, second: Change) -> bool:
+    """A cache saves the same work that another cure would, so the two would count it twice."""
+    return not (first.proposal.later_epochs_only or second.proposal.later_epochs_only)
 
 
 def _speedup(before_s: float, after_s: float) -> float:
