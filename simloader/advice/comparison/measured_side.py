@@ -8,6 +8,7 @@ import numpy as np
 
 from simloader.advice.assessing.recording import RecordingAnalysis
 from simloader.advice.comparison import side
+from simloader.advice.comparison.same_batches import delivered_by
 from simloader.advice.comparison.side import SampleCost, Side, Steady
 from simloader.advice.diagnosis.assessment import Assessment
 from simloader.advice.diagnosis.verdict import Unfinished
@@ -135,5 +136,6 @@ def measured_side(analysis: RecordingAnalysis, assessment: Assessment) -> Side:
         machine,
         _batch_fields(rank),
         is_cold=any(epoch.came_from_disk for epoch in rank.epochs) if rank.has_reads and rank.sees_queueing else None,
+        delivered=delivered_by(ranks[0]),
     )
     return replace(measured, lost_to_others=_lost_to_others(rank, fetches, measured.loading_weight))

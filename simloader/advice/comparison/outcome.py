@@ -9,6 +9,7 @@ from typing import NamedTuple
 from simloader.advice.comparison import cost_changes as costs
 from simloader.advice.comparison import setup_changes as setups
 from simloader.advice.comparison.cost_changes import CostChange
+from simloader.advice.comparison.same_batches import SameBatches, same_batches
 from simloader.advice.comparison.setup_changes import Change
 from simloader.advice.comparison.side import LOADING_CPU, LOADING_WAIT, STEP, Z_90, Side, Steady
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_GAIN
@@ -110,6 +111,10 @@ class Outcome:
         if self.tolerance is None or self.speedup is None:
             return None
         return not (self.speedup.high < 1 and is_beyond(self.speedup.value, self.tolerance))
+
+    @property
+    def same_batches(self) -> SameBatches | None:
+        return same_batches(self.before.delivered, self.after.delivered)
 
     @property
     def changed_costs(self) -> list[CostChange]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simloader.advice.comparison.same_batches import Delivered
 from simloader.advice.diagnosis.assessment import Assessment
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT
 from simloader.advice.experiments.uncertainty import Uncertainty
@@ -87,6 +88,7 @@ class Side:
     is_cold: bool | None = None  # whether its data came from the disk, and not from the page cache
     # Of a measured run: the share of its pace that went to other programs
     lost_to_others: float = 0.0
+    delivered: Delivered | None = None
     # Of a simulated one
     scenario: Scenario | None = None
     uncertainty: Uncertainty = field(default_factory=lambda: Uncertainty({}, 0.0))

@@ -15,6 +15,7 @@ from simloader.capture.inspection.batch_fields import batch_fields
 from simloader.capture.inspection.contents import batch_shape, item_samples, plain_indices, sample_digest
 from simloader.capture.inspection.generators import GeneratorWatch
 from simloader.capture.journal import Journal, absorb, hide_frame
+from simloader.capture.loaders.epoch_changes import state_of
 from simloader.capture.meter import skipped
 from simloader.capture.meter.sample_timer import SampleTimer
 from simloader.capture.stages.sampler import StageSampler
@@ -53,6 +54,12 @@ _FIRST_DIGESTS_S = 0.03
 _DIGEST_SHARE = 0.003
 _COMPARED_BATCHES = 2  # of a map-style dataset, on each rank
 _LARGEST_COMPARED_BYTES = 2**25
+# A program's first batches get checksums, by which two runs or two epochs are compared: so many of each worker's at
+# least, and at most while that is cheap.
+_SUMMED_BATCHES = (2, 32)
+_SUMMED_EPOCHS = 3
+_SUMMING_S = 0.01
+_LARGEST_SUMMED_BYTES = 2**28
 after_fetch: Callable[[], None] | None = None  # in a trial, told of each fetch that returned
 
 
@@ -101,6 +108,10 @@ class FetchMeter:
     def attach(self, fetcher: Any, epoch: int, opening: tuple[float, ...] = ()) -> None:
         """`opening` is what iter(dataset) added to the counters. It counts towards the first fetch."""
         self._epoch, self._number, self._digests, self._first_s, self._opening = epoch, 0, 0, 0.0, opening
+        self._summing_s, self._dataset_state = 0.0, None
+        if self._config.detail == WATCH and self._worker == 0 and epoch < _SUMMED_EPOCHS:
+            with suppress(Exception):
+                self._dataset_state = state_of(fetcher.dataset)
         self._epoch_start = own_clocks().read()
         self._collate = None
         if hasattr(fetcher, "dataset_iter"):
@@ -145,8 +156,16 @@ class FetchMeter:
                 self._keep(self._vitals.look(self._fetches * self._batch_bytes))
             self._rested_cpu_s = time.thread_time()
         elif row.wall_s < _QUICK_FETCH_S and fetcher.auto_collation and not (self._collate or self._reads_all_threads):
-            is_wanted = self._sampler or (self._config.compares_batches and self._fetches < _COMPARED_BATCHES)
+            is_wanted = self._sampler or self._sums_batch
+            is_wanted = is_wanted or (self._config.compares_batches and self._fetches < _COMPARED_BATCHES)
             self.quick_fetches = 0 if is_wanted else _COUNTED_EVERY - 1
+
+    @property
+    def _sums_batch(self) -> bool:
+        """Only a stream's epochs can be compared by their batches."""
+        least, most = _SUMMED_BATCHES
+        is_due = self._number < least or (self._number < most and self._summing_s < _SUMMING_S)
+        return is_due and self._config.detail == WATCH and self._epoch < (_SUMMED_EPOCHS if self._collate else 1)
 
     def _check_generators(self, generators: GeneratorWatch) -> None:
         if self._fetches == 1:
@@ -196,6 +215,12 @@ class FetchMeter:
         is_compared = self._config.compares_batches and self._worker <= 0 and self._fetches < _COMPARED_BATCHES
         if is_compared and sum(details["shape"][1:]) < _LARGEST_COMPARED_BYTES and (digest := sample_digest(batch)):
             details["digests"] = (digest,)
+        if self._sums_batch and self._batch_bytes < _LARGEST_SUMMED_BYTES:
+            began_s = time.perf_counter()
+            details["batch_digest"] = sample_digest(batch)
+            self._summing_s += time.perf_counter() - began_s
+        if self._number == 0:
+            details["dataset_state"] = self._dataset_state
         if self._fetches == 0 and self._worker <= 0 and not self._config.epoch:
             details["fields"] = batch_fields(batch)
         if self._sampler is not None:

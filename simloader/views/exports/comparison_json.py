@@ -44,11 +44,13 @@ def _field_record(change: Change) -> Record:
 
 
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
-    speedup = outcome.speedup
+    speedup, same = outcome.speedup, outcome.same_batches
     return {
         "speedup": speedup and speedup.value,
         "speedup_range": speedup and [speedup.low, speedup.high],
         "passed": outcome.passed,
+        "same_batches": same.is_same if same else None,
+        "compared_batches": same.compared if same else 0,
         "steady": Record(before=_steady_record(outcome.before), after=_steady_record(outcome.after)),
         "stages": list(map(_stage_record, outcome.stages)),
         "costs": list(map(_cost_record, outcome.parts)),

@@ -113,13 +113,15 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
 
 
 def verdict_of(outcome: Outcome) -> list[str]:
-    """The change in speed, what changed, and last the gate's decision."""
+    """The change in speed, what changed, whether the batches did, and last the gate's decision."""
     if outcome.speedup:
         verdict = [_speed_sentence(outcome, outcome.speedup), " ".join(_what_changed(outcome))]
         verdict += [each.sentence for each in outcome.findings if isinstance(each, EpochStartChanged)]
     else:
         reasons = (each.sentence for each in outcome.findings if isinstance(each, CannotCompare))
         verdict = ["It cannot be told which run is faster.", " ".join(reasons)]
+    if same := outcome.same_batches:
+        verdict.append(same.sentence)
     if outcome.tolerance is not None:
         verdict.append(_gate_sentence(outcome, outcome.tolerance))
     return [each for each in verdict if each]
