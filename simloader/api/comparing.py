@@ -33,6 +33,8 @@ class RunComparison(LaidOut, Record):
     speedup: float | None
     speedup_range: list[float] | None
     passed: bool | None
+    same_batches: bool | None
+    compared_batches: int
     steady: Record
     stages: list[Record]
     costs: list[Record]

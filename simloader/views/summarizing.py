@@ -21,6 +21,7 @@ class WordedRemedy(Record):
     how: str
     later_epochs_only: bool
     is_bound: bool  # the gain is that of a stage costing nothing, of which a cure brings a part
+    snippet: str  # the lines of code that make the change, where a few do
 
 
 def _rounded(value: float | None) -> float | None:
@@ -75,4 +76,5 @@ def worded_remedy(remedy: Remedy) -> WordedRemedy:
         how="Both together, simulated as one change." if others else first.sentence,
         later_epochs_only=remedy.later_epochs_only,
         is_bound=any(isinstance(change, CheaperStage) for change in remedy.changes),
+        snippet="" if others else first.snippet,
     )

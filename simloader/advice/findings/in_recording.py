@@ -10,6 +10,7 @@ from simloader.advice.diagnosis.whole_run import LoaderWait, WholeRun
 from simloader.advice.findings.batch_faults import batch_faults, slow_sampler
 from simloader.advice.findings.fork_faults import same_random_streams, shared_handles
 from simloader.advice.findings.rank_faults import rank_faults
+from simloader.advice.findings.repeated_epochs import repeats_and_retries
 from simloader.advice.findings.replaced_settings import replaced_settings
 from simloader.advice.findings.self_check import busy_machine
 from simloader.advice.findings.silent_faults import idle_workers, silent_faults
@@ -86,6 +87,7 @@ def pipeline_faults(loader: RecordedLoader) -> list[Finding]:
         # Validation that draws the same numbers every time is meant to.
         for each in (rank, *rank.passes_for(rows.INSPECT)) if loader.is_training else ():
             found += same_random_streams(each)
+        found += repeats_and_retries(rank) if loader.is_training else ()
         ranks_per_node = sum(other.row.host == rank.row.host for other in loader.ranks)
         found += silent_faults(rank, rank.host, ranks_per_node)
         for inspection in rank.passes_for(rows.INSPECT):
