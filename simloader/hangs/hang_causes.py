@@ -11,6 +11,7 @@ from simloader.capture.system.vitals import read_text
 from simloader.hangs.failure_causes import explain_failure
 from simloader.hangs.hang_report import Frame, Hang, HangAfterFork, name_workers
 from simloader.hangs.process_state import ProcessState, observe, read_card
+from simloader.hangs.retry_loop import retry_loop
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace.findings import Finding, Note
 from simloader.trace.rows import FailureRow
@@ -43,7 +44,13 @@ def unsent_batch(folder: Path, loop_pid: int, loader: int = 0) -> Finding | None
 
 
 def explain_hang(
-    folder: Path, loop_pid: int, waited_s: float, loader: int = 0, launch_s: float = 0.0, workers: int | None = None
+    folder: Path,
+    loop_pid: int,
+    waited_s: float,
+    loader: int = 0,
+    launch_s: float = 0.0,
+    workers: int | None = None,
+    is_overdue: bool = True,
 ) -> Hang:
     """Of the workers that were launched since `launch_s`, or of the loop where there are none."""
     paths = folder.glob(f"{loop_pid}-{loader}-*.card")
@@ -59,11 +66,16 @@ def explain_hang(
             f"are not forked first import your script and unpickle the dataset. {_RAISE_THE_LIMIT}",
             code="hang",
         )
+    cause = cause or _skipping(processes, _busy(processes)) or retry_loop(processes, waited_s, is_overdue)
     return Hang(waited_s, cause or cause_of_hang(processes), tuple(each.snapshot() for each in processes))
 
 
+def _busy(processes: list[ProcessState]) -> list[ProcessState]:
+    return [process for process in processes if process.state not in ("idle", "dead")]
+
+
 def cause_of_hang(processes: list[ProcessState]) -> Finding:
-    busy = [process for process in processes if process.state not in ("idle", "dead")]
+    busy = _busy(processes)
     return _after_fork(busy) or _skipping(processes, busy) or _blocking_others(processes, busy) or _UNKNOWN_CAUSE
 
 
