@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from simloader.capture.system import heartbeat
+from simloader.capture.system import heartbeat, sample_at_hand
 from simloader.capture.system.failure_facts import is_users_file
 from simloader.capture.system.vitals import read_text
 from simloader.hangs.hang_report import Call, Frame, ProcessSnapshot, State
@@ -59,6 +59,8 @@ class ProcessState:
     fetches: int | None = None
     first_fetch_s: float = 0.0
     indices: str = ""
+    sample: str = ""  # among those, in words
+    error: str = ""  # that it is handling
     native_threads: int = 0  # that Python did not start
     parents_threads: list[str] = field(default_factory=list)  # by the names that the kernel has for them
 
@@ -161,6 +163,8 @@ def _frame(file: str, line: int, function: str) -> Frame:
 
 
 def _read_stacks(process: ProcessState, text: str) -> None:
+    with suppress(ValueError):
+        process.sample, process.error = json.loads(text.partition(sample_at_hand.MARK)[2].partition("\n")[0])
     text = _ESCAPE.sub(lambda found: chr(int(found[0][2:], 16)), text)
     stacks = [
         [_frame(file, int(line), function) for file, line, function in _FRAME.findall(part)]

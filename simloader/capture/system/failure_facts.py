@@ -89,7 +89,8 @@ def failure_of(error: BaseException, worker: int, kind: str = "raised") -> Failu
     own = [frame for frame in frames[fetching[0] if fetching else 0 :] if is_users_file(frame.filename)]
     lines = "".join(map(_frame_lines, frames[-_MOST_FRAMES:] if kind == "own" else own[-_MOST_FRAMES:] or frames[-1:]))
     cause = "".join(traceback.format_exception_only(type(error), error)).strip()
-    return _with_circumstances(kind, worker, cause, lines.rstrip(), _sample_in(error))
+    sample = sample_among([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
+    return _with_circumstances(kind, worker, cause, lines.rstrip(), sample)
 
 
 def probe_failure_of(error: BaseException) -> FailureRow:
@@ -107,9 +108,8 @@ def probe_failure_of(error: BaseException) -> FailureRow:
     return failure_of(error, -1, "raised" if is_theirs else "own")
 
 
-def _sample_in(error: BaseException) -> str:
+def sample_among(frames: list[Any]) -> str:
     """The index that torch was asking the dataset for or, failing that, the indices of the batch."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     start = next((number for number, frame in enumerate(frames) if frame.f_code.co_filename.endswith(_FETCH_FILE)), -1)
     if start < 0 or hasattr(frames[start].f_locals.get("self"), "dataset_iter"):
         return ""

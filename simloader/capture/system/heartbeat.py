@@ -12,10 +12,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simloader.capture.system.failure_facts import LIBRARIES, is_users_file
+from simloader.capture.system.sample_at_hand import write_sample_at_hand
 from simloader.capture.system.thread_stacks import other_tops, stack_of
 from simloader.trace.rows import FailureRow
 
@@ -99,6 +101,9 @@ def present(stem: Path, worker: int = -1, rank: int = 0, dataset: Any = None, is
     """Leave a card, and write all stacks on a signal, even while a thread holds the GIL. Returns their file."""
     descriptor = _create(stem.with_suffix(".stack"))
     if STACK_SIGNAL is not None:
+        if worker >= 0:  # The program's own process keeps its handlers.
+            faulthandler.unregister(STACK_SIGNAL)  # Else it takes itself for registered, from before the fork.
+            signal.signal(STACK_SIGNAL, partial(write_sample_at_hand, descriptor))
         faulthandler.register(STACK_SIGNAL, descriptor, all_threads=True, chain=True)
     locks = [] if dataset is None else _held_locks(dataset)
     card = Card(os.getpid(), worker, rank, is_iterable, time.monotonic(), _lost_threads, locks, list(LIBRARIES))
