@@ -16,7 +16,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from simloader.capture.inspection.generators import seed_anew
+from simloader.capture.inspection.generators import Generators
 from simloader.capture.system.vitals import read_text
 from simloader.trace.rows import CAP_THREADS, FREEZE_OBJECTS, REPAIR_AFFINITY
 
@@ -60,7 +60,7 @@ class WorkerSetup:
         if self.inner is not None:
             self.inner(worker)
         # Seeds that follow from a worker's number, and generators that were forked, would repeat earlier draws.
-        seed_anew(getattr(get_worker_info(), "dataset", None))
+        Generators(getattr(get_worker_info(), "dataset", None)).seed_anew()
         if REPAIR_AFFINITY in self.cures and self.cores:
             os.sched_setaffinity(0, self.cores)
         if CAP_THREADS in self.cures:
