@@ -9,7 +9,9 @@ from simloader.advice.causes import cures_of
 from simloader.advice.cures import Proposal, cure_for
 from simloader.advice.experiments import variants
 from simloader.advice.findings.iterator_restarts import restarts_iterator, with_kept_iterator
+from simloader.advice.findings.live_changes import CURE_NAMES
 from simloader.advice.findings.streams import UNSHARDED_STREAM, how_to_split
+from simloader.advice.tuning.live_cures import cures_for, with_cures
 from simloader.engine.cache import cacheable_share
 from simloader.engine.layout import busy_workers
 from simloader.engine.memory import resident_bytes
@@ -125,6 +127,15 @@ def _of_cpu_work(scenario: Scenario) -> Iterator[Change]:
         yield _change("cheaper-decoding", "Cheaper decoding", how, lambda before: variants.scale_cpu(before, _HALF))
 
 
+def _of_running(scenario: Scenario) -> Iterator[Change]:
+    origin = scenario.origin
+    if origin and origin.batch_fields and scenario.data.kind == "map":
+        if cures := cures_for(scenario, (code for code, _ in origin.findings)):
+            names = " and ".join(CURE_NAMES[cure] for cure in cures)
+            how = "Put `simloader run --` before your command. It needs no edit, and the data stays the same."
+            yield _change("run", f"simloader run, with {names}", how, partial(with_cures, cures=cures))
+
+
 def _of_batches(scenario: Scenario) -> Iterator[Change]:
     data, size = scenario.data, scenario.loader.batch_size
     if (tensors := data.shape(size)[0]) > _PACKED_TENSORS:
@@ -157,7 +168,7 @@ def _of_timing(scenario: Scenario) -> Iterator[Change]:
 
 
 def changes_for(scenario: Scenario) -> list[Change]:
-    kinds = [_of_sharing_out, _of_storage, _of_cpu_work, _of_batches, _of_timing]
+    kinds = [_of_running, _of_sharing_out, _of_storage, _of_cpu_work, _of_batches, _of_timing]
     if feed := scenario.own_feed:
         kinds = [] if feed.kind == UNSEEN else [_of_cpu_work]
     return [change for offered in kinds for change in offered(scenario)]

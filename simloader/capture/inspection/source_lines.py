@@ -91,5 +91,5 @@ def building_sites(class_name: str) -> tuple[tuple[str, int], ...]:
     return tuple(sites) if len(sites) <= _MOST_SITES else ()
 
 
-def names_in(frame: FrameType) -> dict[str, Any]:
+def names_in_frame(frame: FrameType) -> dict[str, Any]:
     return {**frame.f_globals, **locals_of(frame)}

@@ -11,7 +11,7 @@ from typing import Any
 
 from simloader.capture.inspection.attributes import class_attributes, content_digest, held_by
 from simloader.capture.inspection.live_source import value_of
-from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in
+from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in_frame
 from simloader.capture.loaders import adapters
 from simloader.capture.system.failure_facts import is_users_file
 from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT, STEP_CHANGES
@@ -48,7 +48,7 @@ def _changed_owners(loop: ast.AST) -> Iterator[ast.AST]:
 
 def _changes(loop: ast.AST, frame: types.FrameType, values: Iterable[Any]) -> bool:
     """One of the values, or something that it reaches through one."""
-    names, ids = names_in(frame), {id(value) for value in values if type(value) not in _PLAIN}
+    names, ids = names_in_frame(frame), {id(value) for value in values if type(value) not in _PLAIN}
     return any(id(value_of(node, names)) in ids for owner in _changed_owners(loop) for node in _chain(owner))
 
 

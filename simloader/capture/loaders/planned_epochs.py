@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in
+from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in_frame
 from simloader.capture.loaders.adapters import calling_frames
 from simloader.capture.system.failure_facts import is_users_file
 
@@ -142,11 +142,11 @@ def _in_source(frames: list[FrameType]) -> float:
             over_batches = loop_at(*place)
             if not over_batches or isinstance(_unwrapped(over_batches.iter), ast.Call):
                 return math.inf
-            if any(_exits(over_batches, names_in(frame))):
+            if any(_exits(over_batches, names_in_frame(frame))):
                 return math.inf
         loops += [(frame, loop) for loop in loops_around(*place)]
     ((frame, loop),) = loops
-    names = names_in(frame)
+    names = names_in_frame(frame)
     if not isinstance(loop, ast.For) or any(_exits(loop, names)):
         return math.inf
     counted = _unwrapped(loop.iter)
@@ -161,6 +161,8 @@ def planned_epochs(loader: Any) -> float | None:
         frames = list(calling_frames())
         known = ((_TRAINERS.get((each.f_globals.get("__name__", ""), each.f_code.co_name)), each) for each in frames)
         trainer = next((pair for pair in known if pair[0]), None)
-        epochs = trainer[0](names_in(trainer[1]), loader.__len__) if trainer and trainer[0] else _in_source(frames)
+        epochs = (
+            trainer[0](names_in_frame(trainer[1]), loader.__len__) if trainer and trainer[0] else _in_source(frames)
+        )
         return round(float(epochs), 3) if 0 < epochs <= _MOST_EPOCHS else None
     return None

@@ -8,7 +8,7 @@ from simloader.advice.tuning.stage_gains import StageGain, stage_table
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_speedup, plural
 from simloader.trace.summary import Record
-from simloader.views.layout.blocks import Code, Paragraph, Table
+from simloader.views.layout.blocks import Block, Code, Paragraph, Table
 from simloader.views.layout.first_screen import Part, Rank, part
 from simloader.views.places import place_of
 from simloader.views.screens.gain import CLEAR_GAIN
@@ -59,6 +59,11 @@ def remedy_table(tuning: Record, has_change: bool, is_trusted: bool) -> Table:
     return Table([(gain, f"{name}. {how}".strip()) for gain, name, how in rows], title=title)
 
 
+def remedy_snippets(tuning: Record) -> Iterator[Block]:
+    for remedy in (each for each in tuning.remedies if each.snippet):
+        yield from (Paragraph(f"{remedy.title}:"), Code(remedy.snippet))
+
+
 def _limit(tuning: Record) -> str:
     tuned, bottleneck = tuning.scenario, tuning.best.bottleneck
     if bottleneck == "cpu" and (cores := tuned.machine.cores) and tuned.loader.num_workers:
@@ -85,8 +90,9 @@ def next_limit_parts(tuning: Record, has_change: bool, is_trusted: bool) -> Iter
         return f"{_bound(remedy)}{multiple(remedy.speedup)} {'more' if has_change else 'as fast'}"
 
     def is_urgent(remedy: WordedRemedy) -> bool:
-        """It mends what a finding names."""
-        return rank_of(remedy.code) <= Rank.CAUSE and any(remedy.code == each.code for each in tuning.current.findings)
+        """It mends what a finding names, or needs no edit."""
+        is_named = any(remedy.code == each.code for each in tuning.current.findings)
+        return remedy.code == "run" or (rank_of(remedy.code) <= Rank.CAUSE and is_named)
 
     tuned, stages = tuning.scenario, _stages_that_matter(tuning)[: len(_RANKS)]
     is_new = (
@@ -110,4 +116,6 @@ def next_limit_parts(tuning: Record, has_change: bool, is_trusted: bool) -> Iter
         rank = Rank.EXTRA if place >= len(_RANKS) else Rank.CAVEAT if stages and place else _RANKS[place]
         rank = Rank.LIMIT if is_urgent(remedy) else max(rank, Rank.DETAIL) if stages else rank
         title = ": ".join(filter(None, [remedy_title(remedy, tuned), gain(remedy)]))
-        yield part(rank, Paragraph(f"{title}. {remedy.how}"))
+        yield (told := part(rank, Paragraph(f"{title}. {remedy.how}")))
+        if remedy.snippet:
+            yield part(Rank.CURE if is_urgent(remedy) else Rank.EXTRA, Code(remedy.snippet), needs=told)

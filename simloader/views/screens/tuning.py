@@ -13,7 +13,7 @@ from simloader.views.screens.common import Told, title_of
 from simloader.views.screens.gain import gain_of
 from simloader.views.screens.gain_check import check_findings, check_layout, check_parts
 from simloader.views.screens.loop_time import loop_time_block
-from simloader.views.screens.next_limit import next_limit_parts, remedy_table
+from simloader.views.screens.next_limit import next_limit_parts, remedy_snippets, remedy_table
 from simloader.views.screens.ranking import rank_of
 from simloader.views.screens.settings_change import change_blocks
 from simloader.views.screens.stages import stages_block
@@ -69,6 +69,7 @@ def advice_blocks(tuning: Record) -> list[Block | None]:
         loop_time_block(tuning.given.run_time),
         stages_block(stage_table(tuned, has_gains=False), tuning.best, tuned, has_gains=False),
         remedy_table(tuning, bool(tuning.edits), gain.is_trusted),
+        *remedy_snippets(tuning),
     ]
 
 

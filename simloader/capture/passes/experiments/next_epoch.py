@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, RandomSampler
 
 from simloader.capture.inspection.attributes import held_by
 from simloader.capture.inspection.live_source import live_nodes, value_of
-from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in
+from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in_frame
 from simloader.capture.loaders import adapters
 from simloader.capture.passes.experiments.player import Player
 from simloader.capture.passes.experiments.sites import names_in
@@ -92,8 +92,8 @@ def epoch_loop(dataset: Any) -> tuple[EpochLoop, DataLoader[Any] | None] | None:
     for frame in frames:
         for node in loops_around(frame.f_code.co_filename, frame.f_lineno)[:1]:
             loop, names = (
-                EpochLoop(frame.f_code.co_filename, node, names_in(frame), stack),
-                names_in(frames[0]),
+                EpochLoop(frame.f_code.co_filename, node, names_in_frame(frame), stack),
+                names_in_frame(frames[0]),
             )
             held = (part for each in ast.walk(over_batches.iter) for _, part in held_by(value_of(each, names)))
             loader = next((each for each in held if isinstance(each, DataLoader) and each.dataset is dataset), None)
