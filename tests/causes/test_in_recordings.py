@@ -65,6 +65,14 @@ def test_a_change_that_persistent_workers_miss(tmp_path, kind, is_shared):
     assert ("repeated-epochs" in codes(recorded(tmp_path / "rec", loader, 2, dataset.epoch.fill_))) != is_shared
 
 
+def test_a_global_that_has_an_attributes_name_is_no_change(tmp_path, monkeypatch):
+    def count(epoch):
+        monkeypatch.setitem(globals(), "epoch", epoch)
+
+    loader = DataLoader(Drawn(False), 4, num_workers=1, persistent_workers=True)
+    assert "repeated-epochs" not in codes(recorded(tmp_path / "rec", loader, 2, count))
+
+
 def test_a_generator_in_a_closure_is_named(tmp_path):
     chance = random.Random(1)
     loader = DataLoader(Samples(lambda _: chance.random() + random.random(), 32), 4, num_workers=2)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import dis
 import types
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from simloader.capture.inspection.attributes import class_attributes, content_digest, held_by
@@ -23,10 +25,22 @@ def _sent_to_workers(loader: Any) -> list[Any]:
     return [each for each in (loader.dataset, loader.collate_fn, loader.worker_init_fn) if each is not None]
 
 
+@lru_cache(maxsize=4096)
+def _globals_in(code: types.CodeType) -> tuple[str, ...]:
+    """Its other names are attributes: `self.epoch` is not the loop's `epoch`."""
+    return tuple(each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+
+
 def state_of(value: Any) -> int:
     attributes = list(class_attributes(value))
     functions = [part for part in (value, *(part for _, part in attributes)) if type(part) is types.FunctionType]
-    used = [(word, each.__globals__.get(word)) for each in functions for word in each.__code__.co_names]
+    # Reading instructions is slow, and few functions have a plain global among their names.
+    functions = [
+        each
+        for each in functions
+        if any(type(each.__globals__.get(word, each)) in _PLAIN for word in each.__code__.co_names)
+    ]
+    used = [(word, each.__globals__.get(word)) for each in functions for word in _globals_in(each.__code__)]
     plain = [(name, part) for name, part in (*attributes, *used) if type(part) in _PLAIN]
     return zlib.crc32(repr(plain).encode(errors="replace"), content_digest(value))
 
