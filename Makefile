@@ -76,7 +76,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 # Benchmarks want a machine that does nothing else. Each part runs alone too: make bench-accuracy
-bench: $(addprefix bench-,demo model programs device stages accuracy memory ranks tuning first_answer live plan recording loops top compare logs speed fidelity)
+bench: $(addprefix bench-,demo model programs device stages accuracy memory ranks tuning first_answer live plan recording loops causes top compare logs speed fidelity)
 
 # Run this where there is a network, with the GPU machine's version of Python, and take the folder along.
 gpu-wheels:

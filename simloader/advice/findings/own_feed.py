@@ -59,7 +59,8 @@ def feed_is_limit(scenario: Scenario | None, bottleneck: Bottleneck) -> Finding 
             f", with most time at {OwnFeed(file=stage.file, line=stage.line).place}" if stage and is_elsewhere else ""
         )
         cure = f"Give it workers: {library.spelling.format('N')}" if library else "Move it behind a queue"
-        return Note(f"{subject} loads each batch in the loop{inner}. {cure}.")
+        advice = f" {cure}." if bottleneck == "workers" else ""
+        return Note(f"{subject} loads each batch in the loop{inner}.{advice}")
     if bottleneck != "workers" or feed.kind == FUNCTION:
         return None
     setting = f" ({library.setting})" if library else ""

@@ -129,11 +129,12 @@ def _of_cpu_work(scenario: Scenario) -> Iterator[Change]:
 
 def _of_running(scenario: Scenario) -> Iterator[Change]:
     origin = scenario.origin
-    if origin and origin.batch_fields and scenario.data.kind == "map":
-        if cures := cures_for(scenario, (code for code, _ in origin.findings)):
-            names = " and ".join(CURE_NAMES[cure] for cure in cures)
-            how = "Put `simloader run --` before your command. It needs no edit, and the data stays the same."
-            yield _change("run", f"simloader run, with {names}", how, partial(with_cures, cures=cures))
+    if origin is None or not origin.batch_fields or scenario.data.kind != "map":
+        return
+    if cures := cures_for(scenario, (code for code, _ in origin.findings)):
+        names = " and ".join(CURE_NAMES[cure] for cure in cures)
+        how = "Put `simloader run --` before your command. It needs no edit, and the data stays the same."
+        yield _change("run", f"simloader run, with {names}", how, partial(with_cures, cures=cures))
 
 
 def _of_batches(scenario: Scenario) -> Iterator[Change]:
