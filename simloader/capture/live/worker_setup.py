@@ -17,6 +17,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from simloader.capture.inspection.generators import Generators
+from simloader.capture.system.heartbeat import STACK_SIGNAL
 from simloader.capture.system.vitals import read_text
 from simloader.trace.rows import CAP_THREADS, FREEZE_OBJECTS, REPAIR_AFFINITY
 
@@ -29,7 +30,7 @@ _THREAD_SETTERS = (
 
 def ignore_programs_signals() -> None:
     """A scheduler signals the whole job, and a handler that saves a checkpoint must not run here as well."""
-    for number in signal.valid_signals() - {signal.SIGTERM, signal.SIGCHLD}:
+    for number in signal.valid_signals() - {signal.SIGTERM, signal.SIGCHLD, STACK_SIGNAL}:
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_IGN)
     signal.set_wakeup_fd(-1)
