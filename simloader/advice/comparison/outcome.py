@@ -21,7 +21,9 @@ from simloader.trace.findings import Finding, Note
 # one for any run, and one for the share of its pace that depends on the cores. docs/measurements.md checks them.
 _RUN_TO_RUN = 0.01
 _CPU_RUN_TO_RUN = 0.025
+_START_TO_START = 0.25  # of the time outside the steady state, which one run shows only once or a few times
 _MOST_MODEL_ERROR = 0.5  # of a change between two settings of one scenario: the model errs alike at both
+_OTHER_LENGTH = 1.25
 _NOTABLE_CPU_FACTOR = 1.05
 # An epoch's start is noisy, so it must change by such a factor and by so much
 _EPOCH_START_FACTOR = 2
@@ -30,6 +32,7 @@ _EPOCH_START_S = 0.5
 _WARNING_CODES = ("busy-machine", "partial-recording", "extrapolated", "carried-over", "step-scaled", "upper-bound")
 _NOTE_CODES = ("measurement", "loader-speed", "extended", "cached", "max-batches", "settings-replaced", "poor-fit")
 _SIZES = ("memory", "shm", "bytes")
+_TIMES = ("_time", "_cpu", "_wait", "latency")
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,7 @@ class EpochStartChanged(Finding):
     @property
     def sentence(self) -> str:
         before, after = format_seconds(self.before_s), format_seconds(self.after_s)
-        return (
-            f"Starting an epoch takes {after} instead of {before}. "
-            "The steady speed leaves that out, and short epochs feel it."
-        )
+        return f"Starting an epoch takes {after} instead of {before}. The steady speed leaves that out."
 
 
 def setting_text(name: str, value: object) -> str:
@@ -66,6 +66,8 @@ def setting_text(name: str, value: object) -> str:
         return str(value)
     if name.endswith(_SIZES) and isinstance(value, int | float):
         return format_bytes(value)
+    if name.endswith(_TIMES) and isinstance(value, int | float):
+        return format_seconds(value)
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
@@ -95,7 +97,7 @@ class Speedup(NamedTuple):
 class Outcome:
     before: Side
     after: Side
-    speedup: Speedup | None
+    speedup: Speedup | None  # of the steady speed
     parts: list[CostChange]
     stages: list[CostChange]  # those that changed first, the largest change first
     settings: list[Change]
@@ -103,6 +105,20 @@ class Outcome:
     batch_fields: list[Change]
     findings: list[Finding]
     tolerance: float | None
+
+    @property
+    def whole_run(self) -> Speedup | None:
+        """What the user would get, start-up included. Its range only decides whether a change is claimed."""
+        steady, old, new = self.speedup, self.before.samples_per_s, self.after.samples_per_s
+        if not (steady and old and new):
+            return None
+        is_exact = setups.share_measurement(self.before, self.after)
+        starts = (
+            0.0 if is_exact else _START_TO_START * math.hypot(self.before.unsteady_share, self.after.unsteady_share)
+        )
+        below, above = (math.hypot(math.log(end / steady.value), starts) for end in (steady.low, steady.high))
+        value = float(f"{new / old:.9g}")
+        return Speedup(value, value * math.exp(-below), value * math.exp(above))
 
     @property
     def passed(self) -> bool | None:
@@ -228,6 +244,13 @@ def _warnings(sides: dict[str, Side], has_changed: bool) -> Iterator[Finding]:
         short_s, long_s = sorted([before.epoch_start_s, after.epoch_start_s])
         if long_s > max(_EPOCH_START_FACTOR * short_s, short_s + _EPOCH_START_S):
             yield EpochStartChanged(before.epoch_start_s, after.epoch_start_s)
+    old, new = (side.assessment.figures.samples for side in sides.values())
+    if before.steady and after.steady and old and new and max(old, new) > _OTHER_LENGTH * min(old, new):
+        yield Note(
+            f"BEFORE has {old:,.0f} samples and AFTER has {new:,.0f}, so start-up weighs differently in their whole "
+            "runs. The steady speed does not depend on that.",
+            code="other-length",
+        )
     yield from _findings_of_runs(sides)
     if has_changed and (unseen := tuple(name for name, side in sides.items() if side.is_measured and not side.stages)):
         yield Note(f"To see which stage of loading changed, record {_runs(unseen)} with --stages.")

@@ -7,17 +7,16 @@ from simloader.advice.comparison.side import Side
 from simloader.scenario.nodes import NODE_LIMITS
 from simloader.scenario.schema import Scenario
 
-_WORKER_SETTINGS = ("prefetch_factor", "persistent_workers", "in_order", "start_method")
 _SIZES = ("memory", "shm")
 _SAME_SIZE = 0.02  # the memory that a system reports varies a little from boot to boot
 _SAME_FIELD = 0.25  # only one batch was looked into, and padded ones differ
 # Told as costs, as the machine or under a shorter name
 _TOLD_ELSEWHERE = (
     *("name", "description", "origin", "loader", "data.stages", "machine.storage.name", "machine.cache"),
-    *("data.sample_cpu.mean", "data.sample_time.mean", "data.sample_wait.mean", "trainer.step_time.mean"),
     *("machine.cores", "machine.memory", "machine.shm", "trainer.ranks", "trainer.nodes", "trainer.accumulate"),
     *("machine.threads_per_core", "trainer.scaled_from_batch_size"),
 )
+_SAMPLE_COSTS = ("data.sample_cpu", "data.sample_time", "data.sample_wait")
 # What a change of settings writes into an origin, which is still the same measurement
 _NOTED_LATER = {"is_cpu_scaled", "step_s", "threads_per_core", *NODE_LIMITS}
 
@@ -53,17 +52,15 @@ def _keys(table: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _key_changes(before: Scenario, after: Scenario) -> list[Change]:
-    """A storage preset's name stands for its figures."""
-    is_other_storage = before.machine.storage.name != after.machine.storage.name
+    """A storage preset's name stands for its figures, and a scaled stage for the cost of a sample."""
+    implied = ("machine.storage.",) if before.machine.storage.name != after.machine.storage.name else ()
+    implied_costs = _SAMPLE_COSTS if before.data.stages != after.data.stages else ()
     changes = _changes(dict(_keys(before)), dict(_keys(after)))
-    return [each for each in changes if not (is_other_storage and each.name.startswith("machine.storage."))]
+    return [each for each in changes if not each.name.startswith((*implied, *implied_costs))]
 
 
 def setting_changes(before: Side, after: Side) -> list[Change]:
-    loaders = [dict(each.loader) for each in (before, after)]
-    have_workers = before.loader.num_workers and after.loader.num_workers
-    changes = [each for each in _changes(*loaders) if have_workers or each.name not in _WORKER_SETTINGS]
-    changes += _changes(before.settings, after.settings)
+    changes = _changes(dict(before.loader), dict(after.loader)) + _changes(before.settings, after.settings)
     if before.scenario and after.scenario and share_measurement(before, after):
         changes += _key_changes(before.scenario, after.scenario)
     return changes

@@ -96,6 +96,16 @@ class Side:
         return self.scenario is None
 
     @property
+    def samples_per_s(self) -> float | None:
+        """Over the whole run, as its summary has it."""
+        return self.assessment.figures.samples_per_s
+
+    @property
+    def unsteady_share(self) -> float:
+        """Of the whole run's time: what the steady speed leaves out."""
+        return max(0.0, 1 - self.samples_per_s / self.steady.samples_per_s) if self.steady and self.samples_per_s else 0
+
+    @property
     def loading_weight(self) -> float:
         """How far loading sets the pace, and not the step."""
         if self.steady is None or (wait_fraction := self.steady.wait_fraction) is None:

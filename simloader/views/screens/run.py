@@ -40,11 +40,13 @@ def validation_layout(
     )
     scale_s = strip_scale_s(predicted[1], measured[1])
     caveats = [finding for finding in predicted[0].findings if finding.code != "measurement"]
+    # Runs on other data may agree by chance, so they get no error.
+    other_data = [finding for finding in measured[0].findings if finding.code == "other-data"]
     return Layout.of(
-        title_of("Validated", scenario),
-        Verdict(f"The prediction is off by {error:+.1%}. {noise}"),
+        title_of("Not validated" if other_data else "Validated", scenario),
+        Verdict(other_data[0].message if other_data else f"The prediction is off by {error:+.1%}. {noise}"),
         Table([(label, figures[0][label], figures[1][label]) for label in labels], ("", "Predicted", "Measured")),
         BatchStrip(predicted[1], "Predicted waits", 3, scale_s),
         BatchStrip(measured[1], "Measured waits", 3, scale_s),
         Findings(caveats + measured[0].findings),
-    )
+    ).without_findings(other_data)
