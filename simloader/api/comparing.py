@@ -30,6 +30,7 @@ class RunComparison(LaidOut, Record):
 
     before: Summary
     after: Summary
+    whole_run_speedup: float | None
     speedup: float | None
     speedup_range: list[float] | None
     passed: bool | None
@@ -102,7 +103,7 @@ def compare(
     tolerance: float | str | None = None,
     loader: int | str | None = None,
 ) -> RunComparison:
-    """Set two recordings, scenarios or runs side by side, by steady samples a second, and say what changed.
+    """Set two recordings, scenarios or runs side by side, over the whole run and when steady, and say what changed.
 
     With a `tolerance`, such as "5%", `passed` is False if `after` is slower by more than that and than the noise.
     `loader` picks one of each recording's loaders.

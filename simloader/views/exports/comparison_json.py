@@ -46,6 +46,7 @@ def _field_record(change: Change) -> Record:
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
     speedup = outcome.speedup
     return {
+        "whole_run_speedup": outcome.whole_run and outcome.whole_run.value,
         "speedup": speedup and speedup.value,
         "speedup_range": speedup and [speedup.low, speedup.high],
         "passed": outcome.passed,

@@ -14,6 +14,7 @@ from simloader.advice.comparison.outcome import (
     setting_text,
     speed_range,
 )
+from simloader.advice.comparison.setup_changes import share_measurement
 from simloader.advice.comparison.side import LOADING_CPU, LOADING_WAIT, STEP, Side
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT
 from simloader.scenario.units import format_bytes, format_rate, format_seconds, format_speedup, plural
@@ -25,11 +26,10 @@ from simloader.views.layout.blocks import (
     Title,
     Verdict,
 )
-from simloader.views.summarizing import worded
-from simloader.views.text import IDLE, UNKNOWN_FIGURE, idle_label
+from simloader.views.summarizing import summary_of, worded
+from simloader.views.text import IDLE, UNKNOWN_FIGURE, idle_label, key_figures
 
-_MOST_TOLD = 3  # changes of each kind in the verdict
-_MOST_SETTINGS = 12
+_MOST_TOLD = 3  # costs, and batch fields, in the verdict
 _MOST_STAGES = 8  # rows, beyond those that changed
 _LEAST_SHOWN_SHARE = 0.02
 _HALF_PERCENT = 0.005
@@ -50,14 +50,24 @@ def _range_text(speedup: Speedup) -> str:
     return f" (90% range: {first.removesuffix(f' {shared}')} to {second})"
 
 
-def _speed_sentence(outcome: Outcome, speedup: Speedup) -> str:
+def _verb(outcome: Outcome) -> str:
+    return "is" if outcome.before.is_measured and outcome.after.is_measured else "is predicted to be"
+
+
+def _whole_run_sentence(outcome: Outcome, speedup: Speedup) -> str:
+    before, after = (format_rate(each.samples_per_s or 0.0) for each in (outcome.before, outcome.after))
+    rates = f"over the whole run: {after} samples a second against {before}"
+    if speedup.is_beyond_noise or not _range_text(speedup):
+        return f"AFTER {_verb(outcome)} {_pace(speedup.value)} {rates}."
+    return f"No change in speed can be told from noise {rates}."
+
+
+def _steady_sentence(outcome: Outcome, speedup: Speedup) -> str:
     before, after = (format_rate(each.steady.samples_per_s) for each in (outcome.before, outcome.after) if each.steady)
-    verb = "is" if outcome.before.is_measured and outcome.after.is_measured else "is predicted to be"
     spread = _range_text(speedup)
-    rates = f"{after} samples a second against {before}"
-    if speedup.is_beyond_noise or not spread:
-        return f"AFTER {verb} {_pace(speedup.value)}{spread}: {rates}."
-    return f"No change in speed can be told from noise{spread}: {rates}."
+    is_told = speedup.is_beyond_noise or not spread
+    change = f"{_verb(outcome)} {_pace(speedup.value)}" if is_told else "differs by no more than the noise"
+    return f"At its steady speed, without start-up, AFTER {change}{spread}: {after} samples a second against {before}."
 
 
 def _place(change: CostChange) -> str:
@@ -76,13 +86,13 @@ def _cost_sentence(change: CostChange, is_stage: bool) -> str:
 
 def _what_changed(outcome: Outcome) -> list[str]:
     said, costs, speedup = [], outcome.changed_costs, outcome.speedup
-    if settings := outcome.settings:
-        more = f", and {len(settings) - _MOST_TOLD} more" if len(settings) > _MOST_TOLD else ""
-        said.append(f"Settings changed: {', '.join(map(change_text, settings[:_MOST_TOLD]))}{more}.")
+    # Between two versions of one scenario, another machine is a setting too.
+    if settings := outcome.settings + (outcome.machine if share_measurement(outcome.before, outcome.after) else []):
+        said.append(f"Settings changed: {', '.join(map(change_text, settings))}.")
     said += [_cost_sentence(each, each in outcome.stages) for each in costs[:_MOST_TOLD]]
     if fields := outcome.batch_fields:
         said.append(f"A batch differs in {', '.join(each.name for each in fields[:_MOST_TOLD])}.")
-    if speedup and speedup.is_beyond_noise and not outcome.shows_cause:
+    if speedup and speedup.is_beyond_noise and not (settings or outcome.shows_cause):
         return ["The machines differ." if outcome.machine else "No setting, cost or batch field shows why."]
     sides = (outcome.before, outcome.after)
     keeps_up = all(each.steady and each.steady.lost_fraction < NOTICEABLE_WAIT for each in sides)
@@ -103,6 +113,8 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
         )
     if not outcome.passed:
         return f"Failed: slower by more than {limit}, and beyond the noise."
+    if (whole := outcome.whole_run) and is_beyond(whole.high, tolerance) and not is_beyond(speedup.value, tolerance):
+        return f"Passed, since {limit} is on the steady speed. The whole run is {_pace(whole.value)}."
     if not is_beyond(speedup.low, tolerance):
         return f"Passed: not slower by more than {limit}."
     worst = "slightly more" if _pace(speedup.low) == _pace(1 / (1 + tolerance)) else _pace(speedup.low)
@@ -113,9 +125,10 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
 
 
 def verdict_of(outcome: Outcome) -> list[str]:
-    """The change in speed, what changed, and last the gate's decision."""
+    """The change over the whole run and at the steady speed, what changed, and last the gate's decision."""
     if outcome.speedup:
-        verdict = [_speed_sentence(outcome, outcome.speedup), " ".join(_what_changed(outcome))]
+        verdict = [_whole_run_sentence(outcome, whole)] if (whole := outcome.whole_run) else []
+        verdict += [_steady_sentence(outcome, outcome.speedup), " ".join(_what_changed(outcome))]
         verdict += [each.sentence for each in outcome.findings if isinstance(each, EpochStartChanged)]
     else:
         reasons = (each.sentence for each in outcome.findings if isinstance(each, CannotCompare))
@@ -145,16 +158,23 @@ _FIGURES: dict[str, Callable[[Side], str | None]] = {
     "Samples a second": _speed_cell,
     IDLE: lambda side: _percent(side.steady.idle_fraction if side.steady else None),
     "Waiting for data": lambda side: _percent(side.steady.wait_fraction if side.steady else None),
-    "Bottleneck": lambda side: side.assessment.diagnosis.bottleneck,
 }
 
 
-def _figures_table(outcome: Outcome) -> Table:
+def _whole_run_table(outcome: Outcome) -> Table:
+    """The figures that every other view gives for each run."""
+    before, after = (key_figures(summary_of(side.assessment)) for side in (outcome.before, outcome.after))
+    labels = [label for label in before | after if label not in ("Stalls", "Batches")]
+    rows = [(label, before.get(label, UNKNOWN_FIGURE), after.get(label, UNKNOWN_FIGURE)) for label in labels]
+    return Table(rows if outcome.speedup else [], ("The whole run", "Before", "After"))
+
+
+def _steady_table(outcome: Outcome) -> Table:
     sides = (outcome.before, outcome.after)
     names = {IDLE: idle_label(any(side.assessment.figures.is_step_host_timed for side in sides))}
     cells = {names.get(label, label): tuple(map(cell, sides)) for label, cell in _FIGURES.items()}
     rows = [(label, *(each or UNKNOWN_FIGURE for each in pair)) for label, pair in cells.items() if any(pair)]
-    return Table(rows, ("Past the warm-up", "Before", "After"))
+    return Table(rows, ("At the steady speed", "Before", "After"))
 
 
 def _cost_row(change: CostChange) -> tuple[str, ...]:
@@ -186,8 +206,6 @@ def comparison_layout(outcome: Outcome, names: tuple[str, str]) -> Layout:
         (name, setting_text(name, before), setting_text(name, after))
         for name, before, after in (*outcome.settings, *outcome.machine)
     ]
-    if len(settings) > _MOST_SETTINGS:
-        settings[_MOST_SETTINGS - 1 :] = [(f"and {len(settings) - _MOST_SETTINGS + 1} more", "", "")]
     fields = [(name, _field_cell(before), _field_cell(after)) for name, before, after in outcome.batch_fields]
     first, *others = verdict_of(outcome)
     untold = [each for each in outcome.findings if not isinstance(each, CannotCompare | EpochStartChanged)]
@@ -195,7 +213,8 @@ def comparison_layout(outcome: Outcome, names: tuple[str, str]) -> Layout:
         Title(f"BEFORE is {names[0]}, AFTER is {names[1]}"),
         Verdict(first),
         *map(Paragraph, others),
-        _figures_table(outcome),
+        _whole_run_table(outcome),
+        _steady_table(outcome),
         Table(settings, ("Set up differently", "Before", "After")),
         _cost_table("Time for a sample", outcome.parts),
         _cost_table("Stage of loading", outcome.stages),
