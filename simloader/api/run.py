@@ -27,10 +27,12 @@ from simloader.trace.findings import Finding
 from simloader.trace.logged import Log, trace_of
 from simloader.trace.summary import Record, Summary
 from simloader.trace.tables import Trace
-from simloader.views.layout.blocks import Layout
+from simloader.views.layout.blocks import Findings, Layout
 from simloader.views.layout.laid_out import LaidOut
+from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.playback.scenes import Showing
 from simloader.views.progress import Report
+from simloader.views.screens.before_and_after import pace_charts
 from simloader.views.screens.common import Sections, title_of
 from simloader.views.screens.explanation import cause_sections, explanation_layout
 from simloader.views.screens.log import log_layout
@@ -153,6 +155,10 @@ class Run(LaidOut):
             return self.recording.stages()
         return stage_table(self.scenario) if self.scenario else StageTable([], None)
 
+    @cached_property
+    def pace_charts(self) -> list[PaceChart]:
+        return list(pace_charts(self.recording.recording)) if self.recording else []
+
     @property
     def staged_scenario(self) -> Scenario | None:
         """The one that the stages are of, which knows the user's lines."""
@@ -222,13 +228,14 @@ class Run(LaidOut):
         from simloader.views.plots.run_figure import render, waits_figure
 
         return notebook_run(
-            run_layout(self.summary, self.shown_trace, self.scenario, self._subject),
+            Layout.of(*run_layout(self.summary, self.shown_trace, self.scenario, self._subject), *self.pace_charts),
             render(waits_figure(self.showing), "png"),
         )
 
     def _in_full(self, summary: Summary, sections: Sections) -> Layout:
         title = title_of(KINDS[summary.kind], self.scenario, self._subject)
-        return explanation_layout(title, summary, self.shown_trace, self.stage_table, sections, self.staged_scenario)
+        told = explanation_layout(title, summary, self.shown_trace, self.stage_table, sections, self.staged_scenario)
+        return Layout.of(*told.without(Findings), *self.pace_charts, *told.only(Findings))
 
     def layout(self) -> Layout:
         if self.log:
