@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from simloader_ui import sidebar, state
+from simloader_ui import item_list, sidebar, state, widgets
 from simloader_ui.messages import problems_shown
 
 PAGES = {
@@ -18,6 +18,7 @@ PAGES = {
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4.2rem 2rem 3rem; max-width: 1400px; }
 [data-testid=stSidebar] [data-testid=stNumberInputClearButton] { display: none; }
+[class*=st-key-unseen-], div:has(> .st-key-unseen-script) { display: none; }
 @media (max-width: 640px) {
   .stMainBlockContainer { padding-inline: 1rem; }
   .stHtml table { font-size: 0.85rem; }
@@ -35,12 +36,16 @@ page = st.navigation([st.Page(f"screens/{name}.py", title=title) for name, title
 name = page.url_path or "watch"
 # When a control moves, the new picture goes out ahead of the hundred elements of the sidebar.
 picture_first = "visit" in st.session_state and name == "watch"
-with problems_shown():
+with st.container(), problems_shown():
     state.begin()
 state.write_url()
+with st.container():  # always there, so that what follows keeps its place
+    item_list.notices(name)
 if not picture_first:
     sidebar.show(name)
 with problems_shown():
     page.run()
+widgets.ask_receipt("page")
 if picture_first:
     sidebar.show(name)
+state.visit().items.sync()

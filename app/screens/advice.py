@@ -16,6 +16,7 @@ from simloader.views.layout.blocks import (
     Title,
     Verdict,
 )
+from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.snippets import changed_settings
@@ -24,7 +25,8 @@ from simloader.workspace.item import Item
 from simloader_ui import panels
 from simloader_ui.layouts import draw
 from simloader_ui.messages import said
-from simloader_ui.state import BY_CONTENT, kept_in, shown_run
+from simloader_ui.state import BY_CONTENT, shown_run
+from simloader_ui.widgets import kept_in
 
 
 @st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Searching the settings")
@@ -60,13 +62,13 @@ def show_tuning(item: Item, run: Run) -> Tuning:
 item = panels.chosen_item(needs_model=False)
 run = shown_run(item)
 explanation = run.explanation_layout()
-draw(explanation.only(Title, Verdict))
+draw(explanation.only(Title, Verdict, PaceChart))
 savings, tuning = st.container(), None
 draw(explanation.only(Stages))
 why, what = st.columns(2, gap="large")
 with why:
     st.subheader("Why it waits", anchor=False)
-    draw(explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages))
+    draw(explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages, PaceChart))
 with what:
     st.subheader("What to change", anchor=False)
     try:

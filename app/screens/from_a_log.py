@@ -27,7 +27,8 @@ from simloader.workspace.sources import TrainingLog
 from simloader_ui import panels
 from simloader_ui.layouts import draw
 from simloader_ui.messages import literal, problems_shown, said
-from simloader_ui.state import empty_uploader, predicted, showing, uploader_key, visit
+from simloader_ui.state import empty_uploader, predicted, uploader_key, visit
+from simloader_ui.widgets import showing
 
 SETTINGS = ("num_workers", "step_time", "batch_size", "prefetch_factor")
 FIELDS = {
@@ -42,29 +43,23 @@ def take_upload(key: str) -> None:
         empty_uploader("log_upload")
 
 
-def record_box(name: str, value: str) -> None:
-    visit().log_boxes[name] = value.strip()
-    if log := visit().log:
-        visit().choose(log)
-
-
 def try_workers(item: Item, workers: int | None) -> None:
     item.change("num_workers", workers)
     visit().choose(item)
 
 
 def box(name: str, label: str, placeholder: str, hint: str | None = None) -> None:
-    bound = showing(f"log_{name}", str(visit().log_boxes.get(name, "")), partial(record_box, name))
+    bound = showing(f"log_{name}", str(visit().shown_log.boxes.get(name, "")), partial(visit().set_log_box, name))
     st.text_input(label, placeholder=placeholder, help=hint, width=125, **bound)
 
 
-def ask_for_log(log: TrainingLog | None) -> None:
+def ask_for_log(log: TrainingLog) -> None:
     pasting, dropping = st.columns([3, 2], gap="medium")
     pasting.text_area(
         "Paste a training log, or a list of waits",
         height=150,
         placeholder="Epoch: [1][5/597]  Time 11.125 (9.074)  Data 10.850 (6.591)",
-        **showing("log_text", log.content if log and isinstance(log.content, str) else "", visit().paste_log),
+        **showing("log_text", log.content if isinstance(log.content, str) else "", visit().paste_log),
     )
     key = uploader_key("log_upload")
     dropping.file_uploader(
@@ -75,7 +70,7 @@ def ask_for_log(log: TrainingLog | None) -> None:
     )
     with dropping.container(horizontal=True):
         st.button("Try an example", key="log_example", on_click=visit().try_example_log)
-        st.button("New log", key="log_new", on_click=visit().begin_log, disabled=log is None)
+        st.button("New log", key="log_new", on_click=visit().begin_log, disabled=not log.content)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         for name in SETTINGS:
             box(name, CONTROLS[name].label, "from the log", hint_of(CONTROLS[name]))
@@ -158,12 +153,12 @@ def show_answer(item: Item, run: Run) -> None:
     draw(layout.only(Table, Findings))
 
 
-item = visit().log
-log = item.source if item and isinstance(item.source, TrainingLog) else None
+item, log = visit().log, visit().shown_log
 ask_for_log(log)
-if item and log:
+if log.content:
     with st.spinner("Reading"):
-        run = log.real_run()
-    show_answer(item, run)
+        run = log.real_run()  # says why a draft is not in the list
+    if item:
+        show_answer(item, run)
 else:
     st.caption("The log stays on this computer. On a cluster, run `simloader explain train.log`.")

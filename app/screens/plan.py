@@ -13,7 +13,8 @@ from simloader.views.layout.blocks import (
 from simloader_ui import charts, panels
 from simloader_ui.layouts import draw
 from simloader_ui.messages import literal
-from simloader_ui.state import BY_CONTENT, kept_in
+from simloader_ui.state import BY_CONTENT
+from simloader_ui.widgets import kept_in
 
 
 @st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Trying nodes")

@@ -61,6 +61,7 @@ with heading, st.container(gap="xxsmall"):
     st.markdown(f"#### {said(run.summary.verdict)}", anchors=False)
     if run.scenario and run.scenario.description and not item.changes:
         st.markdown(literal(" ".join(run.scenario.description[:600].split())))
+draw(Layout.of(*run.pace_charts))
 draw(Layout.of(KeyFigures(key_figure_parts(run.summary))))
 for finding in run.summary.findings:
     if finding.code in WOULD_FAIL:

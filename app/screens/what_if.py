@@ -34,6 +34,7 @@ from simloader.workspace.item import without_removed
 from simloader_ui import charts, layouts, panels
 from simloader_ui.messages import literal, problems_shown, said
 from simloader_ui.state import BY_CONTENT, predicted
+from simloader_ui.widgets import showing
 
 _MOST_VALUES = 12
 _ROUGH = "These figures are rough, from one short simulation each. The full predictions will replace them."
@@ -133,13 +134,12 @@ def offer_table(opened: Scenario, ranges: dict[str, Any]) -> None:
 def remembered(key: str, default: str, allowed: Container[str] | None = None) -> dict[str, Any]:
     """The arguments that tie a widget of the heat map to the URL."""
 
-    def record() -> None:
-        item.heat_map[key] = st.session_state[key]
+    def record(entered: str) -> None:
+        item.heat_map[key] = entered
         item.heat_map.pop(f"{key}_values", None)
 
     value = item.heat_map.get(key) or default
-    st.session_state[key] = value if allowed is None or value in allowed else default
-    return {"key": key, "on_change": record}
+    return showing(key, value if allowed is None or value in allowed else default, record)
 
 
 def choose_side(scenario: Scenario, side: str, default: str) -> tuple[str, list[str]]:
@@ -209,7 +209,7 @@ def show_comparison(run: Run, scenario: Scenario) -> None:
         layouts.draw(Layout.of(side_by_side(runs, changed)))
         st.button("Unpin", key="unpin", icon=":material/keep_off:", on_click=item.unpin)
     with chart:
-        charts.waits_overlay(runs)
+        charts.waits_overlay({name: each.showing for name, each in runs.items()})
 
 
 item = panels.chosen_item(needs_model=True)

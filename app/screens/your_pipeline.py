@@ -4,7 +4,6 @@ from typing import Any
 
 import streamlit as st
 
-from simloader.api.validating import Comparison
 from simloader.flags import READERS
 from simloader.views.layout.blocks import (
     Findings,
@@ -14,16 +13,18 @@ from simloader.views.layout.blocks import (
     Verdict,
 )
 from simloader.views.screens.calibration import describe_measurement
-from simloader.workspace.background import Task
-from simloader.workspace.controls import PAGE_LABELS
+from simloader.views.text import describe_settings
+from simloader.workspace.controls import PAGE_LABELS, problem_text
 from simloader.workspace.item import Item
 from simloader.workspace.measuring import CALIBRATION_BOXES, VALIDATION_BOXES, start_calibration, start_validation
-from simloader.workspace.opening import open_path, open_upload, open_uploaded_folder
+from simloader.workspace.opening import UnreadLogError, open_path, open_upload, open_uploaded_folder
 from simloader.workspace.sources import MeasuredFolder, ScenarioFile, TrainingLog
+from simloader.workspace.validation import Validation
 from simloader_ui import charts, panels, tasks
 from simloader_ui.layouts import draw
 from simloader_ui.messages import literal, problems_shown, said
-from simloader_ui.state import empty_uploader, kept_in, predicted, uploader_key, visit
+from simloader_ui.state import empty_uploader, predicted, uploader_key, visit
+from simloader_ui.widgets import kept_in
 
 DEFAULTS = CALIBRATION_BOXES | VALIDATION_BOXES
 
@@ -76,15 +77,8 @@ def show_calibration_form() -> None:
     if st.button("Calibrate", key="calibrate", type="primary", icon=":material/speed:"):
         visit().choose(start_calibration(visit().items))
         st.rerun()
-
-
-def is_finished(task: Task[Any], key: str) -> bool:
-    """Whether it has a result. If not, this shows its progress or its problem."""
-    if task.is_running:
-        tasks.progress(task, key)
-    elif task.problem:
-        st.error(literal(task.problem), icon=":material/error:")
-    return task.result is not None and not task.is_running
+    if visit().items.failed_measurement:
+        st.error(said(visit().items.failed_measurement), icon=":material/error:")
 
 
 def show_measurement(item: Item) -> None:
@@ -123,7 +117,7 @@ def show_validation_form(item: Item) -> None:
         st.rerun()
 
 
-def show_comparison(comparison: Comparison) -> None:
+def show_comparison(comparison: Validation) -> None:
     layout = comparison.layout()
     draw(layout.only(Title, Verdict))
     table, chart = st.columns(2, gap="large")
@@ -137,21 +131,28 @@ def show_comparison(comparison: Comparison) -> None:
 
 def show_validations(item: Item) -> None:
     """The latest result stays while a further run goes on, or if that fails."""
-    if item.validations:
-        with tasks.in_view(item.validations[-1], "validation"):
-            is_finished(item.validations[-1], "stop validation")
-            if done := [task.result for task in item.validations if task.result]:
-                show_comparison(done[-1])
+    task, done = item.validating, [each for _, each in sorted(item.validations.items(), reverse=True)]
+    with tasks.in_view(task, "validation"):
+        if task and task.is_running:
+            tasks.progress(task, "stop validation")
+        elif task and task.problem:
+            st.error(said(task.problem), icon=":material/error:")
+        if done:
+            show_comparison(done[0])
+    for earlier in done[1:]:
+        with st.expander(literal(f"Earlier: {describe_settings(earlier.scenario)}")):
+            show_comparison(earlier)
 
 
 def show_item(item: Item) -> None:
     task = item.source.task if isinstance(item.source, MeasuredFolder) else None
     with tasks.in_view(task, "measurement"):
         st.subheader(literal(item.label), anchor=False)
-        if task and isinstance(item.source, MeasuredFolder):
+        if isinstance(item.source, MeasuredFolder):
             st.caption(literal(item.source.folder))
-            if not is_finished(task, "stop measurement"):
-                return
+        if task and (task.is_running or task.problem):
+            tasks.progress(task, "stop measurement")
+            return
         with problems_shown():
             show_measurement(item)
     with problems_shown():
@@ -163,7 +164,13 @@ measuring, opening = st.columns(2, border=True)
 with measuring, problems_shown():
     show_calibration_form()
 with opening, problems_shown():
-    show_opening()
+    try:
+        show_opening()
+    except UnreadLogError as error:
+        st.error(said(problem_text(error)), icon=":material/error:")
+        if error.mended_by:
+            visit().begin_log(error.log)
+            st.page_link("screens/from_a_log.py", label="Go to this log and its boxes", icon=":material/description:")
 st.caption(
     "The app runs no code or command of yours. To measure your own training script, run "
     "`simloader calibrate -- python train.py` in a terminal, and open the file that it writes."

@@ -9,9 +9,10 @@ import streamlit as st
 
 from simloader.advice.tuning.sweep import Glance, WorkerCurve
 from simloader.api.planning import Plan
-from simloader.api.run import Run
 from simloader.scenario.units import format_rate, format_seconds
+from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.palette import OTHER_RUN, colour
+from simloader.views.playback.scenes import Showing
 from simloader.views.text import IDLE
 
 _GREY = "#858a93"
@@ -25,11 +26,11 @@ MEASURES: dict[str, tuple[str, Any, bool]] = {
 }
 
 
-def waits_overlay(runs: dict[str, Run]) -> None:
+def waits_overlay(runs: dict[str, Showing]) -> None:
     """Bars for the first run's waits, and rings for the second's."""
     names = list(runs)
     first, second = (
-        pd.DataFrame({"run": name, "batch": run.showing.waits["position"], "wait_s": run.showing.waits["wait_s"]})
+        pd.DataFrame({"run": name, "batch": run.waits["position"], "wait_s": run.waits["wait_s"]})
         for name, run in runs.items()
     )
     both = pd.concat([first["batch"], second["batch"]])
@@ -47,8 +48,25 @@ def waits_overlay(runs: dict[str, Run]) -> None:
     rings = alt.Chart(second).mark_point(size=60 if count <= 150 else 10, strokeWidth=2, opacity=1).encode(**channels)
     st.altair_chart((bars + rings).properties(height=300).interactive(bind_y=False))
     for name, run in runs.items():
-        for note in (*run.showing.shortening_notes, *run.showing.bar_notes):
+        for note in (*run.shortening_notes, *run.bar_notes):
             st.caption(f"{name}. {note}")
+
+
+def pace(chart: PaceChart) -> None:
+    speeds, end_s = chart.samples_per_s, chart.edges_s[-1]
+    points = pd.DataFrame({"time_s": chart.edges_s, "samples_per_s": [*speeds, speeds[-1]]})
+    x = alt.X("time_s:Q", title="seconds into the run").scale(domain=[0, end_s], nice=False).axis(grid=False)
+    y = alt.Y("samples_per_s:Q", title="samples a second").scale(domain=[0, 1.35 * max(speeds)], nice=False)
+    tooltip = alt.Tooltip("samples_per_s:Q", title="samples a second", format=",.3~r")
+    layers: list[Any] = [
+        alt.Chart(points).mark_line(color=_LINE, interpolate="step-after").encode(x, y, tooltip=tooltip)
+    ]
+    for place, (moment_s, label) in enumerate(chart.marks):
+        mark, ink = alt.Chart(pd.DataFrame({"time_s": [moment_s], "label": label})).encode(x), colour("training")
+        side: dict[str, Any] = {"align": "left", "dx": 6} if moment_s < 0.7 * end_s else {"align": "right", "dx": -6}
+        layers.append(mark.mark_rule(color=ink, strokeWidth=2))
+        layers.append(mark.mark_text(color=ink, fontSize=13, y=8 + 16 * (place % 3), **side).encode(text="label:N"))
+    st.altair_chart(alt.layer(*layers).properties(height=240))
 
 
 def throughput(curve: WorkerCurve, current: int) -> None:

@@ -1,5 +1,6 @@
 """A layout as Streamlit's elements."""
 
+from dataclasses import replace
 from typing import assert_never
 
 import pandas as pd
@@ -20,9 +21,12 @@ from simloader.views.layout.blocks import (
     Verdict,
 )
 from simloader.views.layout.html import as_html
+from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.terminal import as_text
 from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.text import printable
+from simloader.workspace.controls import naming_boxes
+from simloader_ui import charts
 from simloader_ui.messages import literal, said
 
 _SHORT_LABEL = 13  # characters
@@ -43,7 +47,7 @@ def _key_figures(figures: KeyFigures) -> None:
 
 def _columns(table: Table) -> None:
     columns = list(map(literal, table.columns))
-    cells = pd.DataFrame([list(map(literal, row)) for row in table.rows], columns=columns)
+    cells = pd.DataFrame([list(map(said, row)) for row in table.rows], columns=columns)
     st.table(cells.set_index(columns[0]), border="horizontal")
 
 
@@ -79,6 +83,8 @@ def _draw(block: Block) -> None:
         case Table(columns=columns, title=title):
             _heading(title)
             (_columns if columns else _labelled_rows)(block)
+            if isinstance(block, PaceChart):
+                charts.pace(block)
         case Bullets(title, items):
             _heading(title)
             st.markdown("\n".join(f"- {said(item)}" for item in items))
@@ -86,7 +92,7 @@ def _draw(block: Block) -> None:
             for finding in findings:
                 st.caption(said(finding.message))
         case Stages():
-            st.html(str(as_html(Layout.of(block))))
+            st.html(str(as_html(Layout.of(replace(block, remarks=list(map(naming_boxes, block.remarks)))))))
         case WaitStrip():
             st.code(as_text(Layout.of(block)), language=None)
         case _:

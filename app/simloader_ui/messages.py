@@ -9,7 +9,7 @@ import streamlit as st
 
 from simloader.errors import SimloaderError
 from simloader.views.text import printable
-from simloader.workspace.controls import problem_text
+from simloader.workspace.controls import naming_boxes, problem_text
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>()#+\-.!|~$&=]")
 # Streamlit finds addresses, emoji codes and arrows after it has read the escapes; a word joiner hides them.
@@ -30,8 +30,8 @@ def literal(text: str) -> str:
 
 
 def said(text: str) -> str:
-    """Markdown for one of the package's sentences, in which a quoted command shows as code."""
-    return _QUOTED_COMMAND.sub(lambda command: command[0].replace("\\", ""), literal(text))
+    """Markdown for one of the package's sentences, which names boxes and shows a quoted command as code."""
+    return _QUOTED_COMMAND.sub(lambda command: command[0].replace("\\", ""), literal(naming_boxes(text)))
 
 
 @contextmanager

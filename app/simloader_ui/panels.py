@@ -123,7 +123,7 @@ def way_on(item: Item) -> None:
 def chosen_item(needs_model: bool) -> Item:
     """Raises InputError, below a link onward, if the item has nothing yet that the page could show."""
     item = visit().item
-    if isinstance(item.source, MeasuredFolder) and item.source.task.is_running:
+    if isinstance(item.source, MeasuredFolder) and item.source.scenario is None:
         raise NotYetError("This folder is still being measured. This page will show it when that is done.")
     try:
         item.real_run() if item.shows_real_run and not needs_model else item.source.model()

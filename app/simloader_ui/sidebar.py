@@ -1,4 +1,4 @@
-"""The list of items and the controls. Each control shows the value in force, and records only what is changed."""
+"""The controls. Each control shows the value in force, and records only what is changed."""
 
 from contextlib import suppress
 from functools import partial
@@ -24,8 +24,8 @@ from simloader.workspace.controls import (
 )
 from simloader.workspace.item import Item
 from simloader.workspace.sources import RecordingLoader
-from simloader_ui import tasks
-from simloader_ui.messages import literal
+from simloader_ui import item_list, tasks, widgets
+from simloader_ui.messages import literal, problems_shown
 from simloader_ui.state import visit
 
 _STAGE_SLIDERS = 4
@@ -37,52 +37,24 @@ _WHOLE_LINE = ("start_method", "storage", "machine")
 _WHEN_EMPTY = {"gpu_price": "not given", "shards": "not known"}
 
 
+_showing = partial(widgets.showing, part="sidebar")
+
+
 def show(page: str) -> None:
     with st.sidebar:
         if page == "from_a_log":
-            _choose(visit().logs, visit().log, "Your logs")
+            item_list.choice(visit().logs, visit().log, "Your logs")
             st.caption("This page has its own boxes. Press Open in Watch to try all the controls on your log.")
         else:
-            _choose(visit().items.items, visit().item, "Pipeline")
+            item_list.choice(visit().items.items, visit().item, "Pipeline")
         with st.container():
             for number, task in enumerate(visit().items.running):
                 if page != "your_pipeline" or task not in visit().item.tasks:
                     tasks.progress(task, f"stop {number}")
-        if page != "from_a_log":
-            _show_item(visit().item, page)
-
-
-def _showing(key: str, value: Any, record: Any) -> dict[str, Any]:
-    """Always set, since a control starts afresh when its bounds or choices change."""
-    st.session_state[key] = value
-    return {"key": key, "on_change": lambda: record(st.session_state[key])}
-
-
-def _choose(items: list[Item], chosen: Item | None, label: str) -> None:
-    if not items:
-        return
-    by_id = {item.id: item for item in items}
-
-    def choose(item_id: str | None) -> None:
-        if item_id is None:
-            visit().begin_log()
-        else:
-            visit().choose(by_id[item_id])
-
-    with st.container(horizontal=True, gap="xsmall", vertical_alignment="bottom"):
-        st.selectbox(
-            label,
-            list(by_id),
-            None if chosen is None else 0,
-            format_func=lambda item_id: by_id[item_id].label,
-            placeholder="Your earlier logs",
-            label_visibility="collapsed",
-            **_showing(label.lower(), chosen and chosen.id, choose),
-        )
-        if chosen and not chosen.example:
-            with st.popover("Remove", key=f"removal {chosen.id}"):
-                st.markdown(literal(f"Remove {chosen.name} from the list, with its changes and results?"))
-                st.button("Yes, remove it", key="remove", on_click=visit().items.remove, args=(chosen,))
+        with st.container(), problems_shown():
+            if page != "from_a_log":
+                _show_item(visit().item, page)
+        widgets.ask_receipt("sidebar")
 
 
 def _show_item(item: Item, page: str) -> None:
@@ -123,7 +95,10 @@ def _choose_loader(source: RecordingLoader) -> None:
             format_func=lambda number: f"{number}: {printable(describe_loader(loaders[number]))}",
             help="The program used several DataLoaders.",
             **_showing(
-                "loader", source.number, lambda number: visit().choose(visit().items.other_loader(source, number))
+                "loader",
+                source.number,
+                lambda number: visit().choose(visit().items.other_loader(source, number)),
+                source.recording_id,
             ),
         )
 
@@ -184,7 +159,7 @@ def _stage_sliders(item: Item) -> None:
             step=0.05,
             format="%.2fx",
             help="This stage costs so many times as much. 0 removes it.",
-            **_showing(f"stage {name}", factor, partial(item.scale_stage, name)),
+            **_showing(f"stage {name}", factor, partial(item.scale_stage, name), max(2.0, factor)),
         )
 
 
@@ -196,7 +171,7 @@ def _widget(item: Item, control: Control, in_force: Any) -> None:
         line = st.container(horizontal=True, vertical_alignment="bottom", wrap=False)
         # The slider's reach doubles when its end is reached.
         reach = min(max(16, 2 ** int(value).bit_length()), MAX_WORKERS)
-        line.slider(label, 0, reach, help=hint, **_showing(name, value, record))
+        line.slider(label, 0, reach, help=hint, **_showing(name, value, record, reach))
         typed = _showing(f"{name} typed", value, record)
         line.number_input(label, 0, MAX_WORKERS, None, label_visibility="collapsed", width=64, **typed)
     elif control.kind == "count":
@@ -208,7 +183,9 @@ def _widget(item: Item, control: Control, in_force: Any) -> None:
         own, unnamed = value_of(opened, name), "as measured" if opened.origin else "as given"
         options = dict.fromkeys([*(() if own in control.choices else (own,)), *control.choices, value])
         spelled = lambda option: printable(option) or unnamed  # noqa: E731
-        st.selectbox(label, list(options), format_func=spelled, help=hint, **_showing(name, value, record))
+        st.selectbox(
+            label, list(options), format_func=spelled, help=hint, **_showing(name, value, record, (*options, unnamed))
+        )
     else:
         _box(item, control, in_force)
 

@@ -1,20 +1,33 @@
-"""The visit behind this browser tab, and widgets that show its state and keep none of their own."""
+"""The visit behind this browser tab, and its address."""
 
 import json
 import os
-from collections.abc import Callable, MutableMapping
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import streamlit as st
 
 from simloader.api.opening import OPEN_AT_START
 from simloader.api.run import Run, predict
+from simloader.api.user_data import app_list_folder
 from simloader.scenario.schema import Scenario
 from simloader.workspace.item import Item
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.visit import Visit
+from simloader_ui import widgets
 
 BY_CONTENT: dict[str | type[Any], Any] = {Scenario: Scenario.model_dump_json}
+# Streamlit adds an entry to the history whenever the app completes an address: as it opens, and on each new page. Back
+# would return to the incomplete one, and so to the same place.
+_ONE_HISTORY_ENTRY = """<script>{
+  const opening = "%s";
+  if (opening) history.replaceState({}, "", "?" + opening);
+  history.pushState = (state, title, url) => {
+    const isSamePlace = !location.search && new URL(url, location).pathname === location.pathname;
+    History.prototype[isSamePlace ? "replaceState" : "pushState"].call(history, state, title, url);
+  };
+}</script>"""
 
 
 @st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Simulating")
@@ -34,43 +47,35 @@ def shown_run(item: Item) -> Run:
 
 
 @st.cache_resource(show_spinner=False)
-def _kept_lists() -> dict[str, ItemList]:
-    """Those with items of a visitor's own, by the key in their URL. They outlast a reload."""
-    return {}
+def _list_in(folder: Path) -> ItemList:
+    return ItemList(folder)
 
 
 def begin() -> None:
+    link = st.query_params.to_dict()
     if "visit" not in st.session_state:
-        link = st.query_params.to_dict()
-        st.session_state["visit"] = Visit(_kept_lists().get(link.get("list", "")) or ItemList())
-        visit().follow(link, json.loads(os.environ.get(OPEN_AT_START, "{}")))
+        (items := _list_in(app_list_folder())).sync()
+        st.session_state["visit"] = Visit(items)
+        visit().start(json.loads(os.environ.get(OPEN_AT_START, "{}")))
+        visit().follow(link)
+        return
+    visit().items.sync()
+    # The browser has had the latest address and now sends another, so Back or Forward was pressed.
+    is_known = link in ({}, st.session_state.get("address"), st.session_state.get("opening address"))
+    if not (is_known or widgets.is_on_its_way("address", "address")):
+        visit().follow(link)
 
 
 def write_url() -> None:
-    items = visit().items
-    if items.own:
-        _kept_lists()[items.key] = items
-    else:
-        _kept_lists().pop(items.key, None)
-    if (wanted := visit().link()) != st.query_params.to_dict():
+    visit().items.sync()
+    present, wanted, is_opening = st.query_params.to_dict(), visit().link(), "address" not in st.session_state
+    st.session_state["address"], st.session_state["opening address"] = wanted, present if is_opening else None
+    if wanted != present and not is_opening:
+        widgets.note_sent("address", "address", wanted)
         st.query_params.from_dict(wanted)
-
-
-def showing(key: str, value: Any, record: Callable[[Any], object]) -> dict[str, Any]:
-    """The arguments for a widget that shows `value`, and hands what the visitor enters to `record`."""
-    # Setting an equal value could overwrite what was typed while this rerun was under way.
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
-    return {"key": key, "on_change": lambda: record(st.session_state[key])}
-
-
-def kept_in(boxes: MutableMapping[str, Any], key: str, default: Any) -> dict[str, Any]:
-    """The same, for a widget whose value lives in `boxes`."""
-
-    def record(value: Any) -> None:
-        boxes[key] = value.strip() if isinstance(value, str) else value
-
-    return showing(key, boxes.get(key, default), record)
+    widgets.ask_receipt("address")
+    with st.container(key="unseen-script"):
+        st.html(_ONE_HISTORY_ENTRY % (urlencode(wanted) if is_opening else ""), unsafe_allow_javascript=True)
 
 
 def uploader_key(name: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import streamlit as st
 
@@ -19,7 +18,7 @@ setTimeout(() => document.querySelector(".st-key-{key}")?.scrollIntoView({{ bloc
 
 
 @st.fragment(run_every=_LOOK_EVERY_S)
-def progress(task: Task[Any], key: str) -> None:
+def progress(task: Task, key: str) -> None:
     if not task.is_running:
         st.rerun()
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -28,7 +27,7 @@ def progress(task: Task[Any], key: str) -> None:
 
 
 @contextmanager
-def in_view(task: Task[Any] | None, key: str) -> Iterator[None]:
+def in_view(task: Task | None, key: str) -> Iterator[None]:
     """What is drawn inside is scrolled into view as the task begins, and again when it has ended."""
     stage = None if task is None else "running" if task.is_running else "ended"
     with st.container(key=key):

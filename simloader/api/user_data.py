@@ -27,6 +27,11 @@ def _root() -> Path:
     return user_data_path("simloader", appauthor=False) / "kept"
 
 
+def app_list_folder() -> Path:
+    """Beside what commands keep, and so never pruned."""
+    return _root().with_name("app")
+
+
 def _folder() -> Path:
     working = Path.cwd()
     name = re.sub(r"[^\w-]", "_", working.name, flags=re.ASCII)[:_LONGEST_NAME]
@@ -79,6 +84,11 @@ def keep_scenario(scenario: Scenario) -> Path:
 def new_recording_path() -> Path:
     """Nothing is there yet. Runs that share a working folder each get their own."""
     return _place(f"{_RECORDING}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+
+
+def name_of_measurement(path: Path) -> str:
+    """Kept files are all named alike, so the app's list goes by their working folder and their time."""
+    return f"{Path.cwd().name}, {time.strftime('%b %d %H:%M', time.localtime(path.stat().st_mtime))}"
 
 
 def last_measured() -> Path | None:

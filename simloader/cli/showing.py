@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -71,7 +72,7 @@ def app(
     """
     from simloader.api.opening import OPEN_AT_START, open_run
     from simloader.api.sources import named
-    from simloader.api.user_data import last_measured
+    from simloader.api.user_data import last_measured, name_of_measurement
     from simloader.scenario.units import parse_count
 
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(app_script()), f"--server.address={host}"]
@@ -79,21 +80,25 @@ def app(
         command.append(f"--server.port={named('port', parse_count, port, 1, 65535)}")
     if not browser:
         command.append("--server.headless=true")
-    environment = dict(os.environ)
+    environment, name = dict(os.environ), None
     if file is None and (last := last_measured()):
-        file = str(last)
+        file, name = str(last), name_of_measurement(last)
         typer.echo(
             "This opens what was last measured in this folder. For an example: simloader app every-nth", err=True
         )
     if file is not None or settings:
         source = file or "every-nth"
         open_run(source, **settings)  # a bad file is reported here, before a server starts
-        environment[OPEN_AT_START] = json.dumps({"source": source, "settings": settings})
+        environment[OPEN_AT_START] = json.dumps({"source": source, "settings": settings, "name": name})
     if host not in (_LOOPBACK, "localhost"):
         command.append("--server.allowedHosts=*")
-        typer.echo("Whoever can reach this address can use the app, and have it read your files.", err=True)
+        typer.echo("Whoever can reach this address can see your list, and have the app read your files.", err=True)
+    # As on Ctrl-C, the server ends with this command, and does not go on serving the list unseen.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = subprocess.run(command, env=environment, check=False).returncode
     except KeyboardInterrupt:
         status = 0
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     raise typer.Exit(status)

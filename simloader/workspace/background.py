@@ -3,27 +3,23 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from simloader.errors import SimloaderError
 from simloader.views.progress import Report
 from simloader.workspace.controls import problem_text
-
-Result = TypeVar("Result")
 
 
 class _Stopped(BaseException):
     """Like Ctrl-C, it passes every handler and runs every clean-up."""
 
 
-class Task(Generic[Result]):
-    """Starts at once. It ends with a `result` or a `problem`."""
+class Task:
+    """Starts at once. The work keeps its own result, so that no page needs to be open when it ends."""
 
-    def __init__(self, title: str, work: Callable[[Report], Result]) -> None:
+    def __init__(self, title: str, work: Callable[[Report], None]) -> None:
         self.title = title
         self.step = "Starting"
         self.share = 0.0
-        self.result: Result | None = None
         self.problem = ""
         self.is_stopping = False
         self.shown_stage: str | None = None  # at which its page last brought it into view
@@ -47,9 +43,9 @@ class Task(Generic[Result]):
         if share is not None:
             self.step, self.share = text, min(max(share, 0.0), 1.0)
 
-    def _run(self, work: Callable[[Report], Result]) -> None:
+    def _run(self, work: Callable[[Report], None]) -> None:
         try:
-            self.result = work(self._report)
+            work(self._report)
         except _Stopped:
             self.problem = "You stopped this before it had a result."
         except SimloaderError as error:

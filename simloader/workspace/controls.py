@@ -1,6 +1,7 @@
 """The settings that the app offers: their labels, how their values read, and values worth trying."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from simloader.advice.tuning.sweep import value_of
@@ -98,17 +99,43 @@ _FIRST_TRIES: dict[str, tuple[float, ...]] = {
 }
 
 
+_BOX_OF_FLAG = {f"--{name.replace('_', '-')}": f"“{label}”" for name, label in _LABELS.items() if "." not in name}
+_FLAG = rf"(?<![\w-])({'|'.join(_BOX_OF_FLAG)})(?![\w-])"
+_VALUE = r"(\d+|cold|shards|raw|\w+:ms)\b"
+# A command stays as it is typed, whether it is ours or the user's.
+_COMMAND = re.compile(r"(`[^`]*`|(?:\bsimloader (?!run )[a-z]+ (?=-)|\bpython[\d.]* |\S+\.(?:py|sh) (?=-)).*)")
+_REWORDINGS: list[tuple[str, Callable[[re.Match[str]], str]]] = [
+    (rf"\b([Gg])ive {_FLAG} {_VALUE}", lambda m: f"{'S' if m[1] == 'G' else 's'}et {_BOX_OF_FLAG[m[2]]} to {m[3]}"),
+    (rf"\b([Gg])ive {_FLAG}", lambda m: f"{'F' if m[1] == 'G' else 'f'}ill in {_BOX_OF_FLAG[m[2]]}"),
+    (rf"Leave {_FLAG} out", lambda m: f"Leave {_BOX_OF_FLAG[m[1]]} as it was"),
+    (rf"(?:\b(?:tune|simulate) )?{_FLAG}(?: N(?:AME)?\b)?", lambda m: _BOX_OF_FLAG[m[1]]),
+    # These have no box.
+    (r"(?<=\. )--every-event", lambda _: "`simloader simulate --every-event`"),
+    (r"\bor --dataset for", lambda _: "or `simloader calibrate --dataset` for"),
+    (r"\bwith --stages", lambda _: "with `simloader record --stages`"),
+    (r"\braise --hang-after", lambda _: "use `simloader calibrate --hang-after` in a terminal"),
+]
+
+
+def naming_boxes(text: str) -> str:
+    """One of the package's sentences, with the app's box in place of each flag."""
+    parts = _COMMAND.split(text)
+    for pattern, reworded in _REWORDINGS if "--" in text else ():
+        parts[::2] = [re.sub(pattern, reworded, part) for part in parts[::2]]
+    return "".join(parts)
+
+
 def problem_text(error: SimloaderError) -> str:
     """The error's message, with the boxes that stand for its keys."""
     if not isinstance(error, InputError):
-        return str(error)
-    text = f"{_LABELS[error.key]}: {error.problem}" if error.key in _LABELS else str(error)
-    boxes = [f"“{_LABELS[key]}”" for key in error.mended_by]
+        return naming_boxes(str(error))
+    text = naming_boxes(f"{_LABELS[error.key]}: {error.problem}" if error.key in _LABELS else str(error))
+    boxes = [box for key in error.mended_by if (box := f"“{_LABELS[key]}”") not in text]
     return f"{text} In the app, see {' and '.join(boxes)}." if boxes else text
 
 
 def hint_of(control: Control) -> str | None:
-    """Findings name a setting by its flag, so its box tells which that is."""
+    """A box also tells its flag, for whoever goes on in a terminal."""
     flag = f"Its flag is `--{control.name.replace('_', '-')}`." if control.name in FLAG_NAMES else ""
     return f"{control.help} {flag}".strip() or None
 

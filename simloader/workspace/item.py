@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from simloader.advice.tuning.sweep import kept_changes, value_of, vary
 from simloader.api.run import Run
 from simloader.api.simulating import with_node_found
-from simloader.api.validating import Comparison
 from simloader.errors import InputError
 from simloader.flags import FLAG_NAMES
 from simloader.scenario.documents import load_example
@@ -21,6 +20,7 @@ from simloader.views.text import printable
 from simloader.workspace.background import Task
 from simloader.workspace.controls import CONTROLS, REMOVABLE, REMOVED, spell
 from simloader.workspace.sources import Example, MeasuredFolder, Source
+from simloader.workspace.validation import Validation
 
 
 class Pin(NamedTuple):
@@ -66,7 +66,14 @@ class Item:
     prefers_simulation: bool = False
     boxes: dict[str, Any] = field(default_factory=dict)  # the pages' own, such as the cap on workers
     heat_map: dict[str, str] = field(default_factory=dict)
-    validations: list[Task[Comparison]] = field(default_factory=list)
+    validations: dict[str, Validation] = field(default_factory=dict)  # by a key that sorts the oldest first
+    validating: Task | None = None
+    opened_from: str = ""  # tells whether a file or a link is in the list already
+    last_shown: object = None  # its state as any tab last showed it, by which a tab notices another's change
+    # By the calendar
+    added_s: float = 0.0
+    changed_s: float = 0.0
+    removed_s: float | None = None
 
     @property
     def label(self) -> str:
@@ -77,8 +84,9 @@ class Item:
         return self.id if isinstance(self.source, Example) else None
 
     @property
-    def tasks(self) -> list[Task[Any]]:
-        return [*([self.source.task] if isinstance(self.source, MeasuredFolder) else []), *self.validations]
+    def tasks(self) -> list[Task]:
+        measuring = self.source.task if isinstance(self.source, MeasuredFolder) else None
+        return [task for task in (measuring, self.validating) if task]
 
     @property
     def shows_real_run(self) -> bool:

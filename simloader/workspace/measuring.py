@@ -1,5 +1,6 @@
 """Calibrations and validations with the built-in readers. Nothing that was typed is ever run as code."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,14 @@ from simloader.errors import InputError
 from simloader.flags import DEFAULT_CALIBRATE_BUDGET_S, DEFAULT_REPEATS, DEFAULT_VALIDATE_BUDGET_S, REAL_NAMES
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
+from simloader.views.progress import Report
 from simloader.workspace.background import Task
 from simloader.workspace.controls import CONTROLS
 from simloader.workspace.item import Item
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.opening import typed_path
 from simloader.workspace.sources import MeasuredFolder
+from simloader.workspace.validation import Validation
 
 CALIBRATION_BOXES = {
     "folder": "",
@@ -42,7 +45,7 @@ def _checked_folder(items: ItemList, text: str, reader: str) -> str:
 
 def start_calibration(items: ItemList) -> Item:
     """A new item, measured as the list's boxes say. Wrong boxes are refused here and add none."""
-    boxes = CALIBRATION_BOXES | items.boxes
+    boxes, items.failed_measurement = CALIBRATION_BOXES | items.boxes, ""
     reader = boxes["reader"]
     folder = _checked_folder(items, boxes["folder"], reader)
     if not boxes["probe_batch_size"]:
@@ -50,13 +53,15 @@ def start_calibration(items: ItemList) -> Item:
     settings: dict[str, Any] = {"batch_size": boxes["probe_batch_size"], "step_time": boxes["probe_step_time"] or None}
     parse_settings(settings)
     budget_s = named("budget", parse_seconds, boxes["probe_budget"] or DEFAULT_CALIBRATE_BUDGET_S, 0.1)
-    name = items.free_name(Path(folder).name or folder)
-    task = Task(
-        f"Measuring {name}",
-        lambda report: calibrate(data=folder, reader=reader, budget=budget_s, progress=report, **settings),
-    )
-    item = items.add(name, MeasuredFolder(folder, task))
+    source = MeasuredFolder(folder)
+    item = items.add(Path(folder).name or folder, source)
     item.boxes |= {"validation_folder": folder, "validation_reader": reader}
+
+    def measure(report: Report) -> None:
+        source.scenario = calibrate(data=folder, reader=reader, budget=budget_s, progress=report, **settings)
+        items.sync()
+
+    source.task = Task(f"Measuring {item.name}", measure)
     return item
 
 
@@ -69,11 +74,10 @@ def start_validation(items: ItemList, item: Item) -> None:
     if scenario.trainer.ranks > 1:
         raise InputError("A real run here has one rank. Set “Ranks” and “Nodes” to 1 in the sidebar.")
     repeats, budget = boxes["repeats"] or DEFAULT_REPEATS, boxes["validation_budget"] or DEFAULT_VALIDATE_BUDGET_S
-    item.validations.append(
-        Task(
-            f"Validating {item.name}",
-            lambda report: validate(
-                scenario, data=folder, reader=reader, repeats=repeats, budget=budget, progress=report
-            ),
-        )
-    )
+
+    def run_for_real(report: Report) -> None:
+        comparison = validate(scenario, data=folder, reader=reader, repeats=repeats, budget=budget, progress=report)
+        item.validations[str(time.time_ns())] = Validation.of(comparison)
+        items.sync()
+
+    item.validating = Task(f"Validating {item.name}", run_for_real)

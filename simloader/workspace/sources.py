@@ -1,24 +1,25 @@
 """Where an item comes from. Each source gives a scenario, and some also a run that really happened."""
 
 import io
-from contextlib import suppress
-from dataclasses import dataclass, field
+import secrets
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import ClassVar
 
 from simloader.advice.assessing.log_analysis import LogAnalysis
 from simloader.api.logged_run import open_log, run_of_log
-from simloader.api.recorded_run import open_loader
+from simloader.api.recorded_run import open_loader, open_whole
 from simloader.api.run import Run
 from simloader.errors import InputError
+from simloader.files import read_bytes
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.trace.recording import Recording
 from simloader.workspace.background import Task
 
 LOG_FIELDS = ("wait_field", "time_field")
+MOST_LOG_BYTES = 200 * 10**6  # A larger one is read where it lies.
 
 
 class Source:
@@ -54,12 +55,13 @@ class Example(ScenarioFile):
 class MeasuredFolder(Source):
     KIND = "Folder"
     folder: str
-    task: Task[Scenario]
+    scenario: Scenario | None = None
+    task: Task | None = None  # that measures it, in this app
 
     def model(self) -> Scenario:
-        if self.task.result is None:
-            raise InputError(self.task.problem or "This folder is still being measured.")
-        return self.task.result
+        if self.scenario is None:
+            raise InputError((self.task and self.task.problem) or "This folder is still being measured.")
+        return self.scenario
 
 
 def _with_settings(run: Run, settings: dict[str, str]) -> Run:
@@ -84,13 +86,6 @@ class TrainingLog(Source):
     def is_real(self) -> bool:
         return True
 
-    @property
-    def was_never_readable(self) -> bool:
-        if self._read is None:
-            with suppress(InputError):
-                self.real_run()
-        return self._read is None
-
     def real_run(self, gpu_price: float | None = None) -> Run:
         typed = {name: value for name, value in self.boxes.items() if value != ""}
         fields = {name: value for name, value in typed.items() if name in LOG_FIELDS}
@@ -105,27 +100,45 @@ class TrainingLog(Source):
         return self.real_run().fit()
 
     def _opened(self) -> Path | io.BytesIO:
-        if isinstance(self.content, Path):
-            return self.content
-        stream = io.BytesIO(self.content.encode(errors="replace") if isinstance(self.content, str) else self.content)
+        content = self.content
+        if isinstance(content, Path):
+            if not content.is_file() or content.stat().st_size > MOST_LOG_BYTES:
+                return content
+            content = read_bytes(content, MOST_LOG_BYTES)  # under its own name, and not that of its copy
+        stream = io.BytesIO(content.encode(errors="replace") if isinstance(content, str) else content)
         stream.name = self.name
         return stream
 
 
 @dataclass(eq=False)
 class RecordingLoader(Source):
-    """One of a recording's loaders. `unpacked` holds an upload's files for as long as they are needed."""
+    """One of a recording's loaders. A list may hold many recordings, so each is read only when it is shown."""
 
     KIND = "Recording"
     name: str
-    recording: Recording
+    folder: Path
     number: int
-    unpacked: TemporaryDirectory[str] | None = None
+    is_calibrated: bool
+    recording_id: str  # which its loaders share
+    _recording: Recording | None = None
     _priced: tuple[float, Run] | None = None
+
+    @classmethod
+    def opened(cls, name: str, folder: Path) -> "RecordingLoader":
+        recording, number = open_whole(folder)
+        return cls(name, folder, number, recording.loaders[number].is_calibrated, secrets.token_hex(4), recording)
+
+    def sibling(self, number: int) -> "RecordingLoader":
+        return replace(self, number=number, is_calibrated=self.recording.loaders[number].is_calibrated, _priced=None)
+
+    @property
+    def recording(self) -> Recording:
+        self._recording = self._recording or open_whole(self.folder)[0]
+        return self._recording
 
     @property
     def is_real(self) -> bool:
-        return not self.recording.loaders[self.number].is_calibrated
+        return not self.is_calibrated
 
     @cached_property
     def _run(self) -> Run:

@@ -2,17 +2,31 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from streamlit.testing.v1 import AppTest
 
 MAIN = Path(__file__).parents[2] / "app" / "main.py"
 PATIENCE_S = 120
+
+
+@pytest.fixture(autouse=True)
+def own_list(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def live_recording(tmp_path_factory):
+    """Of `simloader run -- python benchmarks/live_workloads.py remote --seconds 12`: from 1 worker to 7."""
+    folder = tmp_path_factory.mktemp("run")
+    shutil.unpack_archive(Path(__file__).with_name("live.tar.xz"), folder, filter="data")
+    return folder / "live"
 
 
 @pytest.fixture
@@ -66,13 +80,13 @@ def still_page(page):
     return page
 
 
-@pytest.fixture(scope="module")
-def server(browser, tmp_path_factory):
-    """The address of the app, started as its users start it."""
+@contextmanager
+def running_app(folder):
+    """The address of the app, started in `folder` as its users start it, with its data folder in there."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "simloader", "app", "--no-browser", "--port", str(port)]
-    process = subprocess.Popen(command, cwd=tmp_path_factory.mktemp("server"))
+    process = psutil.Popen(command, cwd=folder, env=os.environ | {"XDG_DATA_HOME": str(folder / "data")})
     try:
         deadline_s = time.monotonic() + PATIENCE_S
         while True:
@@ -83,5 +97,27 @@ def server(browser, tmp_path_factory):
             time.sleep(0.1)
         yield f"http://127.0.0.1:{port}"
     finally:
+        children = process.children()
         process.terminate()
         process.wait()
+        assert not psutil.wait_procs(children, PATIENCE_S / 4)[1], "The server outlived its command."
+
+
+@pytest.fixture
+def start_app():
+    return running_app
+
+
+@pytest.fixture(scope="module")
+def shared_server(browser, tmp_path_factory):
+    with running_app(folder := tmp_path_factory.mktemp("server")) as address:
+        yield address, folder
+
+
+@pytest.fixture
+def server(shared_server):
+    """With an empty list."""
+    address, folder = shared_server
+    for item in folder.glob("data/simloader/app/*/"):
+        shutil.rmtree(item)
+    return address

@@ -1,15 +1,21 @@
 import contextlib
 import re
+import shutil
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import simloader
+from simloader.api import user_data
+from simloader.scenario.documents import EXAMPLES
 from simloader.trace.tables import Trace, batch_table
+from simloader.views.layout.blocks import Verdict
+from simloader.workspace.item_list import ItemList
 
 MARKUP = "![x](/x.png) <b>b</b> **c** :red[d] :smile: $e$ www.example.com a@example.com"
 TESTS = Path(__file__).parents[1]
@@ -116,6 +122,7 @@ def starved_log(workers, wait_s):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 def test_logs_keep_their_own_paste_boxes_and_pin(still_page, server, tmp_path):
     page = still_page
     page.goto(f"{server}/from_a_log")
@@ -153,7 +160,6 @@ def test_logs_keep_their_own_paste_boxes_and_pin(still_page, server, tmp_path):
     go(page, "From a log")
     expect(box(page, "log_try")).to_have_value("6")
     press(page, "Remove")
-    press(page, "Yes, remove it")
     box(page, "your-logs").click()
     expect(page.get_by_role("option")).to_have_text(["Log: pasted log (2)", "Log: example log", "Log: pasted log"])
     page.get_by_role("option").last.click()
@@ -163,7 +169,7 @@ def test_logs_keep_their_own_paste_boxes_and_pin(still_page, server, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_calibration_outlasts_other_boxes_pages_and_examples(still_page, server, tmp_path):
+def test_a_calibration_outlasts_other_boxes_pages_and_examples(still_page, server, shared_server, tmp_path):
     page = still_page
     (folder := tmp_path / "my arrays").mkdir()
     for number in range(48):
@@ -195,6 +201,17 @@ def test_a_calibration_outlasts_other_boxes_pages_and_examples(still_page, serve
     expect(page.get_by_role("heading", name="The prediction is off by")).to_be_in_viewport(timeout=120_000)
     page.reload()
     expect(page.get_by_role("row", name="Batches")).to_have_text(re.compile(r"Batches\s*6\s*6"))
+
+    (other := tmp_path / "larger").mkdir()
+    for number in range(48):
+        np.save(other / f"{number}.npy", np.zeros((256, 256)))
+    enter(page, "validation_folder", other)
+    press(page, "Validate")
+    expect(page.get_by_role("heading", name="This does not look like the data")).to_be_visible(timeout=120_000)
+    kept = ItemList(shared_server[1] / "data" / "simloader" / "app").own[0]
+    assert kept.scenario() == scenario
+    verdicts = [each.layout().only(Verdict).blocks[0].text for _, each in sorted(kept.validations.items())]
+    assert ["off by" in verdict for verdict in verdicts] == [True, False]
 
 
 @pytest.mark.slow
@@ -246,6 +263,139 @@ def test_no_page_is_cut_off_on_a_laptop_or_a_phone(still_page, server):
         expect(page.get_by_test_id("stCaptionContainer").last).to_be_visible()
         settle(page)
         assert page.evaluate(CUT_OFF) == [], path
+
+
+def expect_workers(page, count):
+    expect(box(page, "num_workers-typed")).to_have_value(str(count))
+    expect(page.get_by_text(re.compile(f"^Predicted.*: {count} worker")).first).to_be_visible()
+    settle(page)
+
+
+def test_back_goes_back_and_an_older_tab_overwrites_nothing(still_page, server):
+    page = still_page
+    page.goto(server)
+    expect_workers(page, 3)
+    enter(page, "num_workers-typed", 5)
+    expect_workers(page, 5)
+    go(page, "From a log")
+    expect(page).to_have_url(re.compile("from_a_log.*num_workers=5"))
+    for step, count in ((page.go_back, 5), (page.go_back, 3), (page.go_forward, 5)):
+        step()
+        expect_workers(page, count)
+
+    newer = page.context.new_page()
+    newer.emulate_media(reduced_motion="reduce")
+    newer.goto(server)
+    expect_workers(newer, 5)
+    enter(newer, "num_workers-typed", 8)
+    expect_workers(newer, 8)
+    assert newer.evaluate("history.length") == 3  # the blank page, 5 workers and 8
+    page.reload()
+    expect_workers(page, 8)
+    press(page, "Open the older ones as a copy")
+    expect_workers(page, 5)
+    newer.reload()
+    expect_workers(newer, 8)
+
+
+@pytest.mark.slow
+def test_quick_steps_store_only_the_control_that_was_moved(still_page, server, staged, tmp_path):
+    page = still_page
+    staged.replace(step_time="10ms").save(tmp_path / "staged.toml")
+    page.goto(f"{server}/your_pipeline")
+    page.locator("input[type=file]").first.set_input_files(tmp_path / "staged.toml")
+    slider, more = page.get_by_role("slider", name="ColorJitter"), page.locator(".st-key-batch_size button").last
+    expect(slider).to_be_attached()
+    for pause_ms in (220, 320, 500):
+        for name, step in (("scale_stage", lambda: slider.press("ArrowLeft")), ("batch_size", more.click)):
+            settle(page)
+            for _ in range(5):
+                step()
+                page.wait_for_timeout(pause_ms)
+            settle(page)
+            expect(page).to_have_url(re.compile(name))
+            assert parse_qs(urlsplit(page.url).query).keys() == {"file", "item", "list", name}
+            press(page, "Reset")
+            expect(page).not_to_have_url(re.compile(name))
+    # A value that a box held before is an entry all the same.
+    for _ in range(2):
+        enter(page, "num_workers-typed", 6)
+        expect_workers(page, 6)
+        press(page, "Reset")
+        expect_workers(page, 1)
+
+
+@pytest.mark.slow
+def test_refused_files_get_a_message_and_no_item(still_page, server, tmp_path):
+    page = still_page
+    Image.new("RGB", (32, 32)).save(tmp_path / "001.jpg")
+    for path in ("your_pipeline", "from_a_log"):
+        page.goto(f"{server}/{path}")
+        page.locator("input[type=file]").first.set_input_files(tmp_path / "001.jpg")
+        expect(page.get_by_role("alert")).to_contain_text("001.jpg")
+        assert urlsplit(page.url).path == f"/{path}"
+        expect(page.get_by_role("button", name="Remove")).to_have_count(0)
+    enter(page, "log_text", starved_log(4, 0.4).replace("data_time", "zeta").replace("batch_time", "omega"))
+    expect(page.get_by_role("alert")).to_contain_text("with “Wait field”")
+    enter(page, "log_wait_field", "zeta")
+    expect(box(page, "your-logs")).to_have_value("Log: pasted log")
+
+
+@pytest.mark.slow
+def test_the_list_outlasts_the_app_which_opens_on_the_last_run(
+    still_page, start_app, live_recording, tmp_path, monkeypatch
+):
+    page = still_page
+    monkeypatch.chdir(tmp_path)
+    with start_app(tmp_path) as address:
+        page.goto(f"{address}/from_a_log")
+        enter(page, "log_text", starved_log(4, 0.4))
+        press(page, "Remove")
+        press(page, "Undo")
+        go(page, "Advice")
+        choose(page, "pipeline", "Example: every-nth")
+        enter(page, "max_workers", 2)
+        shutil.copytree(live_recording, user_data.new_recording_path())
+        go(page, "Plan")
+        page.get_by_role("slider", name="Keep the GPUs this busy").press("ArrowLeft")
+        expect(page.get_by_role("heading", name="94%")).to_be_visible()
+        go(page, "Watch")
+        press(page, "Open what was last measured here")
+        expect(box(page, "pipeline")).to_have_value(re.compile("^Recording"))
+        page.goto("about:blank")
+    with start_app(tmp_path) as address:
+        page.goto(address)
+        expect(page.get_by_role("row", name="7 workers for 1")).to_contain_text("5.7x as fast")
+        expect(page.get_by_test_id("stVegaLiteChart")).to_be_visible()
+        box(page, "pipeline").click()
+        expect(page.get_by_role("option")).to_have_count(2 + len(EXAMPLES))
+        page.goto(f"{address}/advice?example=every-nth")
+        expect(box(page, "max_workers")).to_have_value("2")
+        go(page, "Plan")
+        expect(page.get_by_role("heading", name="94%")).to_be_visible()
+        go(page, "From a log")
+        expect(box(page, "log_text")).to_have_value(starved_log(4, 0.4))
+        page.goto("about:blank")
+
+
+@pytest.mark.slow
+def test_compare_leads_with_the_speeds_that_watch_shows(still_page, server, tmp_path):
+    page = still_page
+    scenario = simloader.simulate(samples=300, batch_size=30, sample_cpu="5ms", step_time="20ms").scenario
+    scenario.replace(startup={"spawn": {"boot_time": 3}}).save(tmp_path / "short.toml")
+    page.goto(f"{server}/your_pipeline")
+    page.locator("input[type=file]").first.set_input_files(tmp_path / "short.toml")
+    expect_workers(page, 0)
+    before = figure(page, "Samples a second").inner_text()
+    page.locator(".st-key-pin button").first.click()
+    choose(page, "start_method", "spawn")
+    enter(page, "num_workers-typed", 2)
+    expect_workers(page, 2)
+    after = figure(page, "Samples a second").inner_text()
+    go(page, "Compare")
+    said = f"slower over the whole run: {after} samples a second against {before}"
+    expect(page.get_by_role("heading", name=said)).to_be_visible()
+    expect(page.get_by_text("start_method from fork to spawn")).to_be_visible()
 
 
 def test_the_app_listens_on_loopback_alone(server):

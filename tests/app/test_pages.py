@@ -65,7 +65,7 @@ def test_the_url_carries_the_controls_and_the_pin(visit):
     app.session_state["Advanced"] = True
     app.text_input("storage.latency").set_value("5 ms").run()
     again = visit(**parameters(app))
-    assert figures(again) == figures(app) != figures(visit(example="npy-volumes"))
+    assert figures(again) == figures(app) == figures(visit())
     assert item(again).scenario() == item(app).scenario()
     assert item(again).pinned_scenario() == simloader.example("npy-volumes")
 
@@ -76,6 +76,18 @@ def test_a_new_batch_size_shows_the_scaled_step_until_reset(visit):
     assert app.text_input("step_time").value == "1 s"
     app.button("reset").click().run()
     assert (app.number_input("batch_size").value, app.text_input("step_time").value) == (2, "500 ms")
+
+
+def test_a_value_that_the_browser_still_held_is_no_entry(visit):
+    app = visit()
+    receipt = app.text_input("unseen-sidebar").value
+    app.number_input("batch_size").set_value(4).run()
+    app.text_input("unseen-sidebar").set_value(receipt)
+    app.text_input("step_time").set_value("500 ms")
+    app.number_input("batch_size").set_value(6).run()
+    assert item(app).changes == {"batch_size": 6} and app.text_input("step_time").value == "1.5 s"
+    app.text_input("step_time").set_value("500 ms").run()
+    assert item(app).changes == {"batch_size": 6, "step_time": "500 ms"}
 
 
 def test_a_bad_value_gives_a_message_and_the_controls_keep_theirs(visit):
@@ -149,7 +161,7 @@ def test_uploaded_code_is_not_run(visit, tmp_path):
     app = visit("your_pipeline")
     code = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
     app.file_uploader("upload 0").set_value(("data.py", code, "text/plain")).run()
-    assert "data.py" in problem(app)
+    assert "data.py" in problem(app) and not app.session_state.visit.items.own
     assert not (tmp_path / "ran").exists()
 
 
@@ -186,7 +198,7 @@ def test_a_log_that_tells_too_little_has_views_and_a_way_on(visit, tmp_path):
     app = visit("your_pipeline")
     app.text_input("path").set_value(f'"{path}"')
     app.button("open").click().run()
-    assert plain(app.info[0].value).endswith("In the app, see “Training step”.")
+    assert plain(app.info[0].value).count("“Training step”") == 1 and "--" not in plain(app.info[0].value)
     assert figures(app.switch_page("screens/watch.py").run())["Batches"] == "8"
     assert len(app.get("bidi_component")) == 1 and not app.slider and app.get("page_link")
     assert "“Training step”" in problem(app.switch_page("screens/what_if.py").run()) and app.get("page_link")

@@ -14,7 +14,7 @@ from simloader.errors import InputError
 from simloader.scenario.documents import parse_scenario
 from simloader.workspace import measuring, unpacking
 from simloader.workspace.contenders import contenders, first_pair
-from simloader.workspace.controls import CONTROLS, hint_of, problem_text
+from simloader.workspace.controls import CONTROLS, hint_of, naming_boxes, problem_text
 from simloader.workspace.item_list import ItemList
 from simloader.workspace.opening import open_path, open_upload
 from simloader.workspace.sources import ScenarioFile
@@ -85,9 +85,9 @@ def test_a_batch_limit_can_be_removed_also_in_a_link_and_a_file(items):
     name, text = item.scenario_file()
     assert simloader.simulate(parse_scenario(text.encode(), name)).summary.batches == 8
     assert item.command() is None
-    link = visit.link()
+    link = visit.link() | {"list": "another"}
     item.reset()
-    Visit(items).follow(link, {})
+    Visit(items).follow(link)
     assert item.scenario().trainer.max_batches is None
 
 
@@ -112,14 +112,29 @@ def test_an_error_in_a_file_keeps_the_files_keys():
     assert problem_text(raised.value).startswith("batch_size: line 2: loader.batch_size: 'many'")
 
 
-def test_a_box_tells_the_flag_by_which_findings_name_it():
+@pytest.mark.parametrize(
+    ("sentence", "in_app"),
+    [
+        ("Give the step time (--step-time).", "Give the step time (“Training step”)."),
+        ("The data has 300. Give --samples 300.", "The data has 300. Set “Samples” to 300."),
+        ("Name it with --wait-field NAME, then.", "Name it with “Wait field”, then."),
+        ("Enlarge it (in Docker, --shm-size).", None),
+        ("Run `simloader tune --max-workers 4`.", None),
+        ("Try: python train.py --batch-size 8", None),
+    ],
+)
+def test_a_sentence_names_boxes_and_a_command_keeps_its_flags(sentence, in_app):
+    assert naming_boxes(sentence) == (in_app or sentence)
+
+
+def test_a_box_tells_its_flag():
     assert hint_of(CONTROLS["step_time"]).endswith("`--step-time`.")
     assert hint_of(CONTROLS["storage.latency"]) is None
 
 
 def test_a_log_gets_no_other_logs_boxes(items):
     visit = Visit(items)
-    visit.log_boxes["num_workers"] = "3"
+    visit.set_log_box("num_workers", "3")
     visit.paste_log("not yet a log")
     visit.paste_log("1.5, 0, 0, 1.5")
     visit.try_example_log()
@@ -134,15 +149,15 @@ def test_a_log_gets_no_other_logs_boxes(items):
 def test_the_commands_flags_describe_a_logged_run(items, tmp_path):
     (path := tmp_path / "waits.txt").write_text("2.10, 0, 0, 0.47, 0, 0, 0.50, 0")
     visit = Visit(items)
-    visit.follow({}, {"source": str(path), "settings": {"step_time": "0.5"}})
+    visit.start({"source": str(path), "settings": {"step_time": "0.5"}})
     assert visit.item.shows_real_run and not visit.item.changes and visit.item.scenario().trainer.step_s == 0.5
 
 
 def test_a_released_link_may_pin_another_example(items):
     visit, link = Visit(items), {"example": "raw-bytes", "pinned": "example=every-nth&num_workers=4"}
-    visit.follow(link, {})
+    visit.follow(link)
     assert visit.item.pinned_scenario() == simloader.example("every-nth").replace(num_workers=4)
-    assert visit.link() == link
+    assert link.items() < visit.link().items()
 
 
 def test_a_recording_opens_in_every_form(items, tmp_path):
@@ -217,4 +232,5 @@ def test_one_measurement_runs_at_a_time_until_it_is_stopped(items, tmp_path, mon
     item.source.task.wait()
     with pytest.raises(InputError, match="stopped"):
         item.scenario()
-    assert not items.running and items.own == [item]
+    items.sync()
+    assert not items.running and not items.own and "stopped" in items.failed_measurement

@@ -7,6 +7,7 @@ from markupsafe import Markup
 from simloader.scenario.saving import dump_scenario
 from simloader.views.layout.blocks import Code, Findings, KeyFigures, Layout, Stages, Title, Verdict
 from simloader.views.layout.html import as_html
+from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.playback.player import player_data, player_script
 from simloader.views.playback.scenes import Showing
@@ -27,7 +28,7 @@ def report_page(showing: Showing, explanation: Layout, savings: Layout, advice: 
     scenario_text = dump_scenario(scenario) if scenario else ""
     sections = {
         "Where a sample's time goes": explanation.only(Stages),
-        "Why it waits": explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages, Findings),
+        "Why it waits": explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages, Findings, PaceChart),
         "What to change": advice,
         "Findings": explanation.only(Findings),
         "The pipeline": Layout.of(Code(loader_call(scenario)) if scenario else None),
@@ -36,7 +37,7 @@ def report_page(showing: Showing, explanation: Layout, savings: Layout, advice: 
         "report.html",
         showing,
         verdict=showing.summary.verdict,
-        opening=as_html(Layout.of(*explanation.only(KeyFigures), *savings)),
+        opening=as_html(Layout.of(*explanation.only(PaceChart), *explanation.only(KeyFigures), *savings)),
         sections={heading: as_html(layout) for heading, layout in sections.items() if layout},
         scenario_text=scenario_text if len(scenario_text) <= _MOST_SCENARIO_CHARACTERS else "",
     )
@@ -61,7 +62,7 @@ def notebook_run(layout: Layout, waits_png: bytes) -> str:
     """A run in a notebook's output, with a picture in place of its strips."""
     html = render_html(
         "notebook_run.html",
-        figures=as_html(layout.only(Title, Verdict, KeyFigures)),
+        figures=as_html(layout.only(Title, Verdict, KeyFigures, PaceChart)),
         waits_png=base64.b64encode(waits_png).decode(),
         findings=as_html(layout.only(Findings)),
     )

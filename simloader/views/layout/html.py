@@ -1,5 +1,6 @@
 """A layout as a fragment of HTML. It has no script, so it also shows where pages are sanitized."""
 
+import base64
 from typing import Any, assert_never
 
 from markupsafe import Markup
@@ -18,6 +19,7 @@ from simloader.views.layout.blocks import (
     Title,
     Verdict,
 )
+from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.terminal import as_text
 from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.templates import macros_of
@@ -37,6 +39,11 @@ def _drawn(block: Block, tags: Any) -> Any:
             return tags.code(text)
         case KeyFigures(by_label):
             return tags.key_figures(by_label)
+        case PaceChart():
+            from simloader.views.plots.pace_figure import pace_png
+
+            png = pace_png(block.edges_s, block.samples_per_s, block.marks)
+            return tags.table(block) + tags.picture(base64.b64encode(png).decode(), "Samples a second over the run")
         case Table():
             return tags.table(block)
         case Bullets(title, items):

@@ -26,6 +26,8 @@ _TRACK = "#f1f2f5"
 # The stage is 100 wide and 40 high, from its top left corner.
 _WORKERS_WIDTH, _WORKERS_TOP, _WORKERS_HEIGHT = 76.0, 3.5, 27.0
 _MOST_SLOTS = 16
+_HEIGHT_INCHES, _LINE_INCHES = 5.4, 0.18
+_VERDICT_WIDTH = 100  # characters
 
 
 def gif_of(showing: Showing, scene: Scene) -> tuple[bytes, list[str]]:
@@ -65,15 +67,19 @@ class _Film:
     def __init__(self, showing: Showing, scene: Scene, end_s: float, notes: list[str]) -> None:
         self._showing, self._scene, self._end_s = showing, scene, end_s
         self._lanes, self._unblocked_s = lanes_of(scene.batches), unblocked_s(scene.batches)
-        figure = Figure(figsize=(8.8, 5.4), dpi=100, facecolor="white")
+        verdict = wrapped(sentences(showing.summary.verdict), _VERDICT_WIDTH)
+        # The stage and the timeline keep their size, below as many lines as the verdict takes.
+        height = _HEIGHT_INCHES + _LINE_INCHES * max(0, verdict.count("\n") - 1)
+        low = _HEIGHT_INCHES / height
+        figure = Figure(figsize=(8.8, height), dpi=100, facecolor="white")
         self._canvas = FigureCanvasAgg(figure)
         plain: dict[str, Any] = {"parse_math": False, "va": "top"}
-        figure.text(0.03, 0.975, showing.title[:125], fontsize=9, color=MUTED, **plain)
-        figure.text(0.03, 0.935, wrapped(sentences(showing.summary.verdict), 115), fontsize=10.5, color=INK, **plain)
-        figure.text(0.03, 0.052, wrapped([" ".join(notes)], 170), fontsize=7, color=MUTED, **plain)
-        self._stage = figure.add_axes((0.03, 0.35, 0.94, 0.49), xlim=(0, 100), ylim=(40, 0))
+        figure.text(0.03, 1 - 0.025 * low, showing.title[:125], fontsize=9, color=MUTED, **plain)
+        figure.text(0.03, 1 - 0.065 * low, verdict, fontsize=10.5, color=INK, **plain)
+        figure.text(0.03, 0.052 * low, wrapped([" ".join(notes)], 170), fontsize=7, color=MUTED, **plain)
+        self._stage = figure.add_axes((0.03, 0.35 * low, 0.94, 0.49 * low), xlim=(0, 100), ylim=(40, 0))
         self._stage.set_axis_off()
-        self._timeline = figure.add_axes((0.115, 0.095, 0.855, 0.21))
+        self._timeline = figure.add_axes((0.115, 0.095 * low, 0.855, 0.21 * low))
         states = draw_lanes(self._timeline, showing, scene, end_s)
         if len(showing.lanes) > 6:
             self._timeline.set_yticks(self._timeline.get_yticks()[[0, -1]], [showing.lanes[0], "Trainer"])

@@ -1,0 +1,57 @@
+"""An answer reads the same in the app, the report and a notebook."""
+
+import json
+
+import numpy as np
+import pytest
+
+import simloader
+from simloader.api.opening import OPEN_AT_START
+from simloader.api.validating import Comparison
+from simloader.trace.findings import Note
+from simloader.views.layout.blocks import Verdict
+from simloader.workspace.validation import Validation
+
+
+def test_a_run_is_drawn_across_its_loaders_with_its_change_marked(live_recording):
+    runs = [simloader.explain(live_recording, loader=number).run for number in (0, 1)]
+    (chart,) = runs[0].pace_charts
+    assert runs[1].pace_charts == [chart]
+    ((moment_s, label),), edges_s, speeds = chart.marks, np.array(chart.edges_s), np.array(chart.samples_per_s)
+    assert label == "7 workers for 1" and chart.rows[0][2:] == ("81.3 → 467", "84% → 10%", "5.7x as fast")
+    assert speeds @ np.diff(edges_s) == pytest.approx(16 * sum(run.summary.batches for run in runs))
+    is_before = edges_s[1:] <= moment_s
+    assert [np.median(speeds[is_before]), np.median(speeds[~is_before])] == pytest.approx([81.3, 467], rel=0.1)
+
+
+def test_the_report_a_notebook_and_the_app_show_it(live_recording, tmp_path, visit, monkeypatch):
+    explained = simloader.explain(live_recording)
+    explained.run.report(tmp_path / "run.html")
+    for page in ((tmp_path / "run.html").read_text(), explained._repr_html_(), explained.run._repr_html_()):
+        assert page.count("81.3 → 467") == page.count('alt="Samples a second over the run"') == 1
+    monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(live_recording)}))
+    app = visit()
+    assert "467" in app.table[0].value.to_string() and len(app.get("vega_lite_chart")) == 1
+
+
+def test_a_comparison_leads_with_the_whole_run():
+    before = simloader.simulate(samples=300, batch_size=30, sample_cpu="5ms", step_time="20ms")
+    changes = {"num_workers": 2, "start_method": "spawn", "prefetch_factor": 3, "step_time": "21ms", "cores": 7}
+    after = simloader.simulate(before.scenario.replace(startup={"spawn": {"boot_time": 3}}), **changes)
+    found = simloader.compare(before, after, tolerance="5%")
+    assert found.whole_run_speedup == pytest.approx(after.summary.samples_per_s / before.summary.samples_per_s)
+    whole, steady, settings, *_, gate = found.sentences
+    assert "slower over the whole run" in whole and "steady speed" in steady and "as fast" in steady
+    assert all(f"{name} from" in settings for name in changes)
+    assert found.passed and "The whole run is" in gate
+
+
+def test_a_validation_on_other_data_says_that_first_also_once_it_is_kept(tmp_path):
+    run = simloader.simulate("every-nth")
+    measured = run.with_notes(Note("These are other files.", code="other-data"))
+    comparison = Comparison(run, measured, (measured,))
+    for name, text in Validation.of(comparison).files().items():
+        (tmp_path / name).write_text(text)
+    for layout in (comparison.layout(), Validation.read(tmp_path).layout()):
+        assert layout.only(Verdict).blocks == (Verdict("These are other files."),)
+    assert "off by" not in repr(comparison) and repr(comparison).count("other files") == 1
