@@ -64,7 +64,7 @@ def is_from_list(link: Mapping[str, Any], list_key: str) -> bool:
 
 
 def _seal(link: Mapping[str, Any], list_key: str) -> str:
-    content = sorted((name, value) for name, value in link.items() if name != _SEAL)
+    content = sorted((name, value) for name, value in link.items() if value and name != _SEAL)
     return hashlib.sha256(ascii((list_key, content)).encode()).hexdigest()[:8]
 
 

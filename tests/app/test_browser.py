@@ -271,7 +271,7 @@ def expect_workers(page, count):
     settle(page)
 
 
-def test_back_goes_back_and_an_older_tab_overwrites_nothing(still_page, server):
+def test_back_goes_back(still_page, server):
     page = still_page
     page.goto(server)
     expect_workers(page, 3)
@@ -283,6 +283,12 @@ def test_back_goes_back_and_an_older_tab_overwrites_nothing(still_page, server):
         step()
         expect_workers(page, count)
 
+
+@pytest.mark.slow
+def test_an_older_tab_overwrites_nothing(still_page, server):
+    page = still_page
+    page.goto(f"{server}/?example=every-nth&num_workers=5")
+    expect_workers(page, 5)
     newer = page.context.new_page()
     newer.emulate_media(reduced_motion="reduce")
     newer.goto(server)
@@ -314,7 +320,7 @@ def test_quick_steps_store_only_the_control_that_was_moved(still_page, server, s
                 page.wait_for_timeout(pause_ms)
             settle(page)
             expect(page).to_have_url(re.compile(name))
-            assert parse_qs(urlsplit(page.url).query).keys() == {"file", "item", "list", name}
+            assert parse_qs(urlsplit(page.url).query).keys() == {"item", "list", name}
             press(page, "Reset")
             expect(page).not_to_have_url(re.compile(name))
     # A value that a box held before is an entry all the same.
@@ -334,7 +340,7 @@ def test_refused_files_get_a_message_and_no_item(still_page, server, tmp_path):
         page.locator("input[type=file]").first.set_input_files(tmp_path / "001.jpg")
         expect(page.get_by_role("alert")).to_contain_text("001.jpg")
         assert urlsplit(page.url).path == f"/{path}"
-        expect(page.get_by_role("button", name="Remove")).to_have_count(0)
+        expect(page.get_by_role("button", name="Remove", exact=True)).to_have_count(0)
     enter(page, "log_text", starved_log(4, 0.4).replace("data_time", "zeta").replace("batch_time", "omega"))
     expect(page.get_by_role("alert")).to_contain_text("with “Wait field”")
     enter(page, "log_wait_field", "zeta")

@@ -68,10 +68,12 @@ def test_every_kind_of_item_outlasts_the_app_and_its_own_file(tmp_path, monkeypa
 
 
 def test_a_pasted_secret_is_not_saved():
-    Visit(items := started()).paste_log("api_key=abcdef0123456789\nstep 1 data_time 0.5\nstep 2 data_time 0.1")
+    Visit(items := started()).paste_log(
+        "api_key=abcdef0123456789\n" + "\n".join(f"step {step} data_time 0.5" for step in range(3))
+    )
     (copy,) = user_data.app_list_folder().glob("*/pasted.log")
     assert "abcdef0123456789" not in copy.read_text()
-    assert started().own[0].real_run().waits_s == items.own[0].real_run().waits_s == [0.5, 0.1]
+    assert started().own[0].real_run().waits_s == items.own[0].real_run().waits_s == [0.5] * 3
 
 
 def test_a_removal_can_be_undone_after_a_restart_until_it_is_old():

@@ -138,7 +138,7 @@ def test_a_log_gets_no_other_logs_boxes(items):
     visit.paste_log("not yet a log")
     visit.paste_log("1.5, 0, 0, 1.5")
     visit.try_example_log()
-    visit.paste_log("2, 0, 2, 0")
+    visit.paste_log("2.5, 0, 2.5, 0")
     assert [(log.source.content[0], log.source.boxes) for log in visit.logs] == [
         ("2", {}),
         ("2", {"step_time": "0.5 s", "batch_size": "2"}),
