@@ -23,6 +23,7 @@ from simloader.scenario.fields import (
     one_of,
     whole,
 )
+from simloader.scenario.setting_source import SettingSource
 from simloader.scenario.storage import Storage, expand_preset
 
 FORMAT_VERSION = 1
@@ -254,6 +255,7 @@ class Feeder(Table):
 
     number: Annotated[int, whole(0, 10**6)] = 0
     built_at: str = ""
+    sources: tuple[SettingSource, ...] = ()
     num_workers: Annotated[int, whole(0, MAX_WORKERS)] = 0
     cost_s: Seconds = 0.0
     cpu_s: Seconds = 0.0
@@ -279,6 +281,7 @@ class Origin(Table):
     planned_epochs: Annotated[float, between(0, 100_000)] | None = None
     guessed_samples: Annotated[int, whole(1, MAX_SAMPLES)] | None = None  # in place of a length that nothing told
     was_crowded: bool | None = None  # other programs or machines took the job's cores
+    sources: tuple[SettingSource, ...] = ()
     ranks: Annotated[int, whole(1, 16_384)] = 1
     restarts_iterator: bool = False  # for each batch, so that its epochs are the program's steps
     may_hide_queueing: bool = False  # the system could not tell waiting for a core from waiting for storage

@@ -207,6 +207,7 @@ class LoaderRow(NamedTuple):
     cures: tuple[str, ...] = ()
     planned_epochs: float | None = None  # that the program's source or its trainer showed as the first began
     dataset_at: str = ""  # the user's line that made the dataset
+    sources: tuple[dict[str, Any], ...] = ()  # of its settings; each has the fields of a SettingSource
 
     @property
     def sees_fetches(self) -> bool:

@@ -20,7 +20,7 @@ import torch
 _LARGE_BYTES = 2**18  # from which a descriptor costs less than a copy
 _PIPED_BYTES = 2**16  # up to which the pipe costs less than a descriptor
 _ALIGNMENT_BYTES = 64
-_Part = tuple  # what it is, where it lies in the buffer, and how to build it
+_Part = tuple[Any, ...]  # what it is, where it lies in the buffer, and how to build it
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -81,7 +81,8 @@ class _Buffer:
     def filled(self) -> Any:
         buffer: Any = bytearray(self._size_bytes or 1) if self._size_bytes <= _PIPED_BYTES else None
         if buffer is None:
-            buffer = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(self._size_bytes))
+            buffer = torch.empty(0, dtype=torch.uint8, device="cpu")
+            buffer.set_(torch.UntypedStorage._new_shared(self._size_bytes))
         start = _address_of(buffer)
         for at, address, size_bytes, _ in self._pieces:
             ctypes.memmove(start + at, address, size_bytes)
@@ -108,7 +109,7 @@ def _pack_storage(views: dict[int, Any], buffer: _Buffer) -> _Part:
     if len(tensors) < len(views) or own_bytes >= storage.nbytes():
         start, end, at = 0, storage.nbytes(), buffer.add(storage, storage.data_ptr(), storage.nbytes())
     else:
-        start = min(each.storage_offset() * each.element_size() for each in tensors.values())
+        start = int(min(each.storage_offset() * each.element_size() for each in tensors.values()))
         start, end, at = start - start % _ALIGNMENT_BYTES, max(map(_end_bytes, tensors.values())), None
     shapes = [
         (place, each.dtype, each.storage_offset() - start // each.element_size(), tuple(each.shape), each.stride())

@@ -6,17 +6,16 @@ from simloader.advice.findings.iterator_restarts import IteratorRestarts
 from simloader.advice.tuning.stage_gains import stage_table
 from simloader.scenario.units import format_seconds
 from simloader.trace.summary import Record, WordedFinding
-from simloader.views.layout.blocks import Block, Code, Findings, Layout, Paragraph, Stages, Table
+from simloader.views.layout.blocks import Block, Findings, Layout, Paragraph, Stages, Table
 from simloader.views.layout.first_screen import Gap, Part, Rank, part
-from simloader.views.places import short_place
 from simloader.views.run_length import run_length
 from simloader.views.screens.common import Told, title_of
 from simloader.views.screens.gain import gain_of
 from simloader.views.screens.gain_check import check_findings, check_layout, check_parts
 from simloader.views.screens.next_limit import next_limit_parts, remedy_table
 from simloader.views.screens.ranking import rank_of
+from simloader.views.screens.settings_change import change_blocks
 from simloader.views.screens.stages import stages_block
-from simloader.views.snippets import arguments_text, changed_settings
 from simloader.views.text import epochs_text, key_figures
 
 
@@ -34,24 +33,6 @@ def tuning_caveats(tuning: Record) -> list[WordedFinding]:
 
 def _notes(tuning: Record) -> list[WordedFinding]:
     return [WordedFinding(code="measurement", message=note) for note in tuning.notes]
-
-
-def change_blocks(tuning: Record) -> list[Block]:
-    """One line for each loader that must change."""
-
-    def at(place: str) -> str:
-        return f"  # at {short_place(*place.rsplit(':', 1))}" if ":" in place else ""
-
-    tuned = tuning.scenario
-    changed = {
-        name.replace("start_method", "multiprocessing_context") for name in changed_settings(tuning.given, tuned)
-    }
-    settings = {name: value for name, value in tuning.settings.items() if name in changed}
-    lines = [arguments_text(settings, tuned) + at(tuned.origin.built_at if tuned.origin else "")] if settings else []
-    lines += [
-        f"DataLoader(..., num_workers={each.workers}){at(each.feeder.built_at)}" for each in tuning.feeding.changes
-    ]
-    return [Code("\n".join(lines))] if lines else []
 
 
 def _now_and_tuned(tuning: Record) -> Table:
