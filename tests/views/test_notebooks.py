@@ -8,8 +8,9 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 EXPECTED = {
     "1-why-every-nth-batch-stalls": ("stalling at every 3rd batch", "mountPlayer"),
     "2-more-workers-or-faster-storage": ("20 workers on the disk: 1.0 times", "trainer"),
-    "3-calibrate-predict-validate": ("the real runs differ by", "total_high_s"),
+    "3-calibrate-predict-validate": ("real runs differ by", "total_high_s"),
     "4-plan-a-node-and-price-the-stall": ("GPU-hours are idle", "To keep 8 accelerators 95% busy"),
+    "5-tune-and-run-a-program": ("--workers", "Before and after each change"),
 }
 
 
