@@ -128,7 +128,7 @@ def test_names_stay_text(every_nth):
 
 def test_the_report_has_the_tunings_own_advice_and_the_verdict_once(every_nth):
     page = FORMATS[".html"](every_nth).content.decode()
-    advice = page[page.index("<h2>What to change</h2>") :]
+    advice = page[page.index("<h1>") : page.index('class="player"')]
     assert all(each.text in advice for each in simloader.tune(every_nth).layout().only(Paragraph, Code))
     assert page.count("stalling at every 3rd batch") == 1
 
