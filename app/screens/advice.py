@@ -5,9 +5,8 @@ import streamlit as st
 from simloader.api.reporting import tuning_and_savings
 from simloader.api.run import Run
 from simloader.api.tuning import Tuning
-from simloader.api.tuning_entry import tune
 from simloader.errors import InputError
-from simloader.scenario.schema import MAX_WORKERS, Scenario
+from simloader.scenario.schema import MAX_WORKERS
 from simloader.views.layout.blocks import (
     Code,
     KeyFigures,
@@ -25,20 +24,15 @@ from simloader.workspace.item import Item
 from simloader_ui import panels
 from simloader_ui.layouts import draw
 from simloader_ui.messages import said
-from simloader_ui.state import BY_CONTENT, shown_run
+from simloader_ui.state import shown_run, tuned
 from simloader_ui.widgets import kept_in
-
-
-@st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Searching the settings")
-def tuned(scenario: Scenario, max_workers: int | None, allow_reorder: bool) -> Tuning:
-    return tune(scenario, max_workers=max_workers, allow_reorder=allow_reorder, progress=False)
 
 
 def show_tuning(item: Item, run: Run) -> Tuning:
     scenario = run.fit()
     if item.shows_real_run:
         st.caption("These gains are predicted, by a simulation that is fitted to this run.")
-    max_workers = st.number_input(
+    st.number_input(
         PAGE_LABELS["max_workers"],
         0,
         MAX_WORKERS,
@@ -47,8 +41,8 @@ def show_tuning(item: Item, run: Run) -> Tuning:
         width=220,
         **kept_in(item.boxes, "max_workers", None),
     )
-    allow_reorder = st.toggle(PAGE_LABELS["allow_reorder"], **kept_in(item.boxes, "allow_reorder", False))
-    tuning = tuned(scenario, max_workers, allow_reorder)
+    st.toggle(PAGE_LABELS["allow_reorder"], **kept_in(item.boxes, "allow_reorder", False))
+    tuning = tuned(item, scenario)
     advice = advice_beside_run(tuning)
     draw(advice.only(Paragraph, Code))
     if changed_settings(scenario, tuning.scenario):

@@ -10,16 +10,19 @@ from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural
 from simloader.views.layout.blocks import (
+    Code,
     KeyFigures,
     Layout,
+    Paragraph,
 )
+from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.text import key_figure_parts
 from simloader.workspace.example_stories import STORIES
 from simloader.workspace.item import Item
 from simloader_ui import panels
 from simloader_ui.layouts import draw
 from simloader_ui.messages import literal, said
-from simloader_ui.state import BY_CONTENT, predicted, shown_run
+from simloader_ui.state import BY_CONTENT, predicted, shown_run, tuned
 
 
 @st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner=False)
@@ -49,6 +52,14 @@ def show_against_pin(item: Item, run: Run) -> None:
             st.caption(f"{format_seconds(now_s)} in all, against {format_seconds(before_s)} for the pinned run.")
 
 
+def show_answer(item: Item, run: Run) -> None:
+    """For a program as it was measured: the gain, and its own command with the change."""
+    if item.changes or run.pace_charts or run.log or not item.has_model:
+        return
+    if (origin := run.fit().origin) and (origin.sources or origin.built_at):
+        draw(advice_beside_run(tuned(item, run.fit())).only(Paragraph, Code))
+
+
 def simulate(item: Item) -> None:
     item.prefers_simulation = True
 
@@ -61,6 +72,7 @@ with heading, st.container(gap="xxsmall"):
     st.markdown(f"#### {said(run.summary.verdict)}", anchors=False)
     if run.scenario and run.scenario.description and not item.changes:
         st.markdown(literal(" ".join(run.scenario.description[:600].split())))
+answer = st.empty()
 draw(Layout.of(*run.pace_charts))
 draw(Layout.of(KeyFigures(key_figure_parts(run.summary))))
 for finding in run.summary.findings:
@@ -83,3 +95,5 @@ with action:
         st.button("Try other settings", key="fit", type="primary", on_click=simulate, args=(item,))
     else:
         panels.way_on(item)
+with answer.container(gap="xsmall"):
+    show_answer(item, run)

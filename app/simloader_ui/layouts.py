@@ -1,6 +1,7 @@
 """A layout as Streamlit's elements."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import assert_never
 
 import pandas as pd
@@ -100,5 +101,8 @@ def _draw(block: Block) -> None:
 
 
 def draw(layout: Layout) -> None:
-    for block in layout:
-        _draw(block)
+    for before, block in pairwise([None, *layout]):
+        if isinstance(before, Code) and isinstance(block, Paragraph) and not block.is_strong:
+            st.markdown(literal(block.text))  # The flags in a remark on a command are that command's, and not ours.
+        else:
+            _draw(block)

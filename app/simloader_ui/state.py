@@ -10,6 +10,8 @@ import streamlit as st
 
 from simloader.api.opening import OPEN_AT_START
 from simloader.api.run import Run, predict
+from simloader.api.tuning import Tuning
+from simloader.api.tuning_entry import tune
 from simloader.api.user_data import app_list_folder
 from simloader.scenario.schema import Scenario
 from simloader.workspace.item import Item
@@ -35,6 +37,16 @@ def predicted(scenario: Scenario) -> Run:
     run = predict(scenario)
     _ = run.summary
     return run
+
+
+@st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner="Searching the settings")
+def _tuned(scenario: Scenario, max_workers: int | None, allow_reorder: bool) -> Tuning:
+    return tune(scenario, max_workers=max_workers, allow_reorder=allow_reorder, progress=False)
+
+
+def tuned(item: Item, scenario: Scenario) -> Tuning:
+    """Within what the item's boxes on Advice allow."""
+    return _tuned(scenario, item.boxes.get("max_workers"), item.boxes.get("allow_reorder", False))
 
 
 def visit() -> Visit:

@@ -1,16 +1,40 @@
 """An answer reads the same in the app, the report and a notebook."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 
 import simloader
 from simloader.api.opening import OPEN_AT_START
+from simloader.api.user_data import keep_scenario
 from simloader.api.validating import Comparison
 from simloader.trace.findings import Note
 from simloader.views.layout.blocks import Verdict
 from simloader.workspace.validation import Validation
+
+PROGRAM = """
+import argparse, time, torch
+
+class Remote:
+    def __len__(self):
+        return 4000
+
+    def __getitem__(self, index):
+        time.sleep(0.01)
+        return torch.ones(8)
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--num-workers", type=int)
+args = parser.parse_args()
+model = torch.nn.Linear(8, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for batch in torch.utils.data.DataLoader(Remote(), batch_size=8, num_workers=args.num_workers):
+    model(batch).sum().backward()
+    optimizer.step()
+    time.sleep(0.03)
+"""
 
 
 def test_a_run_is_drawn_across_its_loaders_with_its_change_marked(live_recording):
@@ -32,6 +56,20 @@ def test_the_report_a_notebook_and_the_app_show_it(live_recording, tmp_path, vis
     monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(live_recording)}))
     app = visit()
     assert "467" in app.table[0].value.to_string() and len(app.get("vega_lite_chart")) == 1
+
+
+@pytest.mark.slow
+def test_the_users_command_is_on_watch_on_advice_in_the_report_and_in_a_notebook(tmp_path, visit, monkeypatch):
+    (tmp_path / "train.py").write_text(PROGRAM)
+    monkeypatch.chdir(tmp_path)
+    tuning = simloader.tune(command=[sys.executable, "train.py", "--num-workers", "0"], budget="4s", progress=False)
+    command = f"train.py --num-workers {tuning.settings['num_workers']}"
+    assert tuning.has_change and command in tuning._repr_html_()
+    simloader.simulate(tuning.given).report("run.html")
+    assert command in (tmp_path / "run.html").read_text().partition('class="player"')[0]
+    monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(keep_scenario(tuning.given))}))
+    for page in (None, "advice"):
+        assert command in visit(page).code[0].value
 
 
 def test_a_comparison_leads_with_the_whole_run():

@@ -5,7 +5,7 @@ import base64
 from markupsafe import Markup
 
 from simloader.scenario.saving import dump_scenario
-from simloader.views.layout.blocks import Code, Findings, KeyFigures, Layout, Stages, Title, Verdict
+from simloader.views.layout.blocks import Code, Findings, KeyFigures, Layout, Paragraph, Stages, Title, Verdict
 from simloader.views.layout.html import as_html
 from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.wait_strip import WaitStrip
@@ -23,13 +23,14 @@ def _with_player(template: str, showing: Showing, **values: object) -> Markup:
 
 
 def report_page(showing: Showing, explanation: Layout, savings: Layout, advice: Layout) -> str:
-    """The figures and the savings stand above the player, which takes the place of the strips."""
+    """The answer, the figures and the savings stand above the player, which takes the place of the strips."""
     scenario = showing.scenario
     scenario_text = dump_scenario(scenario) if scenario else ""
+    answer = [*explanation.only(PaceChart), *advice.only(Paragraph, Code)]
     sections = {
         "Where a sample's time goes": explanation.only(Stages),
         "Why it waits": explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages, Findings, PaceChart),
-        "What to change": advice,
+        "What to change": advice.without(Paragraph, Code),
         "Findings": explanation.only(Findings),
         "The pipeline": Layout.of(Code(loader_call(scenario)) if scenario else None),
     }
@@ -37,7 +38,7 @@ def report_page(showing: Showing, explanation: Layout, savings: Layout, advice: 
         "report.html",
         showing,
         verdict=showing.summary.verdict,
-        opening=as_html(Layout.of(*explanation.only(PaceChart), *explanation.only(KeyFigures), *savings)),
+        opening=as_html(Layout.of(*answer, *explanation.only(KeyFigures), *savings)),
         sections={heading: as_html(layout) for heading, layout in sections.items() if layout},
         scenario_text=scenario_text if len(scenario_text) <= _MOST_SCENARIO_CHARACTERS else "",
     )
