@@ -10,6 +10,7 @@ from simloader.scenario.schema import MAX_WORKERS
 from simloader.views.layout.blocks import (
     Code,
     KeyFigures,
+    Layout,
     Paragraph,
     Stages,
     Title,
@@ -17,6 +18,7 @@ from simloader.views.layout.blocks import (
 )
 from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.wait_strip import WaitStrip
+from simloader.views.screens.run import split_doubts
 from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.snippets import changed_settings
 from simloader.workspace.controls import PAGE_LABELS, problem_text
@@ -55,8 +57,8 @@ def show_tuning(item: Item, run: Run) -> Tuning:
 
 item = panels.chosen_item(needs_model=False)
 run = shown_run(item)
-explanation = run.explanation_layout()
-draw(explanation.only(Title, Verdict, PaceChart))
+doubts, explanation = split_doubts(run.explanation_layout())
+draw(Layout.of(*explanation.only(Title), *doubts, *explanation.only(Verdict, PaceChart)))
 savings, tuning = st.container(), None
 draw(explanation.only(Stages))
 why, what = st.columns(2, gap="large")

@@ -15,6 +15,8 @@ from simloader.views.layout.blocks import (
     Layout,
     Paragraph,
 )
+from simloader.views.screens.before_and_after import ONE_LOADER
+from simloader.views.screens.ranking import doubts_in
 from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.text import key_figure_parts
 from simloader.workspace.example_stories import STORIES
@@ -73,13 +75,15 @@ with heading, st.container(gap="xxsmall"):
     if run.scenario and run.scenario.description and not item.changes:
         st.markdown(literal(" ".join(run.scenario.description[:600].split())))
 answer = st.empty()
-draw(Layout.of(*run.pace_charts))
+if run.pace_charts:
+    draw(Layout.of(*run.pace_charts, Paragraph(ONE_LOADER)))
 draw(Layout.of(KeyFigures(key_figure_parts(run.summary))))
+warned = (*WOULD_FAIL, *(each.code for each in doubts_in(run.summary.findings, run.scenario)[:1]))
 for finding in run.summary.findings:
-    if finding.code in WOULD_FAIL:
+    if finding.code in warned:
         st.warning(said(finding.message), icon=":material/warning:")
 panels.player(run)
-panels.findings(run, leave_out=WOULD_FAIL)
+panels.findings(run, leave_out=warned)
 st.subheader("Take it with you", anchor=False)
 panels.downloads(run)
 if not item.shows_real_run:

@@ -11,6 +11,8 @@ from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.playback.player import player_data, player_script
 from simloader.views.playback.scenes import Showing
+from simloader.views.screens.before_and_after import ONE_LOADER
+from simloader.views.screens.run import split_doubts
 from simloader.views.snippets import loader_call
 from simloader.views.templates import render_html
 
@@ -26,7 +28,9 @@ def report_page(showing: Showing, explanation: Layout, savings: Layout, advice: 
     """The answer, the figures and the savings stand above the player, which takes the place of the strips."""
     scenario = showing.scenario
     scenario_text = dump_scenario(scenario) if scenario else ""
-    answer = [*explanation.only(PaceChart), *advice.only(Paragraph, Code)]
+    doubts, explanation = split_doubts(explanation)
+    charts = explanation.only(PaceChart)
+    answer = [*doubts, *charts, Paragraph(ONE_LOADER if charts else ""), *advice.only(Paragraph, Code)]
     sections = {
         "Where a sample's time goes": explanation.only(Stages),
         "Why it waits": explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages, Findings, PaceChart),

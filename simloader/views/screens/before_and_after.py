@@ -15,14 +15,15 @@ from simloader.trace.tables import Floats
 from simloader.views.layout.pace_chart import Mark, PaceChart
 from simloader.views.places import short_place
 
+ONE_LOADER = "What follows is only the part of the run in which one of its loaders gave the batches."
 _STRETCHES = 60
 _COLUMNS = ("Change", "At", "Samples a second", "Waiting for data", "Outcome")
 
 
 def _edges(moments_s: Floats, changes_s: list[float], workers: int) -> list[int]:
-    """Batches come in bursts, so a stretch holds whole rounds of the workers. None reaches across a change."""
+    """Batches come in bursts, so a stretch holds whole rounds of the workers. One ends with each change's first batch."""
     size = workers * -(-len(moments_s) // (_STRETCHES * workers))
-    cuts = sorted({0, *(np.searchsorted(moments_s, changes_s, "right") - 1).clip(0).tolist(), len(moments_s) - 1})
+    cuts = sorted({0, *np.searchsorted(moments_s, changes_s).clip(0, len(moments_s) - 1).tolist(), len(moments_s) - 1})
     starts = (range(first, max(first + 1, last - size + 1), size) for first, last in pairwise(cuts))
     return [*chain.from_iterable(starts), cuts[-1]]
 

@@ -1,10 +1,12 @@
 """A prediction: alone, and beside the real runs that checked it."""
 
+from itertools import takewhile
+
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.trace.summary import Summary
 from simloader.trace.tables import Trace
-from simloader.views.layout.blocks import Findings, KeyFigures, Layout, Table, Verdict
+from simloader.views.layout.blocks import Findings, KeyFigures, Layout, Paragraph, Table, Verdict
 from simloader.views.layout.wait_strip import BatchStrip, strip_scale_s
 from simloader.views.screens.common import Told, title_of
 from simloader.views.text import KINDS, idle_label, key_figure_parts, key_figures
@@ -19,6 +21,12 @@ def run_layout(summary: Summary, trace: Trace, scenario: Scenario | None, subjec
         BatchStrip(trace, "Wait before each batch", rows=4),
         told.below,
     )
+
+
+def split_doubts(layout: Layout) -> tuple[Layout, Layout]:
+    """What stands between the title and the verdict, and the rest. A page that reorders blocks keeps that on top."""
+    doubts = Layout.of(*takewhile(lambda block: not isinstance(block, Verdict), layout)).only(Paragraph)
+    return doubts, Layout.of(*(block for block in layout if not any(block is each for each in doubts)))
 
 
 def validation_layout(
