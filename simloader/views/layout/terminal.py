@@ -140,10 +140,14 @@ def _console(stderr: bool) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def renderable(layout: Layout) -> RenderableType:
+    return Group(*_lines(layout))
+
+
 def print_layout(layout: Layout, stderr: bool = False) -> None:
     console = _console(stderr)
     console.width = min(console.width, _MOST_COLUMNS)
-    console.print(Group(*_lines(layout)), crop=False)
+    console.print(renderable(layout), crop=False)
 
 
 def print_tight(blocks: Iterable[Block | None], stderr: bool = False) -> None:
