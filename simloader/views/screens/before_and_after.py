@@ -21,7 +21,7 @@ _COLUMNS = ("Change", "At", "Samples a second", "Waiting for data", "Outcome")
 
 
 def _edges(moments_s: Floats, changes_s: list[float], workers: int) -> list[int]:
-    """Batches come in bursts, so a stretch holds whole rounds of the workers. One ends with each change's first batch."""
+    """Batches come in bursts, so a stretch holds whole rounds of the workers. One ends at each change."""
     size = workers * -(-len(moments_s) // (_STRETCHES * workers))
     cuts = sorted({0, *np.searchsorted(moments_s, changes_s).clip(0, len(moments_s) - 1).tolist(), len(moments_s) - 1})
     starts = (range(first, max(first + 1, last - size + 1), size) for first, last in pairwise(cuts))
