@@ -1,7 +1,6 @@
 """A layout as Streamlit's elements."""
 
 from dataclasses import replace
-from itertools import pairwise
 from typing import assert_never
 
 import pandas as pd
@@ -101,7 +100,7 @@ def _draw(block: Block) -> None:
 
 
 def draw(layout: Layout) -> None:
-    for before, block in pairwise([None, *layout]):
+    for before, block in zip([None, *layout], layout, strict=False):
         if isinstance(before, Code) and isinstance(block, Paragraph) and not block.is_strong:
             st.markdown(literal(block.text))  # The flags in a remark on a command are that command's, and not ours.
         else:
