@@ -23,6 +23,7 @@ from simloader.scenario.fields import (
     one_of,
     whole,
 )
+from simloader.scenario.loop_keys import UNSEEN, OwnFeed, RunTime
 from simloader.scenario.setting_source import SettingSource
 from simloader.scenario.storage import Storage, expand_preset
 
@@ -56,6 +57,8 @@ class Stage(Table):
     spread_share: Share | None = None
     # Its heaviest stacks, each with its share of the stage, as the calls from the outermost inwards
     stacks: tuple[tuple[Share, tuple[str, ...]], ...] = ()
+    # The user's statements that lead to it, the outermost first
+    callers: tuple[tuple[str, Annotated[int, whole(0, 10**9)]], ...] = ()
 
 
 def _check_stages(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
@@ -84,6 +87,9 @@ class Data(Table):
     first_batch_cpu: Seconds = 0.0
     first_batch_time: Seconds = 0.0
     shuffle_cpu: Seconds = 0.0
+    # Of a sample's cost, what the dataset's own cache saves once it holds the sample, and whom that cache serves
+    cached_share: Share = 0.0
+    cache_scope: Annotated[str, one_of("process", "shared")] = "process"
     # Drawing a sample's index, in the loop's own process
     sampler_cpu: Seconds = 0.0
     sampler_time: Seconds = 0.0
@@ -262,6 +268,23 @@ class Feeder(Table):
     is_stream: bool = False
 
 
+class Cause(Table):
+    """What an experiment showed about a sample's cost. `CauseRow` explains the fields."""
+
+    code: str
+    form: str = ""
+    file: str = ""
+    line: Annotated[int, whole(0, 10**9)] = 0
+    subject: _Masked = ""
+    detail: _Masked = ""
+    cpu_share: Share = 0.0
+    wait_share: Share = 0.0
+    samples: Annotated[int, whole(0, 10**9)] = 0
+    number: Annotated[int, whole(0, 10**9)] = 0
+    size_bytes: Bytes = 0.0
+    used_share: Share = 0.0
+
+
 class Origin(Table):
     """Where a fitted scenario's figures came from, and so what a prediction may lean on."""
 
@@ -306,6 +329,8 @@ class Origin(Table):
     epoch_change: Annotated[str, one_of("", "nothing", "unseen", "dataset", "steps", "loader")] = ""
     loader_number: Annotated[int, whole(0, 10**6)] | None = None
     feeders: tuple[Feeder, ...] = ()
+    feed: OwnFeed | None = None
+    run_time: RunTime | None = None
     start_methods: tuple[StartMethod, ...] = ()
     caches: tuple[Annotated[str, one_of("cold", "warm")], ...] = ()
     samples_seen: Annotated[int, whole(0, MAX_SAMPLES)] = 0
@@ -323,6 +348,7 @@ class Origin(Table):
     # Of one batch: each field's name, kind, type, pieces, own bytes and the bytes that are sent
     batch_fields: tuple[tuple[str, str, str, Amount, Bytes, Bytes], ...] = ()
     undecoded: Undecoded | None = None
+    causes: tuple[Cause, ...] = ()
     notes: tuple[_Masked, ...] = ()
     # Faults that were seen in the real pipeline, as (code, message)
     findings: tuple[tuple[str, _Masked], ...] = ()
@@ -390,8 +416,20 @@ class ScenarioContent(Table):
         return self.data.kind == "iterable" or origin.split == "repeats"
 
     @property
+    def own_feed(self) -> OwnFeed | None:
+        return self.origin.feed if self.origin else None
+
+    @property
+    def run_time(self) -> RunTime | None:
+        """As it was measured, whatever the settings are now."""
+        return self.origin.run_time if self.origin else None
+
+    @property
     def most_safe_workers(self) -> int:
         """On a rank, that advice may name."""
+        if (feed := self.own_feed) and (feed.kind == UNSEEN or feed.most_threads is not None):
+            # Where threads must take turns with the loop, even one gains nothing.
+            return max(self.loader.num_workers, most if (most := feed.most_threads or 0) > 1 else 0)
         if self.holds_workers:
             return self.loader.num_workers
         proven = self.origin and self.origin.split_workers

@@ -5,6 +5,8 @@
     LAUNCH/HOST-PID/loaders.jsonl               one for each training process: LoaderRow
     LAUNCH/HOST-PID/N-loop[.old].jsonl          the loop's side of its Nth loader
     LAUNCH/HOST-PID/N-workerK[.old].jsonl       a worker's side, over all epochs
+    LAUNCH/HOST-PID/profile[.old].jsonl         the loop's own profile, whose rows `loop_rows` has
+    LAUNCH/HOST-PID/producer-PID[.old].jsonl    a child process that may make the loop's batches
 
 A line is a JSON object: "row" names its kind, and a field that has its default is left out. So a new field needs a
 default. Moments are on the writing host's monotonic clock.
@@ -15,6 +17,8 @@ from __future__ import annotations
 import json
 from functools import cache
 from typing import Any, NamedTuple
+
+from simloader.trace.loop_rows import LoopRow, PauseRow, ProducerRow
 
 FORMAT = "simloader-recording"
 VERSION = 2
@@ -110,6 +114,30 @@ NO_CHANGE, CHANGE_UNSEEN, DATASET_CHANGES, LOADER_REBUILT = "nothing", "unseen",
 STEP_CHANGES = "steps"  # the dataset, between batches too
 
 
+# What experiments look for
+REPEATED_WORK, DISCARDED_WORK, RETRY_LOOP = "repeated-work", "discarded-work", "retry-loop"
+CACHE_LOST, REPEATED_EPOCHS, SAME_RANDOM_STREAM = "cache-lost", "repeated-epochs", "same-random-stream"
+DRAFT_JPEG, CACHE_PREFIX = "draft-jpeg", "cache-prefix"
+
+
+class CauseRow(NamedTuple):
+    """What an experiment on the dataset showed."""
+
+    code: str
+    form: str = ""  # which of the code's cases it is
+    file: str = ""
+    line: int = 0
+    subject: str = ""  # the user's expression
+    detail: str = ""  # a name, an error or a size, as the form needs
+    # Of a sample's CPU time and of its waiting, what the cure saves
+    cpu_share: float = 0.0
+    wait_share: float = 0.0
+    samples: int = 0  # that were tried
+    number: int = 0  # of frames, of errors, or of transforms
+    size_bytes: float = 0.0  # for one sample
+    used_share: float = 0.0  # of that, what reaches the batch
+
+
 class CalibrationRow(NamedTuple):
     """What the probe learned beside its passes. A plain recording has the defaults."""
 
@@ -152,6 +180,8 @@ class CalibrationRow(NamedTuple):
     foreign_cores: float = 0.0  # that other programs kept busy, in a recording that has no MachineRow
     split: str = ""  # empty where that was not tested
     split_workers: int | None = None  # up to which it was proven, if not for any number
+    causes: tuple[CauseRow, ...] = ()
+    planned_epochs: int | None = None  # as the program's loop has them
 
 
 class ExitRow(NamedTuple):
@@ -346,8 +376,9 @@ class StackRow(NamedTuple):
     name: str
     file: str = ""
     line: int = 0
-    sites: tuple[tuple[str, int], ...] = ()  # the user's lines that build a transform of this class
+    sites: tuple[tuple[str, int], ...] = ()  # the user's lines that build a transform or a dataset of this class
     calls: tuple[str, ...] = ()
+    callers: tuple[tuple[str, int], ...] = ()  # the user's statements that lead to it, the outermost first
 
 
 class BatchField(NamedTuple):
@@ -391,6 +422,8 @@ class FetchRow(NamedTuple):
     gc_s: float = 0.0  # of its time, in Python's garbage collector
     fields: tuple[BatchField, ...] = ()  # in a loader's first fetch
     stacks: tuple[tuple[int, float, float], ...] = ()  # if sampled: a StackRow's number, its CPU time and its waiting
+    batch_digest: int | None = None  # in a program's first fetches of its first epochs
+    dataset_state: int | None = None  # of the first worker's copy, as those epochs begin
 
     @property
     def wall_s(self) -> float:
@@ -474,6 +507,9 @@ TAGS: dict[Any, str] = {
     VitalsRow: "vitals",
     FailureRow: "failure",
     CutRow: "cut",
+    LoopRow: "loop",
+    PauseRow: "pause",
+    ProducerRow: "producer",
 }
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 

@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from simloader.advice.causes import cures_of
 from simloader.advice.cures import Proposal, cure_for
 from simloader.advice.experiments import variants
 from simloader.advice.findings.iterator_restarts import restarts_iterator, with_kept_iterator
+from simloader.advice.findings.live_changes import CURE_NAMES
 from simloader.advice.findings.streams import UNSHARDED_STREAM, how_to_split
+from simloader.advice.tuning.live_cures import cures_for, with_cures
 from simloader.engine.cache import cacheable_share
 from simloader.engine.layout import busy_workers
 from simloader.engine.memory import resident_bytes
+from simloader.scenario.loop_keys import UNSEEN
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import scale_stages, stage_costs
 from simloader.scenario.units import format_bytes, plural
@@ -114,11 +118,23 @@ def _of_cpu_work(scenario: Scenario) -> Iterator[Change]:
         yield _change("more-cores", "More cores", how, lambda before: before.edit(machine={"cores": 2 * cores}))
     least_s = _LEAST_STAGE_SHARE * sum(cost.total_s for cost in costs)
     dear = [cost.stage for cost in costs if cost.total_s >= least_s and cost.stage.kind not in ("unplaced", "storage")]
-    for stage in dear[:_MOST_STAGES]:
-        yield Change(cure_for(stage), partial(scale_stages, factors={stage.name: 0.0}))
+    cures, tried = cures_of(scenario), [cause.code for cause in scenario.origin.causes] if scenario.origin else []
+    yield from (Change(cure.proposal, cure.apply) for cure in cures)
+    for stage in [each for each in dear if not any(each in cure.stages for cure in cures)][:_MOST_STAGES]:
+        yield Change(cure_for(stage, tried), partial(scale_stages, factors={stage.name: 0.0}))
     if data.sample_cpu.mean + data.refill_cpu.mean > 0 and not any(stage in data.stages for stage in dear):
         how = "The gain assumes half the CPU time. Store the data smaller or decoded, or augment on the accelerator."
         yield _change("cheaper-decoding", "Cheaper decoding", how, lambda before: variants.scale_cpu(before, _HALF))
+
+
+def _of_running(scenario: Scenario) -> Iterator[Change]:
+    origin = scenario.origin
+    if origin is None or not origin.batch_fields or scenario.data.kind != "map":
+        return
+    if cures := cures_for(scenario, (code for code, _ in origin.findings)):
+        names = " and ".join(CURE_NAMES[cure] for cure in cures)
+        how = "Put `simloader run --` before your command. It needs no edit, and the data stays the same."
+        yield _change("run", f"simloader run, with {names}", how, partial(with_cures, cures=cures))
 
 
 def _of_batches(scenario: Scenario) -> Iterator[Change]:
@@ -153,5 +169,7 @@ def _of_timing(scenario: Scenario) -> Iterator[Change]:
 
 
 def changes_for(scenario: Scenario) -> list[Change]:
-    kinds = (_of_sharing_out, _of_storage, _of_cpu_work, _of_batches, _of_timing)
+    kinds = [_of_running, _of_sharing_out, _of_storage, _of_cpu_work, _of_batches, _of_timing]
+    if feed := scenario.own_feed:
+        kinds = [] if feed.kind == UNSEEN else [_of_cpu_work]
     return [change for offered in kinds for change in offered(scenario)]

@@ -27,7 +27,7 @@ from torch.utils.data._utils import fetch
 from torch.utils.data._utils import worker as torch_worker
 
 from simloader.capture.inspection.contents import sample_digest
-from simloader.capture.inspection.generators import generator_states, reseeder, seed_anew
+from simloader.capture.inspection.generators import Generators
 from simloader.capture.live.packing import Packed
 from simloader.capture.live.scout import end_process
 from simloader.capture.live.state_watch import StateWatch, TooLarge
@@ -134,7 +134,7 @@ class _Player:
 
     def _fix_draws(self) -> None:
         ignore_seeds()
-        reseeder(self._fetching.dataset, _SEED)()
+        Generators(self._fetching.dataset).seed(_SEED)
         if (info := torch_worker._worker_info) is not None:
             object.__setattr__(info, "seed", _SEED)
 
@@ -143,10 +143,10 @@ class _Player:
         self._become(0, fetching.workers, fetching.worker_init)
         if (info := torch_worker._worker_info) is not None:
             object.__setattr__(info, "seed", _SEED + worker)
-        seed_anew(fetching.dataset)
-        before = generator_states(fetching.dataset)
+        (generators := Generators(fetching.dataset)).seed_anew()
+        before = generators.state()
         batch = self._fetch(self._tasks[0])
-        seen = _Seen("", _checksum(batch), sample_digest(batch), None, before != generator_states(fetching.dataset))
+        seen = _Seen("", _checksum(batch), sample_digest(batch), None, before != generators.state())
         if worker:
             return seen
         self._fix_draws()

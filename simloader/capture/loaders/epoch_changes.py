@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
+import dis
 import types
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from simloader.capture.inspection.attributes import class_attributes, content_digest, held_by
-from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in
+from simloader.capture.inspection.live_source import value_of
+from simloader.capture.inspection.source_lines import loop_at, loops_around, names_in_frame
 from simloader.capture.loaders import adapters
 from simloader.capture.system.failure_facts import is_users_file
 from simloader.trace.rows import DATASET_CHANGES, LOADER_REBUILT, STEP_CHANGES
@@ -22,25 +25,29 @@ def _sent_to_workers(loader: Any) -> list[Any]:
     return [each for each in (loader.dataset, loader.collate_fn, loader.worker_init_fn) if each is not None]
 
 
-def _state(value: Any) -> int:
+@lru_cache(maxsize=4096)
+def _globals_in(code: types.CodeType) -> tuple[str, ...]:
+    """Its other names are attributes: `self.epoch` is not the loop's `epoch`."""
+    return tuple(each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+
+
+def state_of(value: Any) -> int:
     attributes = list(class_attributes(value))
     functions = [part for part in (value, *(part for _, part in attributes)) if type(part) is types.FunctionType]
-    used = [(word, each.__globals__.get(word)) for each in functions for word in each.__code__.co_names]
+    # Reading instructions is slow, and few functions have a plain global among their names.
+    functions = [
+        each
+        for each in functions
+        if any(type(each.__globals__.get(word, each)) in _PLAIN for word in each.__code__.co_names)
+    ]
+    used = [(word, each.__globals__.get(word)) for each in functions for word in _globals_in(each.__code__)]
     plain = [(name, part) for name, part in (*attributes, *used) if type(part) in _PLAIN]
     return zlib.crc32(repr(plain).encode(errors="replace"), content_digest(value))
 
 
 def dataset_state(loader: Any) -> int:
     """A checksum of all that workers get a copy of, with the plain class attributes and globals that its code uses."""
-    return hash(tuple(map(_state, _sent_to_workers(loader))))
-
-
-def _value_of(node: ast.AST, names: dict[str, Any]) -> Any:
-    """Of `name` or `name.attribute`, without running any code."""
-    if isinstance(node, ast.Attribute):
-        owner = _value_of(node.value, names)
-        return object.__getattribute__(owner, "__dict__").get(node.attr) if type(owner).__dictoffset__ else None
-    return names.get(node.id) if isinstance(node, ast.Name) else None
+    return hash(tuple(map(state_of, _sent_to_workers(loader))))
 
 
 def _changed_owners(loop: ast.AST) -> Iterator[ast.AST]:
@@ -55,8 +62,8 @@ def _changed_owners(loop: ast.AST) -> Iterator[ast.AST]:
 
 def _changes(loop: ast.AST, frame: types.FrameType, values: Iterable[Any]) -> bool:
     """One of the values, or something that it reaches through one."""
-    names, ids = names_in(frame), {id(value) for value in values if type(value) not in _PLAIN}
-    return any(id(_value_of(node, names)) in ids for owner in _changed_owners(loop) for node in _chain(owner))
+    names, ids = names_in_frame(frame), {id(value) for value in values if type(value) not in _PLAIN}
+    return any(id(value_of(node, names)) in ids for owner in _changed_owners(loop) for node in _chain(owner))
 
 
 def _chain(node: ast.AST) -> Iterator[ast.AST]:

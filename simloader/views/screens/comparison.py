@@ -125,7 +125,7 @@ def _gate_sentence(outcome: Outcome, tolerance: float) -> str:
 
 
 def verdict_of(outcome: Outcome) -> list[str]:
-    """The change over the whole run and at the steady speed, what changed, and last the gate's decision."""
+    """The change over the whole run and when steady, what changed, whether the batches did, and the gate's decision."""
     if outcome.speedup:
         verdict = [_whole_run_sentence(outcome, whole)] if (whole := outcome.whole_run) else []
         verdict += [_steady_sentence(outcome, outcome.speedup), " ".join(_what_changed(outcome))]
@@ -133,6 +133,8 @@ def verdict_of(outcome: Outcome) -> list[str]:
     else:
         reasons = (each.sentence for each in outcome.findings if isinstance(each, CannotCompare))
         verdict = ["It cannot be told which run is faster.", " ".join(reasons)]
+    if same := outcome.same_batches:
+        verdict.append(same.sentence)
     if outcome.tolerance is not None:
         verdict.append(_gate_sentence(outcome, outcome.tolerance))
     return [each for each in verdict if each]
