@@ -8,17 +8,15 @@ from simloader.api.tuning import Tuning
 from simloader.errors import InputError
 from simloader.scenario.schema import MAX_WORKERS
 from simloader.views.layout.blocks import (
-    Code,
     KeyFigures,
     Layout,
-    Paragraph,
     Stages,
     Title,
     Verdict,
 )
 from simloader.views.layout.pace_chart import PaceChart
 from simloader.views.layout.wait_strip import WaitStrip
-from simloader.views.screens.run import split_doubts
+from simloader.views.screens.run import split_answer, split_doubts
 from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.snippets import changed_settings
 from simloader.workspace.controls import PAGE_LABELS, problem_text
@@ -30,7 +28,7 @@ from simloader_ui.state import shown_run, tuned
 from simloader_ui.widgets import kept_in
 
 
-def show_tuning(item: Item, run: Run) -> Tuning:
+def show_tuning(item: Item, run: Run, explanation: Layout) -> Tuning:
     scenario = run.fit()
     if item.shows_real_run:
         st.caption("These gains are predicted, by a simulation that is fitted to this run.")
@@ -45,13 +43,13 @@ def show_tuning(item: Item, run: Run) -> Tuning:
     )
     st.toggle(PAGE_LABELS["allow_reorder"], **kept_in(item.boxes, "allow_reorder", False))
     tuning = tuned(item, scenario)
-    advice = advice_beside_run(tuning)
-    draw(advice.only(Paragraph, Code))
+    answer, advice = split_answer(advice_beside_run(tuning), explanation)
+    draw(answer)
     if changed_settings(scenario, tuning.scenario):
         # Beside a real run, the simulation may hold other changes than the advice started from.
         changes = changed_settings(item.in_force(), tuning.scenario)
         st.button("Apply", key="apply", type="primary", icon=":material/check:", on_click=item.fix, args=(changes,))
-    draw(advice.without(Paragraph, Code))
+    draw(advice)
     return tuning
 
 
@@ -68,7 +66,7 @@ with why:
 with what:
     st.subheader("What to change", anchor=False)
     try:
-        tuning = show_tuning(item, run)
+        tuning = show_tuning(item, run, explanation)
     except InputError as error:
         st.info(said(problem_text(error)), icon=":material/info:")
         panels.way_on(item)

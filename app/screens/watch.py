@@ -10,13 +10,13 @@ from simloader.api.run import Run
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural
 from simloader.views.layout.blocks import (
-    Code,
     KeyFigures,
     Layout,
     Paragraph,
 )
 from simloader.views.screens.before_and_after import ONE_LOADER
 from simloader.views.screens.ranking import doubts_in
+from simloader.views.screens.run import split_answer
 from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.text import key_figure_parts
 from simloader.workspace.example_stories import STORIES
@@ -59,7 +59,7 @@ def show_answer(item: Item, run: Run) -> None:
     if item.changes or run.pace_charts or run.log or not item.has_model:
         return
     if (origin := run.fit().origin) and (origin.sources or origin.built_at):
-        draw(advice_beside_run(tuned(item, run.fit())).only(Paragraph, Code))
+        draw(split_answer(advice_beside_run(tuned(item, run.fit())))[0])
 
 
 def simulate(item: Item) -> None:

@@ -1,5 +1,6 @@
 """An answer reads the same in the app, the report and a notebook."""
 
+import html
 import json
 import sys
 
@@ -70,6 +71,25 @@ def test_the_users_command_is_on_watch_on_advice_in_the_report_and_in_a_notebook
     monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(keep_scenario(tuning.given))}))
     for page in (None, "advice"):
         assert command in visit(page).code[0].value
+
+
+def test_the_runs_time_and_a_cause_with_its_cure_are_shown_once_everywhere(tmp_path, visit, monkeypatch):
+    cause = {"code": "repeated-work", "form": "member", "cpu_share": 0.7, "subject": "Vocabulary()", "file": "a.py"}
+    parts = [{"name": "loading", "share": 0.7}, {"name": "saving", "share": 0.3, "file": "a.py", "line": 90}]
+    data = {"samples": 400, "sample_cpu": "10ms", "stages": [{"name": "Vocabulary", "cpu_share": 0.9}]}
+    origin = {"causes": [cause], "run_time": {"total_s": 9, "parts": parts}}
+    scenario = simloader.Scenario.model_validate({"data": data, "origin": origin}).replace(step_time="1ms", cores=1)
+    scenario.save(tmp_path / "scenario.json")
+    tuning = simloader.tune(scenario, progress=False)
+    (cure,) = (each for each in tuning.remedies if each.code == "repeated-work")
+    simloader.simulate(scenario).report(tmp_path / "run.html")
+    monkeypatch.setenv(OPEN_AT_START, json.dumps({"source": str(tmp_path / "scenario.json")}))
+    app = visit("advice")
+    drawn = [each.value.replace("\\", "").replace("\u2060", "") for each in (*app.markdown, *app.code)]
+    report = html.unescape((tmp_path / "run.html").read_text())
+    for page in (report, html.unescape(tuning._repr_html_()), " ".join(drawn)):
+        assert page.count("saving (a.py:90)") == page.count(cure.snippet.strip()) == 1
+    assert report.index(cure.snippet) > report.index("<h2>What to change</h2>")
 
 
 def test_a_comparison_leads_with_the_whole_run():

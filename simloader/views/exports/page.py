@@ -12,7 +12,7 @@ from simloader.views.layout.wait_strip import WaitStrip
 from simloader.views.playback.player import player_data, player_script
 from simloader.views.playback.scenes import Showing
 from simloader.views.screens.before_and_after import ONE_LOADER
-from simloader.views.screens.run import split_doubts
+from simloader.views.screens.run import split_answer, split_doubts
 from simloader.views.snippets import loader_call
 from simloader.views.templates import render_html
 
@@ -30,11 +30,12 @@ def report_page(showing: Showing, explanation: Layout, savings: Layout, advice: 
     scenario_text = dump_scenario(scenario) if scenario else ""
     doubts, explanation = split_doubts(explanation)
     charts = explanation.only(PaceChart)
-    answer = [*doubts, *charts, Paragraph(ONE_LOADER if charts else ""), *advice.only(Paragraph, Code)]
+    change, advice = split_answer(advice, explanation)
+    answer = [*doubts, *charts, Paragraph(ONE_LOADER if charts else ""), *change]
     sections = {
         "Where a sample's time goes": explanation.only(Stages),
         "Why it waits": explanation.without(Title, Verdict, KeyFigures, WaitStrip, Stages, Findings, PaceChart),
-        "What to change": advice.without(Paragraph, Code),
+        "What to change": advice,
         "Findings": explanation.only(Findings),
         "The pipeline": Layout.of(Code(loader_call(scenario)) if scenario else None),
     }

@@ -1,12 +1,13 @@
 """A prediction: alone, and beside the real runs that checked it."""
 
+from collections.abc import Iterable
 from itertools import takewhile
 
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.trace.summary import Summary
 from simloader.trace.tables import Trace
-from simloader.views.layout.blocks import Findings, KeyFigures, Layout, Paragraph, Table, Verdict
+from simloader.views.layout.blocks import Block, Code, Findings, KeyFigures, Layout, Paragraph, Table, Verdict
 from simloader.views.layout.wait_strip import BatchStrip, strip_scale_s
 from simloader.views.screens.common import Told, title_of
 from simloader.views.text import KINDS, idle_label, key_figure_parts, key_figures
@@ -27,6 +28,12 @@ def split_doubts(layout: Layout) -> tuple[Layout, Layout]:
     """What stands between the title and the verdict, and the rest. A page that reorders blocks keeps that on top."""
     doubts = Layout.of(*takewhile(lambda block: not isinstance(block, Verdict), layout)).only(Paragraph)
     return doubts, Layout.of(*(block for block in layout if not any(block is each for each in doubts)))
+
+
+def split_answer(advice: Layout, shown: Iterable[Block] = ()) -> tuple[Layout, Layout]:
+    """The gain and the change with which advice begins, and the rest of it, less what the page has `shown` already."""
+    answer, known = list(takewhile(lambda block: isinstance(block, Paragraph | Code), advice)), list(shown)
+    return Layout.of(*answer), Layout.of(*(block for block in advice.blocks[len(answer) :] if block not in known))
 
 
 def validation_layout(
