@@ -12,14 +12,19 @@ from simloader.scenario.units import format_seconds, plural
 from simloader.views.layout.blocks import (
     KeyFigures,
     Layout,
+    Paragraph,
 )
+from simloader.views.screens.before_and_after import ONE_LOADER
+from simloader.views.screens.ranking import doubts_in
+from simloader.views.screens.run import split_answer
+from simloader.views.screens.tuning import advice_beside_run
 from simloader.views.text import key_figure_parts
 from simloader.workspace.example_stories import STORIES
 from simloader.workspace.item import Item
 from simloader_ui import panels
 from simloader_ui.layouts import draw
 from simloader_ui.messages import literal, said
-from simloader_ui.state import BY_CONTENT, predicted, shown_run
+from simloader_ui.state import BY_CONTENT, predicted, shown_run, tuned
 
 
 @st.cache_resource(max_entries=16, hash_funcs=BY_CONTENT, show_spinner=False)
@@ -49,6 +54,14 @@ def show_against_pin(item: Item, run: Run) -> None:
             st.caption(f"{format_seconds(now_s)} in all, against {format_seconds(before_s)} for the pinned run.")
 
 
+def show_answer(item: Item, run: Run) -> None:
+    """For a program as it was measured: the gain, and its own command with the change."""
+    if item.changes or run.pace_charts or run.log or not item.has_model:
+        return
+    if (origin := run.fit().origin) and (origin.sources or origin.built_at):
+        draw(split_answer(advice_beside_run(tuned(item, run.fit())))[0])
+
+
 def simulate(item: Item) -> None:
     item.prefers_simulation = True
 
@@ -61,12 +74,16 @@ with heading, st.container(gap="xxsmall"):
     st.markdown(f"#### {said(run.summary.verdict)}", anchors=False)
     if run.scenario and run.scenario.description and not item.changes:
         st.markdown(literal(" ".join(run.scenario.description[:600].split())))
+answer = st.empty()
+if run.pace_charts:
+    draw(Layout.of(*run.pace_charts, Paragraph(ONE_LOADER)))
 draw(Layout.of(KeyFigures(key_figure_parts(run.summary))))
+warned = (*WOULD_FAIL, *(each.code for each in doubts_in(run.summary.findings, run.scenario)[:1]))
 for finding in run.summary.findings:
-    if finding.code in WOULD_FAIL:
+    if finding.code in warned:
         st.warning(said(finding.message), icon=":material/warning:")
 panels.player(run)
-panels.findings(run, leave_out=WOULD_FAIL)
+panels.findings(run, leave_out=warned)
 st.subheader("Take it with you", anchor=False)
 panels.downloads(run)
 if not item.shows_real_run:
@@ -82,3 +99,5 @@ with action:
         st.button("Try other settings", key="fit", type="primary", on_click=simulate, args=(item,))
     else:
         panels.way_on(item)
+with answer.container(gap="xsmall"):
+    show_answer(item, run)
