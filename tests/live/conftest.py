@@ -18,9 +18,9 @@ class Steer:
     def loaders(self):
         return list(self._director._steered.values())  # noqa: SLF001
 
-    def order(self, workers=None, prefetch=2, persistent=False, cures=(), may_draw=True):
+    def order(self, workers=None, prefetch=2, cures=(), may_draw=True):
         self._serial += 1
-        settings = workers and {"num_workers": workers, "prefetch_factor": prefetch, "persistent_workers": persistent}
+        settings = workers and {"num_workers": workers, "prefetch_factor": prefetch}
         for steered in self.loaders:
             steered.order = Order(self._serial, settings, cures, may_draw)
 

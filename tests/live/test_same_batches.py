@@ -1,15 +1,19 @@
 """A loader that is changed as it runs gives what a plain run gives, or is left alone."""
 
+import multiprocessing
 import os
 import random
+import re
 import signal
 import sqlite3
+import types
 from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital' is deprecated")
@@ -17,16 +21,24 @@ PLAIN = Mock()
 SCALE = 1
 
 
+def users_module(name):
+    module = types.ModuleType(name)
+    module.__file__ = f"/home/someone/{name}.py"
+    return module
+
+
 class Rows(Dataset):
     def __init__(self, length=48):
         self.length, self.offset = length, 0
         self.table, self.notes = np.arange(length), [{"weight": 1} for _ in range(length)]
+        self.config, self.config.sizes = users_module("config"), users_module("sizes")
+        self.config.sizes.SHIFT = 0
 
     def __len__(self):
         return self.length
 
     def __getitem__(self, index):
-        return SCALE * (self.table[index] + self.offset) * self.notes[index]["weight"]
+        return SCALE * (self.table[index] + self.offset + self.config.sizes.SHIFT) * self.notes[index]["weight"]
 
 
 def seeded(seed=0):
@@ -60,7 +72,6 @@ def test_settings_that_change_at_random_moments_change_no_batch_and_no_draw(stee
         step: {
             "workers": choose.choice([None, 2, 3, 3]) if step else 3,
             "prefetch": choose.choice([1, 2, 4]),
-            "persistent": choose.random() < 0.5,
             "cures": choose.choice([(), ("pack", "freeze")]),
         }
         for step in (0, *choose.sample(range(4, 20), 3))
@@ -94,8 +105,12 @@ def set_global(_):
     SCALE = 3
 
 
+def set_in_module(rows):
+    rows.config.sizes.SHIFT = 5
+
+
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("change", [set_offset, write_into_array, write_into_record, set_global])
+@pytest.mark.parametrize("change", [set_offset, write_into_array, write_into_record, set_global, set_in_module])
 def test_a_dataset_that_the_loop_changes_late_in_an_epoch(steered, monkeypatch, workers, change):
     def train(steer):
         monkeypatch.setitem(globals(), "SCALE", 1)
@@ -294,3 +309,101 @@ def test_a_worker_that_is_spawned(steered):
 
     seen, steer = steered(train)
     assert [batch for batch, *_ in seen] == [[*range(at, at + 4)] for at in range(0, 48, 4)] and steer.is_changed
+
+
+class Table(Rows):
+    def __init__(self):
+        super().__init__()
+        self.frame, self.pattern, self.scale = pd.DataFrame({"name": map(str, range(48))}), re.compile("."), np.log1p
+
+    def __getitem__(self, index):
+        return self.scale(int(self.pattern.search(self.frame.iloc[index]["name"])[0]))
+
+
+def test_a_dataframe_is_nothing_open(steered):
+    _, steer = steered(lambda steer: epochs_of(DataLoader(Table(), 4), steer, {0: {"workers": 2}}, 1))
+    assert steer.is_changed, steer.refusal
+
+
+class ReadsDescriptor(Rows):
+    def __getitem__(self, index):
+        os.lseek(self.descriptor, index, os.SEEK_SET)
+        return os.read(self.descriptor, 1)[0]
+
+
+def test_a_file_that_only_a_descriptor_holds_is_noticed(steered, tmp_path):
+    (tmp_path / "rows").write_bytes(bytes(range(48)))
+    with (tmp_path / "rows").open("rb") as file:
+        rows = ReadsDescriptor()
+        rows.descriptor = file.fileno()
+        seen, steer = steered(lambda steer: epochs_of(DataLoader(rows, 4), steer, {0: {"workers": 2}}, 1))
+    assert "something open" in steer.refusal and [each for batch, *_ in seen for each in batch] == [*range(48)]
+
+
+def test_batches_that_are_parts_of_the_dataset_stay_so(steered):
+    def train(steer):
+        for batch in DataLoader(rows := list(torch.zeros(24, 2)), 4, collate_fn=list):
+            steer.order(workers=2) if not sum(rows).any() else None
+            batch[0] += 1
+        return sum(rows).tolist()
+
+    total, steer = steered(train)
+    assert total == [6, 6] and "parts of its dataset" in steer.refusal
+
+
+class RarelyDrawing:
+    def __init__(self):
+        self.generator = random.Random(0)
+
+    def __call__(self, samples):
+        return torch.tensor([self.generator.random() if samples[0] >= 24 else 0.0], dtype=torch.float64)
+
+
+def test_a_collator_that_draws_only_late_is_told_of_and_repeats_nothing(steered):
+    loader = DataLoader(Rows(), 4, collate_fn=RarelyDrawing())
+    seen, steer = steered(lambda steer: epochs_of(loader, steer, {0: {"workers": 3}}))
+    assert len({batch[0] for batch, *_ in seen}) == 13 and steer.loaders[0].pace.draws
+
+
+def test_generators_deep_in_a_dataset_repeat_nothing(steered):
+    loader = DataLoader(ConcatDataset([Noisy() for _ in range(30)]), 24)
+    seen, steer = steered(lambda steer: epochs_of(loader, steer, {0: {"workers": 2}}, 1))
+    assert len({sample[2] for batch, *_ in seen[-2:] for sample in batch}) == 48 and steer.is_changed
+
+
+class Advancing:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        self.rows.offset += 100
+        yield from range(48)
+
+
+def test_a_sampler_that_changes_the_dataset_as_an_epoch_begins(steered):
+    def train(steer):
+        seeded()
+        return epochs_of(
+            DataLoader(rows := Rows(), 4, sampler=Advancing(rows), num_workers=1), steer, {0: {"workers": 2}}
+        )
+
+    assert steered(train)[0] == train(PLAIN)
+
+
+def test_no_added_process_runs_the_programs_handler(steered, tmp_path):
+    def train(steer):
+        for number, _ in enumerate(DataLoader(range(10**6), 1000)):
+            steer.order(workers=2) if number == 0 else None
+            if number == 8:
+                for child in set(multiprocessing.active_children()) - others:
+                    child.terminate()
+                    child.join(10)
+                break
+        return steer.is_changed
+
+    others = set(multiprocessing.active_children())
+    before = signal.signal(signal.SIGTERM, lambda *_: (tmp_path / "saved").touch())
+    try:
+        assert steered(train)[0] and not (tmp_path / "saved").exists()
+    finally:
+        signal.signal(signal.SIGTERM, before)

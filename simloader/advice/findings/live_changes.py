@@ -16,9 +16,9 @@ CURE_NAMES = {
     rows.CAP_THREADS: "capped library threads",
     rows.REPAIR_AFFINITY: "a repaired affinity",
 }
-OTHER_DRAWS = "Its dataset's random draws differ from a plain run's, as with any change of num_workers."
+OTHER_DRAWS = "Its random draws differ, as with any change of num_workers, and no seed repeats them."
 # Its draws no longer advance the generator that also shuffles.
-OTHER_DRAWS_AND_SHUFFLES = "Its dataset's draws, and so later shuffles, differ, as with any change of num_workers."
+OTHER_DRAWS_AND_SHUFFLES = "Its random draws and later shuffles differ, as with any workers; no seed repeats them."
 
 
 def changed_settings(loader: LoaderRow, row: ChangeRow) -> dict[str, Any]:

@@ -10,15 +10,14 @@ import psutil
 
 from simloader.advice.findings.batch_faults import batch_faults
 from simloader.advice.findings.silent_faults import silent_faults
-from simloader.capture.live.orders import Order, Pace
+from simloader.capture.live.orders import SETTINGS, Order, Pace
 from simloader.capture.system.vitals import shm_bytes
 from simloader.probe.machine import free_memory_bytes
 from simloader.scenario.schema import Scenario
 from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
 from simloader.trace.recording_reader import read_recording
-from simloader.trace.rows import NO_CHANGE, PACK_BATCHES, REPAIR_AFFINITY
+from simloader.trace.rows import PACK_BATCHES, REPAIR_AFFINITY
 
-SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers")
 CORES_FULL = "the cores are the limit"
 NO_GAIN = "no other setting is predicted to be faster"
 NO_ROOM = "there is too little free memory for more workers"
@@ -27,7 +26,6 @@ _HEADROOM = 0.88  # The loader is chosen for a step that is so much shorter, sin
 _FULL_SHARE = 0.85  # of the cores, that loading keeps busy
 _ROOM_SHARE = 0.5  # of what is free, that added workers may take
 _COPIED_SHARE = 0.1  # of the loop's memory, that a forked worker is assumed to copy until it has been seen
-_SHORT_EPOCH_S = 20.0
 _LOCAL_TASKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE")
 
 
@@ -129,10 +127,8 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
     from simloader.fit.scenario_fit import fit
 
     now = fit(recording, loader).scenario.edit(trainer={"first_step_time": 0.0, "epochs": 1, "max_batches": None})
-    if now.origin is None or (totals := quick_totals(now)).total_s <= 0:
+    if quick_totals(now).total_s <= 0:
         return Choice(None, NO_GAIN)
-    if totals.total_s < _SHORT_EPOCH_S:  # Added workers may persist, since their dataset is watched.
-        now = now.edit(trainer={"epochs": 8}, origin={"epoch_change": NO_CHANGE})
     cures = tuple(cure for cure in cures_for(now, codes) if cure not in present.cures)
     cured, fitting = _within_room(
         with_cures(now, (*cures, *(() if now.loader.num_workers else [PACK_BATCHES]))), loader

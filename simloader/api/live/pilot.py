@@ -103,6 +103,8 @@ class Pilot:
             lead = paces[min(paces)]
             self._trial = self._trial._replace(moment_s=lead.changed_s, batch=lead.changed_at_batch, draws=lead.draws)
             self._write(self._trial)
+        if any(pace.draws for pace in paces.values()):  # Some datasets draw only now and then.
+            self._trial, self._kept_row = self._with_draws(self._trial), self._with_draws(self._kept_row)
         self._window.add(paces)
         total, workers = self._window.total, (self.order.settings or {}).get("num_workers", 0)
         if total.batches >= max(_LEAST_BATCHES, _LEAST_ROUNDS * workers) and sum(total[1:]) >= self._window_s:
@@ -111,6 +113,11 @@ class Pilot:
                 self._look(paces, total, from_s)
             else:
                 self._judge(self._trial, paces, total, from_s)
+
+    def _with_draws(self, row: ChangeRow | None) -> ChangeRow | None:
+        if row is not None and not row.draws:
+            self._write(row := row._replace(draws=True))
+        return row
 
     def _judge(self, trial: ChangeRow, paces: dict[int, Pace], total: _Tick, from_s: float) -> None:
         trial, self._trial = trial._replace(after_s=_turn_s(total), after_wait_s=total.wait_s / total.batches), None

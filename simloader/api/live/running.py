@@ -11,6 +11,7 @@ from simloader.api.live.tuner import tuning_beside
 from simloader.api.recording import Place, Recording, say
 from simloader.api.sources import Command, named, parse_command
 from simloader.capture.config import RecorderConfig
+from simloader.capture.live.orders import SETTINGS
 from simloader.errors import InputError
 from simloader.flags import DEFAULT_HANG_AFTER_S, DEFAULT_MAX_SIZE
 from simloader.probe.launch_folder import Launch
@@ -19,8 +20,6 @@ from simloader.scenario.units import parse_count
 from simloader.trace.changes import LoaderChanges, read_changes
 from simloader.trace.summary import Record
 from simloader.views.screens.live_run import change_record, closing_lines
-
-_TUNED = ("num_workers", "prefetch_factor", "persistent_workers")
 
 
 class LiveRun(Recording):
@@ -43,7 +42,7 @@ class LiveRun(Recording):
 
     def _begin(self, launch: Launch) -> None:
         super()._begin(launch)
-        self._folder, fixed = launch.folder, {name: self._settings[name] for name in _TUNED if name in self._settings}
+        self._folder, fixed = launch.folder, {name: self._settings[name] for name in SETTINGS if name in self._settings}
         try:
             self._beside.enter_context(tuning_beside(launch.folder, launch.live_folder, self._max_workers, fixed))
         except OSError as error:

@@ -9,7 +9,7 @@ import random
 import sys
 import types
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -106,10 +106,11 @@ def _plain_state(source: Any) -> bytes:
 class Generators:
     """Every one that the dataset can reach. For experiments, and for workers that simloader adds."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, others: Iterable[Any] = ()) -> None:
         if "numpy" in sys.modules:
             __import__("numpy.random")  # NumPy loads it on first use.
-        found = {id(source): source for _, value in _candidates(dataset) if (source := _source(value)) is not None}
+        values = [*(value for _, value in _candidates(dataset)), *others]
+        found = {id(source): source for value in values if (source := _source(value)) is not None}
         self._sources = list(found.values())
 
     def seed(self, seed: int) -> None:

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, _utils
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from simloader.capture.config import ADDED_MARK, AddedMark
+from simloader.capture.live.worker_setup import signals_held
 from simloader.capture.loaders.history import History, remember
 
 _GLANCE_S = 0.25
@@ -80,4 +81,5 @@ def start_crew(own: dict[str, Any], history: History, mark: AddedMark, tasks: It
     generator.seed()
     vars(loader).update({**own, **changes, ADDED_MARK: mark}, generator=generator, timeout=0, tasks=tasks)
     remember(loader, history)
-    return Crew(loader)
+    with signals_held():
+        return Crew(loader)

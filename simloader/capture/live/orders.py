@@ -12,6 +12,8 @@ from simloader.capture.system.vitals import read_text
 ORDERS_FILE = "orders"
 PACE_SUFFIX = ".pace"
 LOOK_EVERY_S = 0.25
+# Not persistent_workers: such workers would keep their seeds, and what they have read, from epoch to epoch.
+SETTINGS = ("num_workers", "prefetch_factor")
 
 
 class Order(NamedTuple):

@@ -6,11 +6,14 @@ It runs beside the training, in processes that can write no file.
 from __future__ import annotations
 
 import _thread
+import copyreg
+import fcntl
 import io
 import multiprocessing.managers
 import os
 import pickle
 import queue
+import socket
 import sys
 import threading
 import time
@@ -19,7 +22,9 @@ import weakref
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import starmap
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -27,22 +32,24 @@ from torch.utils.data._utils import fetch
 from torch.utils.data._utils import worker as torch_worker
 
 from simloader.capture.inspection.contents import sample_digest
-from simloader.capture.inspection.generators import Generators
 from simloader.capture.live.packing import Packed
 from simloader.capture.live.scout import end_process
 from simloader.capture.live.state_watch import StateWatch, TooLarge
-from simloader.capture.live.worker_setup import WorkerSetup, ignore_programs_signals
+from simloader.capture.live.worker_setup import WorkerSetup, generators_of, ignore_programs_signals, signals_held
 from simloader.capture.meter import worker_start
 from simloader.capture.passes.sample_check import ignore_seeds
 
 KEEPS_STATE = "its dataset keeps state from sample to sample"
 TOO_LARGE = "its dataset holds too much to be watched for changes"
 ON_DEVICE = "its dataset holds tensors on the accelerator"
+OTHER_DRAWS = "ranks that read the same batches would get different random draws"
+_SHARES_MEMORY = "its batches are parts of its dataset, which the loop could change through them"
+_HOLDS_OPEN = "its dataset holds something open ({}), which workers would share"
 _SEED = 20
 _WATCH_S = 10.0
 _LEAST_PATIENCE_S = 30.0
 _PATIENCE_TURNS = 20
-_BOUND = (threading.Thread, queue.Queue, multiprocessing.managers.BaseProxy)
+_BOUND = (threading.Thread, queue.Queue, socket.socket, multiprocessing.managers.BaseProxy)
 # They cannot be pickled, and yet a fork shares nothing through them.
 _HARMLESS = (
     _thread.LockType,
@@ -95,17 +102,40 @@ def _checksum(batch: Any) -> int:
 
 
 def _handle_in(watch: StateWatch) -> str:
-    """What cannot be pickled is tied to this process: an open file, a connection, a generator or a thread."""
-    for kind, example in watch.examples.items():
+    """What cannot be pickled is tied to this process. A library may well pickle its own parts in a way of its own."""
+    for (kind, is_users), example in watch.examples.items():
+        is_console = any(example is each for stream in (sys.stdout, sys.stderr) for each in (stream, stream.buffer))
+        is_harmless = issubclass(kind, _HARMLESS) or kind.__name__.startswith("dict_") or kind in copyreg.dispatch_table
         if issubclass(kind, _BOUND):
             return kind.__name__
-        is_console = any(example is each for stream in (sys.stdout, sys.stderr) for each in (stream, stream.buffer))
         try:
-            if not (issubclass(kind, _HARMLESS) or kind.__name__.startswith("dict_") or is_console):
+            if is_users and not (is_harmless or is_console):
                 example.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
         except Exception:
             return kind.__name__
     return ""
+
+
+def _with_own_offsets() -> dict[int, tuple[int, int]]:
+    """Opens each inherited file anew, so that reading here moves no other's offset. Returns inodes and offsets."""
+    offsets = {}
+    for link in list(Path("/proc/self/fd").iterdir()):
+        with suppress(OSError):
+            if link.is_file() and (descriptor := int(link.name)) > 2:
+                offset, own = (
+                    os.lseek(descriptor, 0, os.SEEK_CUR),
+                    os.open(link, fcntl.fcntl(descriptor, fcntl.F_GETFL)),
+                )
+                os.dup2(own, descriptor)
+                os.close(own)
+                offsets[descriptor] = os.fstat(descriptor).st_ino, os.lseek(descriptor, offset, os.SEEK_SET)
+    return offsets
+
+
+def _has_moved(descriptor: int, place: tuple[int, int]) -> bool:
+    with suppress(OSError):  # It has been closed, and its number may be another file's by now.
+        return os.fstat(descriptor).st_ino == place[0] and os.lseek(descriptor, 0, os.SEEK_CUR) != place[1]
+    return False
 
 
 class _Player:
@@ -134,7 +164,7 @@ class _Player:
 
     def _fix_draws(self) -> None:
         ignore_seeds()
-        Generators(self._fetching.dataset).seed(_SEED)
+        generators_of(*self._fetching.roots).seed(_SEED)
         if (info := torch_worker._worker_info) is not None:
             object.__setattr__(info, "seed", _SEED)
 
@@ -143,12 +173,13 @@ class _Player:
         self._become(0, fetching.workers, fetching.worker_init)
         if (info := torch_worker._worker_info) is not None:
             object.__setattr__(info, "seed", _SEED + worker)
-        (generators := Generators(fetching.dataset)).seed_anew()
+        (generators := generators_of(*fetching.roots)).seed_anew()
         before = generators.state()
         batch = self._fetch(self._tasks[0])
         seen = _Seen("", _checksum(batch), sample_digest(batch), None, before != generators.state())
         if worker:
-            return seen
+            held = [StateWatch(each, _WATCH_S, compares=False).changeable for each in ([batch], fetching.roots)]
+            return _Seen(_SHARES_MEMORY) if not fetching.workers and held[0] & held[1] else seen
         self._fix_draws()
         return seen._replace(fixed=_checksum(self._fetch(self._tasks[0])))
 
@@ -165,10 +196,13 @@ class _Player:
     def play(self, part: Callable[[], _Seen], shares_handles: bool) -> _Seen:
         try:
             # Workers that share their handles already have shown that they can.
-            if shares_handles and (handle := _handle_in(StateWatch(self._fetching.roots, _WATCH_S))):
-                return _Seen(f"its dataset holds something open ({handle}), which workers would share")
+            if shares_handles and (handle := _handle_in(StateWatch(self._fetching.roots, _WATCH_S, compares=False))):
+                return _Seen(_HOLDS_OPEN.format(handle))
+            offsets = _with_own_offsets()
             sys.addaudithook(self._forbid_writing)
             seen = part()
+            if shares_handles and any(starmap(_has_moved, offsets.items())):
+                return _Seen(_HOLDS_OPEN.format("a file"))
         except TooLarge:
             seen = _Seen(TOO_LARGE)
         except BaseException as error:
@@ -208,7 +242,8 @@ class Proof:
         for part in (("as_plain", 0), ("as_plain", 1), ("as_added", *added)):
             ours, theirs = context.Pipe(duplex=False)
             process = context.Process(target=_play, args=(theirs, fetching, tasks, shares_handles, *part), daemon=True)
-            process.start()
+            with signals_held():
+                process.start()
             theirs.close()
             weakref.finalize(self, end_process, process, os.getpid())
             self._lines.append(ours)
@@ -221,7 +256,7 @@ class Proof:
         with suppress(EOFError):
             plain, again, added = (_Seen(*line.recv()) for line in self._lines)
             draws = plain.draws or plain.natural != again.natural
-            if refusal := plain.refusal or added.refusal:
+            if refusal := plain.refusal or again.refusal or added.refusal:
                 return Verdict(refusal)
             is_as_real = draws or self.real is None or self.real == plain.numbers
             is_same = is_as_real and plain.fixed == added.fixed

@@ -20,11 +20,11 @@ from simloader.capture.inspection.contents import sample_digest
 from simloader.capture.journal import absorb, hide_frame
 from simloader.capture.live.crew import Crew
 from simloader.capture.live.orders import Order
-from simloader.capture.live.proof import KEEPS_STATE
+from simloader.capture.live.proof import KEEPS_STATE, OTHER_DRAWS
 from simloader.capture.live.scout import Scout
 from simloader.capture.live.state_watch import StateWatch
 from simloader.capture.live.steered import LeftAlone, Source, Steered
-from simloader.capture.live.worker_setup import StateKept
+from simloader.capture.live.worker_setup import OtherDraws, StateKept
 from simloader.capture.meter.feed import Method
 from simloader.capture.meter.loop_meter import epoch_of, tell
 
@@ -83,6 +83,7 @@ class Relay:
         self._delivered_s: float | None = None
         self._restarts = self._batches = 0
         self._is_new = True
+        self._kept: Crew | None = None  # Added workers persist only where the program's own do.
 
     def starting(self, iterator: Any) -> None:
         """Before it draws the first tasks of an epoch."""
@@ -90,6 +91,8 @@ class Relay:
         self._due.clear()
         self._delivered_s, self._order = None, Order()
         iterator.__dict__.pop(_DISPATCH, None)
+        if self._has_workers and self._is_new:  # Its own workers are forked before the sampler is asked.
+            self._watch = self._steered.watch_at_start(self._source)
         if self._has_workers and self._steered.is_proven_for(self._source):
             iterator.__dict__[_DISPATCH] = partial(_draw, weakref.ref(iterator), self._due)
 
@@ -99,10 +102,8 @@ class Relay:
         if not self._has_workers:
             return
         try:
-            if is_new:
-                self._watch = self._steered.watch_at_start(self._source)
             if _DISPATCH in iterator.__dict__:
-                self._hand_over(iterator, is_unchanged=is_new)
+                self._hand_over(iterator, is_unchanged=is_new and self._watch is None)
         except Exception as error:
             self._fail(error)
         if self._ahead is None:
@@ -155,7 +156,7 @@ class Relay:
         steered = self._steered
         if steered.order.settings is None or steered.refusal:
             self._give_back(iterator)
-            steered.drop_kept_crew()
+            self._kept = None
             self._order = steered.order
             steered.note_change(None)
         elif steered.is_proven_for(self._source):
@@ -166,14 +167,12 @@ class Relay:
     def _hand_over(self, iterator: Any, is_unchanged: bool) -> None:
         """Where its own workers have another dataset than new ones would get, that waits for the next epoch."""
         steered, source = self._steered, self._source
-        kept = None if self._crews else steered.take_kept_crew(source)
-        if kept is not None:
-            crew, self._watch = kept
-        elif not self._has_workers:
+        kept, self._kept = self._kept if self._crew_order.serial == steered.order.serial else None, None
+        if not self._has_workers:
             if self._watch is None or self._watch.has_changed():
                 self._dismiss()
                 self._watch = steered.watch_for_each_batch(source)
-        elif not is_unchanged and (self._watch is None or self._watch.has_changed()):
+        elif kept is None and not is_unchanged and (self._watch is None or self._watch.has_changed()):
             self._order = steered.order
             return
         if self._ahead is None:
@@ -182,7 +181,7 @@ class Relay:
             iterator.__dict__[_DISPATCH] = partial(_draw, weakref.ref(iterator), self._due)
         for earlier in self._crews:
             earlier.take_no_more()
-        if kept is None:
+        if (crew := kept) is None:
             crew = steered.start_crew(source, self._ahead, iterator._pin_memory, self._watch)
         else:
             crew.begin_epoch(self._ahead)
@@ -206,7 +205,7 @@ class Relay:
         self._due.popleft()
         self._batches += 1
         if not self._sent and self._crews[-1].is_kept:  # Some loops count their batches, and never ask for more.
-            self._steered.keep_crew(self._source, self._crews[-1], self._watch, self._crew_order)
+            self._kept = self._crews[-1]
         return batch
 
     def _restart(self, iterator: Any) -> None:
@@ -245,7 +244,6 @@ class Relay:
 
     def _fail(self, error: Exception) -> None:
         absorb(error, "")
-        why = f"its added workers failed ({type(error).__name__})"
-        self._steered.refuse(
-            KEEPS_STATE if type(error) is StateKept else str(error) if type(error) is LeftAlone else why
-        )
+        known = {StateKept: KEEPS_STATE, OtherDraws: OTHER_DRAWS, LeftAlone: str(error)}
+        self._kept = None
+        self._steered.refuse(known.get(type(error), f"its added workers failed ({type(error).__name__})"))

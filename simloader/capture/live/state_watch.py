@@ -25,7 +25,7 @@ from simloader.capture.system.failure_facts import is_users_file
 
 _ATOMS = {int, float, complex, bool, str, bytes, type(None), range, torch.dtype, torch.device, torch.Size}
 _INERT = (
-    *(types.ModuleType, types.CodeType, types.BuiltinFunctionType, types.FrameType, logging.Logger, weakref.ref),
+    *(types.CodeType, types.BuiltinFunctionType, types.FrameType, logging.Logger, weakref.ref),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType),
 )
 _LONG_LIST = 1000
@@ -47,7 +47,8 @@ def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
 
 def _is_users(module: Any) -> bool:
     names = getattr(module, "__dict__", {})
-    return names.get("__name__") == "__main__" or bool(names.get("__file__") and is_users_file(names["__file__"]))
+    place = names.get("__file__") or next(iter(names.get("__path__") or ()), "")  # A package may have no file.
+    return names.get("__name__") == "__main__" or bool(place and is_users_file(place))
 
 
 def _is_users_class(kind: type) -> bool:
@@ -64,6 +65,12 @@ def _checksum(value: Any) -> tuple[Any, ...]:
         is_plain = value.flags.c_contiguous and value.dtype.kind not in "OMm"
         return value.shape, zlib.crc32(value if is_plain else value.tobytes())
     return (zlib.crc32(value),)
+
+
+def _address(value: Any) -> int:
+    while hasattr(getattr(value, "base", None), "__array_interface__"):
+        value = value.base
+    return value.untyped_storage().data_ptr() if isinstance(value, torch.Tensor) else id(value)
 
 
 class _Part:
@@ -93,28 +100,33 @@ class _Part:
 class StateWatch:
     """Generators are left out, since their draws may differ. Raises TooLarge after `limit_s`."""
 
-    def __init__(self, roots: Iterable[Any], limit_s: float) -> None:
-        self._deadline_s = time.monotonic() + limit_s
+    def __init__(self, roots: Iterable[Any], limit_s: float, compares: bool = True) -> None:
+        """Without `compares` it only lists what there is."""
+        deadline_s = time.monotonic() + limit_s
         # A library's objects, such as a tokenizer, often keep notes that have no bearing on their results.
         self._own, self._libraries = _Part(), _Part()
         self._seen: set[int] = set()
         self._buffer_bytes = 0
         self.is_on_device = False
-        self.examples: dict[type, Any] = {}  # one object of each kind
+        self.generators: list[Any] = []
+        # One object of each kind: among those that the user's own hold, and inside a library's
+        self.examples: dict[tuple[type, bool], Any] = {}
+        self._modules: dict[int, tuple[dict[str, Any], set[str]]] = {}  # the user's, and the names that are watched
+        self._words: set[str] = set()  # of all code that was met
         pending = [(self._own, list(roots))]
-        while pending:
+        while pending or (pending := self._take_modules()):
             part, values = pending.pop()
             if len(values) > _CHUNK:
                 pending += [(part, values[at : at + _CHUNK]) for at in range(0, len(values), _CHUNK)]
             else:
                 pending += self._take(part, values)
-            if time.monotonic() + self._buffer_bytes / _CHECKSUM_BYTES_PER_S > self._deadline_s:
+            if time.monotonic() + compares * self._buffer_bytes / _CHECKSUM_BYTES_PER_S > deadline_s:
                 raise TooLarge
         self._seen.clear()
-        began_s = time.monotonic()
-        self._own.remember()
-        self._libraries.remember()
-        self.check_s = time.monotonic() - began_s
+        began_s = time.thread_time()
+        for part in (self._own, self._libraries) if compares else ():
+            part.remember()
+        self.check_s = time.thread_time() - began_s
 
     def has_changed(self) -> bool:
         return self._own.has_changed() or self._libraries.has_changed()
@@ -122,6 +134,26 @@ class StateWatch:
     def has_own_change(self) -> bool:
         """In a dataset or an object of the user's."""
         return self._own.has_changed()
+
+    @property
+    def changeable(self) -> set[int]:
+        """The addresses of its arrays' and tensors' memory, and of its lists and dictionaries."""
+        parts = (self._own, self._libraries)
+        containers = [
+            each for part in parts for each in (*part.holders, *part.long_lists) if type(each) in (list, dict)
+        ]
+        return {*map(id, containers), *(_address(each) for part in parts for each in part.buffers)} - {0}
+
+    def _take_modules(self) -> list[tuple[_Part, list[Any]]]:
+        """What the code names, and plain values that it may look up. A script's other names are its loop's."""
+        names = []
+        for module, watched in self._modules.values():
+            is_script = module.get("__name__") == "__main__"
+            plain = (name for name, value in module.items() if type(value) in _ATOMS and not is_script)
+            fresh = {name for name in (*plain, *self._words) if name in module and not name.startswith("__")} - watched
+            watched |= fresh
+            names += [(module, name) for name in fresh]
+        return [self._take_named(names)] if names else []
 
     def _take(self, part: _Part, values: list[Any]) -> Iterator[tuple[_Part, list[Any]]]:
         """Yields what they refer to. An index of a million tuples never meets a loop of Python's."""
@@ -139,7 +171,11 @@ class StateWatch:
             is_own = issubclass(kind, Dataset) or _is_users_class(kind)
             is_container = kind.__module__ in ("builtins", "collections", "functools")
             owner = self._own if is_own else part if is_container else self._libraries
-            if not issubclass(kind, _INERT) and not is_generator(alike[0]):
+            if issubclass(kind, types.ModuleType):
+                self._modules.update({id(each): (vars(each), set()) for each in alike if _is_users(each)})
+            elif is_generator(alike[0]):
+                self.generators += alike
+            elif not issubclass(kind, _INERT):
                 yield from self._take_alike(part, owner, kind, alike)
 
     def _take_alike(self, part: _Part, owner: _Part, kind: type, alike: list[Any]) -> Iterator[tuple[_Part, list[Any]]]:
@@ -159,7 +195,7 @@ class StateWatch:
         elif issubclass(kind, (bytearray, ctypes.Array, ctypes._SimpleCData)) or kind.__module__ == "array":
             self._take_buffers(part, alike)
         elif numpy is None or not issubclass(kind, numpy.generic):
-            self.examples.setdefault(kind, alike[0])
+            self.examples.setdefault((kind, part is self._own), alike[0])
             for each in alike if kind.__dictoffset__ else ():
                 with suppress(AttributeError):  # Asked for later, it would be made then, and pass for a change.
                     object.__getattribute__(each, "__dict__")
@@ -185,9 +221,8 @@ class StateWatch:
             yield self._libraries, held[:1]  # A decorator may hold a function of the user's.
             return
         (used, words), known = _names_in(function.__code__), function.__globals__
-        modules = [vars(each) for name in used if type(each := known.get(name)) is types.ModuleType and _is_users(each)]
-        names = [(known, name) for name in used] + [(each, word) for each in modules for word in words if word in each]
-        yield self._take_named(names)
+        self._words |= words
+        yield self._take_named([(known, name) for name in used])
         yield self._own, held
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import multiprocessing
 import os
-import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from simloader.capture.inspection.contents import sample_digest
 from simloader.capture.live.crew import Crew, start_crew
 from simloader.capture.live.orders import Order, Pace
 from simloader.capture.live.packing import PackingCollate
-from simloader.capture.live.proof import ON_DEVICE, TOO_LARGE, Fetching, Proof
+from simloader.capture.live.proof import ON_DEVICE, OTHER_DRAWS, TOO_LARGE, Fetching, Proof
 from simloader.capture.live.state_watch import StateWatch, TooLarge
 from simloader.capture.live.worker_setup import StatelessCollate, WorkerSetup
 from simloader.capture.loaders.history import History
@@ -41,7 +41,6 @@ class LeftAlone(Exception):
 class Source(NamedTuple):
     """The program's loader as an epoch began."""
 
-    loader: weakref.ref[Any]
     attributes: dict[str, Any]
     history: History
     fetching: Fetching
@@ -53,15 +52,9 @@ class Source(NamedTuple):
     @property
     def context(self) -> Any:
         """A script without workers need not guard its main part, which any other start would run again."""
-        own = self.attributes[_CONTEXT] or multiprocessing.get_context()
-        return own if self.workers else multiprocessing.get_context("fork")
-
-
-class _Kept(NamedTuple):
-    crew: Crew
-    watch: StateWatch | None
-    order: Order
-    dataset_id: int
+        if not self.workers:
+            return multiprocessing.get_context("fork")
+        return self.attributes[_CONTEXT] or multiprocessing.get_context()
 
 
 class Steered:
@@ -78,12 +71,13 @@ class Steered:
         self._proving: tuple[Any, ...] = ()
         self._proven: set[tuple[Any, ...]] = set()
         self._wants_real_batch = self._draws = False
-        self._kept: weakref.WeakKeyDictionary[Any, _Kept] = weakref.WeakKeyDictionary()
+        self._has_drawn: Any = None
         self._free_shm_bytes: int | None = None
 
     @property
     def pace(self) -> Pace:
         number = self.own_number if self._number < 0 else self._number
+        self._draws |= self._has_drawn is not None and bool(self._has_drawn.value)
         change = (self._serial, self._changed_s, self._changed_at_batch)
         return Pace(
             number, self.own_number, *change, self._batches, self._wait_s, self._step_s, self.refusal, self._draws
@@ -111,7 +105,6 @@ class Steered:
 
     def refuse(self, reason: str) -> None:
         self.refusal, self._proof, self._number = self.refusal or reason, None, -1
-        self.drop_kept_crew()
         self.look_due_s = self._look(float("inf"))
 
     def _claim(self, source: Source) -> tuple[Any, ...]:
@@ -122,7 +115,7 @@ class Steered:
         return self.order.settings is not None and not self.refusal and self._claim(source) in self._proven
 
     def _setup(self, source: Source) -> WorkerSetup:
-        return WorkerSetup(source.fetching.worker_init, self.order.cures, self._cores)
+        return WorkerSetup(source.fetching.worker_init, source.fetching.collate, self.order.cures, self._cores)
 
     def _packs(self, source: Source) -> bool:
         """A loop without workers may keep its labels, and each would hold a descriptor if torch had sent it."""
@@ -144,7 +137,7 @@ class Steered:
             if verdict.refusal:
                 raise LeftAlone(verdict.refusal)
             if verdict.draws and not self.order.may_draw:
-                raise LeftAlone("ranks that read the same batches would get different random draws")
+                raise LeftAlone(OTHER_DRAWS)
             self._proven.add(self._proving)
 
     def note_own_batch(self, batch: Any) -> None:
@@ -181,37 +174,21 @@ class Steered:
         assert self.order.settings is not None
         if self._free_shm_bytes is None:
             self._free_shm_bytes = shm_bytes()[0] or 0
-        collate = source.fetching.collate
+        if self._has_drawn is None:
+            self._has_drawn = source.context.RawValue("b")
+        setup = replace(self._setup(source), has_drawn=self._has_drawn, may_draw=self.order.may_draw)
+        collate: Callable[[Any], Any] = setup.collate
         if not source.workers and watch is not None:
             collate = StatelessCollate(collate, watch.has_own_change)
         changes = {
             **self.order.settings,
             "collate_fn": PackingCollate(collate) if self._packs(source) else collate,
-            "worker_init_fn": self._setup(source),
+            "worker_init_fn": setup,
             "pin_memory": pins,
             _CONTEXT: source.context,
         }
-        changes["persistent_workers"] |= source.attributes["persistent_workers"]
         mark = AddedMark(self.own_number, self.order.cures)
         return start_crew(source.attributes, source.history, mark, tasks, **changes)
-
-    def keep_crew(self, source: Source, crew: Crew, watch: StateWatch | None, order: Order) -> None:
-        if (loader := source.loader()) is not None:
-            self._kept[loader] = _Kept(crew, watch, order, id(source.fetching.dataset))
-
-    def take_kept_crew(self, source: Source) -> tuple[Crew, StateWatch | None] | None:
-        """Workers of the program's own that persist see no change either."""
-        loader = source.loader()
-        kept = None if loader is None else self._kept.pop(loader, None)
-        if kept is None or kept.order is not self.order or kept.dataset_id != id(source.fetching.dataset):
-            return None
-        is_current = source.attributes["persistent_workers"] or (
-            kept.watch is not None and not kept.watch.has_changed()
-        )
-        return (kept.crew, kept.watch) if is_current else None
-
-    def drop_kept_crew(self) -> None:
-        self._kept.clear()
 
     def check_room(self) -> None:
         """A loop may keep its batches. The lowest descriptor that is free tells how many are in use."""

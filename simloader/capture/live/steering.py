@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import weakref
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -76,7 +75,7 @@ class Steering(switch.Director):
             workers = loader.num_workers
             start = loader.worker_init_fn if workers else None
             fetching = Fetching(loader.dataset, loader._auto_collation, loader.collate_fn, start, workers)
-            source = Source(weakref.ref(loader), attributes, history_of(loader), fetching)
+            source = Source(attributes, history_of(loader), fetching)
             iterator.__dict__[switch.SOURCE] = Relay(steered, source)
         if (relay := iterator.__dict__.get(switch.SOURCE)) is not None:
             relay.starting(iterator)

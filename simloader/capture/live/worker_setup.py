@@ -8,8 +8,8 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,12 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from simloader.capture.inspection.generators import Generators
+from simloader.capture.live.state_watch import StateWatch
 from simloader.capture.system.heartbeat import STACK_SIGNAL
 from simloader.capture.system.vitals import read_text
 from simloader.trace.rows import CAP_THREADS, FREEZE_OBJECTS, REPAIR_AFFINITY
 
+_SEARCH_S = 30.0
 _THREADED_LIBRARY = re.compile(r"/\S*lib[\w-]*(?:openblas|mkl_rt|blis|[gi]?omp)\S*\.so\S*")
 _THREAD_SETTERS = (
     *(f"{prefix}openblas_set_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")),
@@ -28,12 +30,31 @@ _THREAD_SETTERS = (
 )
 
 
+def _handled_signals() -> set[int]:
+    return {number for number in signal.valid_signals() if callable(signal.getsignal(number))} - {STACK_SIGNAL}
+
+
+@contextmanager
+def signals_held() -> Iterator[None]:
+    """Around a fork, so that the child meets none before it has put the program's handlers aside."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _handled_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def ignore_programs_signals() -> None:
     """A scheduler signals the whole job, and a handler that saves a checkpoint must not run here as well."""
-    for number in signal.valid_signals() - {signal.SIGTERM, signal.SIGCHLD, STACK_SIGNAL}:
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_IGN)
+    for number in _handled_signals():
+        signal.signal(number, signal.SIG_DFL if number in (signal.SIGTERM, signal.SIGCHLD) else signal.SIG_IGN)
     signal.set_wakeup_fd(-1)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def generators_of(dataset: Any, *others: Any) -> Generators:
+    """Also those of `collate_fn`, and those that lie deep in the dataset."""
+    return Generators(dataset, StateWatch([dataset, *others], _SEARCH_S, compares=False).generators)
 
 
 def _cap_threads() -> None:
@@ -46,13 +67,28 @@ def _cap_threads() -> None:
                 getattr(library, name)(1)
 
 
-@dataclass(frozen=True)
+class OtherDraws(Exception):
+    """The dataset drew a random number, on a rank whose batches must be another rank's."""
+
+
+@dataclass
 class WorkerSetup:
-    """Takes the place of `worker_init_fn`."""
+    """Takes the place of `worker_init_fn`, and its `collate` that of `collate_fn`."""
 
     inner: Callable[[int], None] | None
+    inner_collate: Callable[[Any], Any]
     cures: tuple[str, ...]
     cores: list[int]  # that the process had as it began
+    has_drawn: Any = None  # a flag in shared memory. Some datasets draw only rarely, as in place of a broken file.
+    may_draw: bool = True
+
+    def collate(self, samples: Any) -> Any:
+        batch = self.inner_collate(samples)
+        if not self.has_drawn.value and self._generators.state() != self._first_state:
+            if not self.may_draw:
+                raise OtherDraws
+            self.has_drawn.value = True
+        return batch
 
     def __call__(self, worker: int) -> None:
         ignore_programs_signals()
@@ -61,7 +97,9 @@ class WorkerSetup:
         if self.inner is not None:
             self.inner(worker)
         # Seeds that follow from a worker's number, and generators that were forked, would repeat earlier draws.
-        Generators(getattr(get_worker_info(), "dataset", None)).seed_anew()
+        self._generators = generators_of(getattr(get_worker_info(), "dataset", None), self.inner_collate)
+        self._generators.seed_anew()
+        self._first_state = self._generators.state()
         if REPAIR_AFFINITY in self.cures and self.cores:
             os.sched_setaffinity(0, self.cores)
         if CAP_THREADS in self.cures:
