@@ -151,6 +151,9 @@ def validate(
             scenario, dataset, **pipeline, repeats=repeats, budget=budget, hang_after=hang_after, **settings
         )
     print_comparison(comparison, as_json, waits)
+    if allowed is not None and any(each.code == "other-data" for each in comparison.measured.summary.findings):
+        typer.echo("The tolerance is not met, because the real run had other data than the scenario.", err=True)
+        raise typer.Exit(1)
     if allowed is not None and abs(comparison.error) > allowed:
         typer.echo(f"The error of {comparison.error:+.1%} exceeds the tolerance of {allowed:.1%}.", err=True)
         raise typer.Exit(1)

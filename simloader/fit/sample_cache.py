@@ -106,4 +106,4 @@ def cache_epochs(rank: RecordedRank, cache: SampleCache | None) -> dict[str, int
     """Advice for the one epoch that a trial sees could cost all later ones their cache."""
     if cache is None or rank.calibration is None:
         return {}
-    return {"epochs": max(1, min(rank.calibration.planned_epochs or ASSUMED_EPOCHS, _MOST_EPOCHS))}
+    return {"epochs": max(1, min(round(rank.row.planned_epochs or 0) or ASSUMED_EPOCHS, _MOST_EPOCHS))}

@@ -278,9 +278,9 @@ class Schedule:
             tensors = max((fetch.shape[0] for fetch in first.fetches if fetch.shape), default=0)
             free = _DESCRIPTOR_SHARE * (limit - self._pipeline.used_files)
             room.append(ranks * int(free / (FILES_PER_WORKER + 2 * tensors)))
-        computes = _per_sample(first.fetches, "wait_s") < _NOTABLE_WAIT * _per_sample(first.fetches, "wall_s")
-        if computes and not self._aim.is_thorough and 2 * _OVERFILL * self._batch_s > _LARGEST_CROWD * self._pace_s / 2:
-            room.append(cores)
+        if not self._aim.is_thorough and 2 * _OVERFILL * self._batch_s > _LARGEST_CROWD * self._pace_s / 2:
+            computes = _per_sample(first.fetches, "wait_s") < _NOTABLE_WAIT * _per_sample(first.fetches, "wall_s")
+            room += [cores] if computes else []
         most = max(1, int(min(room)))
         # All ranks of the node run each pass together.
         return sorted({-(-min(workers, most) // ranks) for workers in (cores, _OVERFILL * cores)} - {1})

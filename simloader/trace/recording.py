@@ -285,3 +285,10 @@ class Recording:
 def shown_loader(recording: Recording) -> RecordedLoader:
     """The loader that was calibrated, or else the one that training used most."""
     return max(recording.loaders, key=lambda each: (each.is_calibrated, each.is_training, each.updates, each.batches))
+
+
+def own_rank(recording: Recording, rank: RecordedRank) -> RecordedRank:
+    """The program's own loader, if `simloader run` built this one."""
+    place = (rank.row.host, rank.row.pid, rank.row.continues)
+    ranks = (each for loader in recording.loaders for each in loader.ranks)
+    return next((each for each in ranks if (each.row.host, each.row.pid, each.row.number) == place), rank)

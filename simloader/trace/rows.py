@@ -181,7 +181,6 @@ class CalibrationRow(NamedTuple):
     split: str = ""  # empty where that was not tested
     split_workers: int | None = None  # up to which it was proven, if not for any number
     causes: tuple[CauseRow, ...] = ()
-    planned_epochs: int | None = None  # as the program's loop has them
 
 
 class ExitRow(NamedTuple):

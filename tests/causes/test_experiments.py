@@ -170,4 +170,4 @@ def test_the_next_epoch_is_foreseen(tmp_path, monkeypatch, loader, line, form):
     )
     with torch.random.fork_rng(), pytest.raises(SystemExit):
         exec(compile(program.read_text(), program, "exec"), {"EPOCHS": 8, "torch": torch} | locals())
-    assert [cause.form for cause in found["causes"]] == [form] * bool(form) and found["planned_epochs"] == 7
+    assert [cause.form for cause in found["causes"]] == [form] * bool(form)

@@ -153,7 +153,7 @@ def test_a_sampler_is_asked_at_the_moments_of_a_plain_run(steered, workers, kind
 
     expected, (seen, steer) = train(PLAIN), steered(train)
     assert seen == expected
-    assert "cannot be known ahead" in steer.refusal if kind is Drawn else steer.is_changed
+    assert "cannot be known ahead" in steer.refusal if kind is Drawn else steer.is_changed, steer.refusal
 
 
 class Counting(Rows):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from simloader.probe.schedule import Schedule
+from simloader.probe.schedule import FOR_ANY_QUESTION, Schedule
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,7 @@ def test_the_crowds_follow_the_cores_as_far_as_the_limits_allow(
         _pipeline=SimpleNamespace(open_files=open_files, used_files=20),
         _boot_s=0.01,
         _budget_s=10,
+        _aim=FOR_ANY_QUESTION,
     )
     first = SimpleNamespace(
         fetches=[SimpleNamespace(shape=(1, 10**6, 0), cpu_s=0.01)], measured=SimpleNamespace(vitals=[], sampler_s=0)

@@ -8,7 +8,7 @@ import numpy as np
 from simloader.advice.diagnosis.verdict import percent
 from simloader.scenario.units import format_seconds
 from simloader.trace.findings import Finding
-from simloader.trace.recording import Recording
+from simloader.trace.recording import Recording, own_rank
 from simloader.trace.replay import Replay, other_windows, replay_of
 
 
@@ -53,6 +53,8 @@ def whole_run_of(recording: Recording, shown: Replay) -> WholeRun | None:
         for rank in loader.ranks
         if rank is not shown.rank and (rank.row.host, rank.row.pid) == process
         if rank.epochs and not rank.is_loop_unseen
+        # Before and after a change of `simloader run` it is one loader, and a finding tells of that.
+        if own_rank(recording, rank) is not own_rank(recording, shown.rank)
     }
     if not others or shown.rank.is_loop_unseen:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 from simloader.scenario.units import format_speedup, plural
 from simloader.trace import rows
 from simloader.trace.findings import Finding
-from simloader.trace.recording import RecordedRank, Recording
+from simloader.trace.recording import RecordedRank, Recording, own_rank
 from simloader.trace.rows import ChangeRow, LoaderRow
 
 CURE_NAMES = {
@@ -60,13 +60,6 @@ class LiveChange(Finding):
         gain = gain_of([row])
         measured = f"It was then {format_speedup(gain)} (measured)." if gain else "Its gain was not measured."
         return f"{made}. {measured} {draws_text(self.loader) if row.draws else ''}".rstrip()
-
-
-def own_rank(recording: Recording, rank: RecordedRank) -> RecordedRank:
-    """The program's own loader, if `simloader run` built this one."""
-    place = (rank.row.host, rank.row.pid, rank.row.continues)
-    ranks = (each for loader in recording.loaders for each in loader.ranks)
-    return next((each for each in ranks if (each.row.host, each.row.pid, each.row.number) == place), rank)
 
 
 def live_changes(recording: Recording, ranks: list[RecordedRank]) -> Iterator[Finding]:

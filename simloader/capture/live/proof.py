@@ -35,7 +35,7 @@ from simloader.capture.inspection.contents import sample_digest
 from simloader.capture.live.packing import Packed
 from simloader.capture.live.scout import end_process
 from simloader.capture.live.state_watch import StateWatch, TooLarge
-from simloader.capture.live.worker_setup import WorkerSetup, generators_of, ignore_programs_signals, signals_held
+from simloader.capture.live.worker_setup import WorkerSetup, generators_of, leave_programs_duties, signals_held
 from simloader.capture.meter import worker_start
 from simloader.capture.passes.sample_check import ignore_seeds
 
@@ -215,7 +215,7 @@ def _play(line: Any, fetching: Fetching, tasks: list[Any], shares_handles: bool,
         nothing = os.open(os.devnull, os.O_WRONLY)
         for stream in (1, 2):
             os.dup2(nothing, stream)
-        ignore_programs_signals()
+        leave_programs_duties()
         worker_start.become_worker()
         torch.set_num_threads(1)
         player = _Player(fetching, tasks)

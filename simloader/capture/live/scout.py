@@ -6,7 +6,6 @@ the copy told is only a guess, and is checked against it.
 
 from __future__ import annotations
 
-import gc
 import multiprocessing
 import os
 import pickle
@@ -19,15 +18,14 @@ from typing import Any
 
 import torch
 
-from simloader.capture.live.worker_setup import ignore_programs_signals, signals_held
+from simloader.capture.live.worker_setup import leave_programs_duties, signals_held
 
 _PATIENCE_S = 60.0
 
 
 def _run_ahead(tasks: Iterator[Any], line: Any, python_state: Any) -> None:
     try:
-        gc.disable()
-        ignore_programs_signals()
+        leave_programs_duties()
         # Whatever the sampler reads, writes or sends through a descriptor belongs to the real one.
         nothing = os.open(os.devnull, os.O_RDWR)
         for descriptor in {int(each.name) for each in Path("/dev/fd").iterdir()} - {nothing, line.fileno()}:

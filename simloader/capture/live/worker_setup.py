@@ -20,7 +20,7 @@ from simloader.capture.inspection.generators import Generators
 from simloader.capture.live.state_watch import StateWatch
 from simloader.capture.system.heartbeat import STACK_SIGNAL
 from simloader.capture.system.vitals import read_text
-from simloader.trace.rows import CAP_THREADS, FREEZE_OBJECTS, REPAIR_AFFINITY
+from simloader.trace.rows import CAP_THREADS, REPAIR_AFFINITY
 
 _SEARCH_S = 30.0
 _THREADED_LIBRARY = re.compile(r"/\S*lib[\w-]*(?:openblas|mkl_rt|blis|[gi]?omp)\S*\.so\S*")
@@ -44,8 +44,9 @@ def signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def ignore_programs_signals() -> None:
-    """A scheduler signals the whole job, and a handler that saves a checkpoint must not run here as well."""
+def leave_programs_duties() -> None:
+    """A handler that saves a checkpoint must not run here as well, and nor must the finalizers of its garbage."""
+    gc.freeze()  # That is also the cure for collections that walk all that was inherited.
     for number in _handled_signals():
         signal.signal(number, signal.SIG_DFL if number in (signal.SIGTERM, signal.SIGCHLD) else signal.SIG_IGN)
     signal.set_wakeup_fd(-1)
@@ -91,7 +92,7 @@ class WorkerSetup:
         return batch
 
     def __call__(self, worker: int) -> None:
-        ignore_programs_signals()
+        leave_programs_duties()
         with suppress(OSError):  # Where memory runs out, these go first, and the program's own loader takes over.
             Path("/proc/self/oom_score_adj").write_text("1000")
         if self.inner is not None:
@@ -104,8 +105,6 @@ class WorkerSetup:
             os.sched_setaffinity(0, self.cores)
         if CAP_THREADS in self.cures:
             _cap_threads()
-        if FREEZE_OBJECTS in self.cures:
-            gc.freeze()
 
 
 class StateKept(Exception):

@@ -61,7 +61,8 @@ class Summary:
         kind = booking.kind
         if entry.is_garbage:
             file, _, line = next((site for site in reversed(stack.sites) if is_users_file(site[0])), ("", "", 0))
-            is_asked_for = bool(stack.sites) and "collect(" in linecache.getline(*stack.sites[-1][::2])
+            # A library's callback for collections may be on top of the call.
+            is_asked_for = any("collect(" in linecache.getline(*site[::2]) for site in stack.sites[-2:])
             return (GARBAGE, "gc.collect", file, line) if is_asked_for else (GARBAGE, "", "", 0)
         if booking.statement in self._rare and kind in (STEP, OTHER) and self._has_usual_turns:
             # What only the first turns run is the step's own warming up.

@@ -6,10 +6,10 @@ from statistics import fmean
 
 import numpy as np
 
-from simloader.advice.findings.live_changes import gain_of, own_rank, what_changed
+from simloader.advice.findings.live_changes import gain_of, what_changed
 from simloader.scenario.units import format_rate, format_seconds, format_speedup
 from simloader.trace import rows
-from simloader.trace.recording import RecordedRank, Recording
+from simloader.trace.recording import RecordedRank, Recording, own_rank
 from simloader.trace.rows import ChangeRow
 from simloader.trace.tables import Floats
 from simloader.views.layout.pace_chart import Mark, PaceChart

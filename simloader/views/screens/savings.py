@@ -17,7 +17,7 @@ from simloader.views.layout.blocks import (
     Table,
 )
 from simloader.views.screens.evidence import assumed_facts, measured_facts
-from simloader.views.screens.gain import CLEAR_GAIN
+from simloader.views.screens.gain import CLEAR_GAIN, gain_of
 from simloader.views.screens.next_limit import remedy_title
 from simloader.views.snippets import changed_settings
 from simloader.views.text import at_most
@@ -86,7 +86,7 @@ def _changes(tuning: Record, figures: Figures) -> Iterator[tuple[str, float, boo
 
 
 def _remark(tuning: Record, rows: list[list[str]]) -> str:
-    if not tuning.given.can_promise_gains:
+    if not gain_of(tuning).is_trusted:
         return "No saving is promised, because the model cannot be trusted for this run. The findings say why."
     if not rows:
         return "No change was found that clearly saves time."
@@ -107,7 +107,7 @@ def savings_sheet(summary: Summary, figures: Figures, tuning: Record | None, why
     shown = [True, has_hours, has_hours and figures.gpu_price is not None]
     heading = [name for name, is_shown in zip(("Time saved", "GPU-hours", "Cost"), shown, strict=True) if is_shown]
     rows = []
-    for title, speedup, is_bound, saving in _changes(tuning, figures) if tuning else ():
+    for title, speedup, is_bound, saving in _changes(tuning, figures) if tuning and gain_of(tuning).is_trusted else ():
         bound = "up to " if is_bound or at_most(summary) else ""
         amounts = zip((format_seconds, format_amount, format_amount), saving, shown, strict=True)
         cells = [

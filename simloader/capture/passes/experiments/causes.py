@@ -106,4 +106,4 @@ def find_causes(
                 may_repeat_draws = is_restarted and not any(map(loop.touches, (loader.dataset, loader.worker_init_fn)))
         causes = [] if pipeline.is_iterable else list(_look_at_second_fetches(start, request, may_repeat_draws))
         causes += [cause for wait in waits for cause in wait()]
-    return {"causes": tuple(causes), "planned_epochs": loop.planned_epochs if loop else None}
+    return {"causes": tuple(causes)}

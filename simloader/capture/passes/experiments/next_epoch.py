@@ -48,19 +48,6 @@ class EpochLoop:
         others = (each for each in frames if not str(each.f_globals.get("__name__")).startswith(_OWN_MODULES))
         self.library_files = {file for each in others if not is_users_file(file := each.f_code.co_filename)}
 
-    @property
-    def planned_epochs(self) -> int | None:
-        calls = [each for each in ast.walk(getattr(self.node, "iter", ast.Pass())) if isinstance(each, ast.Call)]
-        with suppress(Exception):
-            (call,) = (each for each in calls if getattr(each.func, "id", "") in ("range", "trange"))
-            return len(range(*map(self._number, call.args))) or None
-        return None
-
-    def _number(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-            return self._number(node.left) + self._number(node.right)
-        return value if type(value := value_of(node, self.names)) is int else None
-
     def rebuilds(self, parts: list[Any]) -> bool:
         return any(self.names.get(name) is part for name in self.stored for part in parts if part is not None)
 
