@@ -38,7 +38,6 @@ _LEAST_INSPECTION_S = 0.5
 _BATCHES_IN_BUDGET = 12  # to keep to it
 _BATCHES_FOR_REFINING = 25  # for the passes that only refine the model
 _BATCHES_FOR_INLINE = 8  # for a pass without workers
-_DEAR_BATCH_S = 0.005  # from which nobody gains by giving up the workers that they have
 _CLOSING_PASSES = 5
 _ROUND_OVERRUN = 0.75  # another round is begun if this share of it fits
 _LEAST_ROUNDS = 3
@@ -353,8 +352,9 @@ class Schedule:
         if is_quick and self._found == "warm" and self._files and pagecache.CAN_EVICT:
             self._measure_cold(first, crowds)
         # Last, because touching the dataset in the loop's process may spoil it for workers forked later.
-        has_own = pipeline.settings["num_workers"] and self._batch_s > _DEAR_BATCH_S
-        if self._batch_s * _BATCHES_FOR_INLINE < self._budget_s and (self._aim.is_thorough or not has_own):
+        # Those of a check would share the files that it keeps open.
+        would_spoil = pipeline.settings["num_workers"] and self._files and _per_sample(first.fetches, "opens") < 1 / 2
+        if self._batch_s * _BATCHES_FOR_INLINE < self._budget_s and (self._aim.is_thorough or not would_spoil):
             self._run(0, self._found_cache(), 2 * _SLICE)
 
     def _inspect(self, workers: int) -> None:
