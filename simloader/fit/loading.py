@@ -84,7 +84,7 @@ class Loading:
 
     def data_fields(self) -> dict[str, Any]:
         base, cold = self.base, self.states.get("cold")
-        cpu, wait = base.cpu(), base.wait()
+        cpu, wait = base.cpu(), self._wait()
         if wait.mean < thresholds.NEGLIGIBLE_WAIT * cpu.mean:
             cpu, wait = cpu.but(mean=cpu.mean + wait.mean), Cost()
         fields: dict[str, Any] = {"sample_cpu": cpu, "sample_wait": wait, "threads": _threads(base.single_worker)}
@@ -104,6 +104,16 @@ class Loading:
             fields |= {"cached_share": self.own_cache.share, "cache_scope": self.own_cache.scope}
         fields |= self._first_batch() | self._reads() | self._inline()
         return fields | self._batch_overhead(fields)
+
+    def _wait(self) -> Cost:
+        """A sender that copies for longer than a fetch lasts hides that fetch's waiting. Without workers it shows."""
+        base, wait = self.base, self.base.wait()
+        cache = base.single_worker[0].within.cache
+        inline = after_firsts([each for each in self.fetches if not each.workers and each.within.cache == cache])
+        hidden_s = per_sample(inline, "wait_s") - wait.mean if inline and not base.is_stream else 0.0
+        is_hidden = wait.mean / 2 < hidden_s < per_sample(base.single_worker, "transport_s")
+        is_notable = hidden_s > per_sample(base.single_worker, "cpu_s") / 2
+        return cost_series(whole(inline), "wait_s") if is_hidden and is_notable else wait
 
     def storage(self) -> Storage:
         """The ceiling of the state in which waiting weighs most."""

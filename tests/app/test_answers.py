@@ -43,7 +43,7 @@ def test_a_run_is_drawn_across_its_loaders_with_its_change_marked(live_recording
     (chart,) = runs[0].pace_charts
     assert runs[1].pace_charts == [chart]
     ((moment_s, label),), edges_s, speeds = chart.marks, np.array(chart.edges_s), np.array(chart.samples_per_s)
-    assert label == "7 workers for 1" and chart.rows[0][2:] == ("81.3 → 467", "84% → 10%", "5.7x as fast")
+    assert label == "7 workers in place of 1" and chart.rows[0][2:] == ("81.3 → 467", "84% → 10%", "5.7x as fast")
     assert speeds @ np.diff(edges_s) == pytest.approx(16 * sum(run.summary.batches for run in runs))
     is_before = edges_s[1:] <= moment_s
     assert [np.median(speeds[is_before]), np.median(speeds[~is_before])] == pytest.approx([81.3, 467], rel=0.1)

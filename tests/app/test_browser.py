@@ -371,7 +371,7 @@ def test_the_list_outlasts_the_app_which_opens_on_the_last_run(
         page.goto("about:blank")
     with start_app(tmp_path) as address:
         page.goto(address)
-        expect(page.get_by_role("row", name="7 workers for 1")).to_contain_text("5.7x as fast")
+        expect(page.get_by_role("row", name="7 workers in place of 1")).to_contain_text("5.7x as fast")
         expect(page.get_by_test_id("stVegaLiteChart")).to_be_visible()
         box(page, "pipeline").click()
         expect(page.get_by_role("option")).to_have_count(2 + len(EXAMPLES))

@@ -44,7 +44,7 @@ def test_batches_and_weights_are_a_plain_runs(tmp_path, monkeypatch, loop, worke
     steps = json.loads(tuned[0])["steps"]
     assert steps < 3000 and tuned == checksums([*command, "--steps", steps, "--sample-sleep", 0])[0]
     lines = [line for line in said.splitlines() if line.startswith("simloader:")]
-    assert len(lines) <= 6 and f"workers for {workers}" in lines[0] and "draws" not in said
+    assert len(lines) <= 6 and f"workers in place of {workers}" in lines[0] and "draws" not in said
     changes = [each for each in simloader.explain("run").findings if each.code == "live-change"]
     assert changes[0].message.startswith("At batch")
 

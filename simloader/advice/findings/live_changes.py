@@ -29,7 +29,7 @@ def what_changed(loader: LoaderRow, row: ChangeRow) -> str:
     changed = changed_settings(loader, row)
     parts = [f"{name}={value}" for name, value in changed.items() if name != "num_workers"]
     if "num_workers" in changed:
-        parts.insert(0, f"{plural(changed['num_workers'], 'worker')} for {loader.settings['num_workers']}")
+        parts.insert(0, f"{plural(changed['num_workers'], 'worker')} in place of {loader.settings['num_workers']}")
     return ", ".join([*parts, *(CURE_NAMES.get(cure, cure) for cure in row.cures)]) or "its own settings"
 
 

@@ -43,17 +43,17 @@ def _outcome(changes: LoaderChanges) -> str:
 
 
 def _for_good(kept: list[LoaderChanges]) -> list[str]:
-    if not kept:
+    if any(each.kept[-1].cures for each in kept):
+        return ["No setting gives that alone, so keep `simloader run --` before your command."]
+    changes = [(each.loader, settings) for each in kept if (settings := changed_settings(each.loader, each.kept[-1]))]
+    if not changes:
         return []
     # Imported late: a run that was left alone must end at once.
     from simloader.advice.tuning.settings_change import change_in_program
     from simloader.views.screens.settings_change import permanent_texts
 
-    changes = [(each.loader, settings) for each in kept if (settings := changed_settings(each.loader, each.kept[-1]))]
-    has_cures = any(each.kept[-1].cures for each in kept)
-    texts = permanent_texts(change_in_program(*changes)) if changes else []
-    heading = "Settings alone give part of that:" if has_cures else "To make that permanent:"
-    return [f"{heading}  {';  '.join(texts)}"] if texts else []
+    texts = permanent_texts(change_in_program(*changes))
+    return [f"To make that permanent:  {';  '.join(texts)}"] if texts else []
 
 
 def closing_lines(changes: list[LoaderChanges], details: str) -> list[str]:
