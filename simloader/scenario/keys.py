@@ -306,6 +306,7 @@ class Origin(Table):
     was_crowded: bool | None = None  # other programs or machines took the job's cores
     sources: tuple[SettingSource, ...] = ()
     ranks: Annotated[int, whole(1, 16_384)] = 1
+    batch_sharers: Annotated[int, whole(1, 16_384)] = 1  # tensor-parallel ranks, which each load the same batch
     restarts_iterator: bool = False  # for each batch, so that its epochs are the program's steps
     may_hide_queueing: bool = False  # the system could not tell waiting for a core from waiting for storage
     # After which the recorded program left its epochs
@@ -386,6 +387,10 @@ class ScenarioContent(Table):
                 mended_by=("batch_size", "drop_last"),
             )
         return self
+
+    @property
+    def batch_sharers(self) -> int:
+        return min(self.origin.batch_sharers, self.trainer.ranks) if self.origin else 1
 
     @property
     def rank_samples(self) -> int:

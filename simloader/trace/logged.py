@@ -231,12 +231,18 @@ class Loop:
         return replace(self, windows=replace(self.windows, time_s=self.windows.wait_s + self.windows.batches * step_s))
 
 
+SHORT_GAP_S = 0.001  # between two kernels: about as long as the host may take to launch one
+
+
 class DeviceIdle(NamedTuple):
     """The time in which no kernel or copy ran, over the training loop's batches in a profiler's trace."""
 
     first_s: float  # while the loop waited for an epoch's first batch
     later_s: float  # while it waited for the others
     in_steps_s: float
+    short_gaps_s: float = 0.0  # of that
+    kernels_per_step: int = 0
+    pageable_s: float = 0.0  # no idle time: copying from memory that is not pinned
 
 
 @dataclass(frozen=True)

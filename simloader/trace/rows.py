@@ -238,6 +238,9 @@ class LoaderRow(NamedTuple):
     planned_epochs: float | None = None  # that the program's source or its trainer showed as the first began
     dataset_at: str = ""  # the user's line that made the dataset
     sources: tuple[dict[str, Any], ...] = ()  # of its settings; each has the fields of a SettingSource
+    # Under tensor parallelism: the ranks that work on each batch together, and the lowest of them
+    batch_sharers: int = 1
+    first_sharer: int | None = None
 
     @property
     def sees_fetches(self) -> bool:

@@ -264,7 +264,7 @@ class LogAnalysis:
             total_s=total_s,
             samples=batch_samples * windows.count if batch_samples else None,
             wait_s=windows.total_wait_s if is_whole else None,
-            device_s=total_s - sum(self.log.device_idle) if total_s and self.log.device_idle else None,
+            device_s=total_s - sum(self.log.device_idle[:3]) if total_s and self.log.device_idle else None,
             sampled_wait_fraction=windows.share if has_totals else None,
             ranks=ranks,
             gpu_price=self.settings.get("gpu_price"),
