@@ -9,6 +9,7 @@ import numpy as np
 from simloader.fit import thresholds
 from simloader.trace.replay import Replay
 from simloader.trace.rows import NOT_READ
+from simloader.trace.steady_state import WarmUp
 
 
 class RunAhead(NamedTuple):
@@ -30,9 +31,10 @@ def _sync_period(is_drained: list[bool]) -> int:
     return usual if usual > 1 and gaps.count(usual) >= thresholds.REGULAR_SYNCS * len(gaps) else 0
 
 
-def fit_run_ahead(replay: Replay, skipped_cycles: int) -> RunAhead:
+def fit_run_ahead(replay: Replay, warm_up: WarmUp) -> RunAhead:
     """From the steps past warm-up of a loop whose device was timed."""
-    cycles = replay.cycles[skipped_cycles:] or replay.cycles
+    cycles = replay.cycles
+    cycles = [each for n, each in enumerate(cycles) if n >= warm_up.cycles and n not in warm_up.pauses_s] or cycles
     steps = [
         (
             replay.epochs[epoch][batch].step_s,

@@ -26,7 +26,7 @@ class Steps(NamedTuple):
 
     step_s: Floats  # on the device's clock if there is a `run_ahead`; else on the host's, had it never queued
     cpu_s: Floats
-    warm_up_s: float  # what the first steps took beyond usual ones
+    warm_up_s: float  # what the first steps and rare pauses took beyond usual steps
     accumulate: int
     run_ahead: RunAhead | None
 
@@ -88,13 +88,13 @@ def steps_of(replays: list[Replay], free_s: float = 0.0) -> Steps | None:
     if longest is None or len(by_place) < thresholds.LEAST_BATCHES or len(cycles := longest.cycles) < 2:
         return None
     table = np.array([[min(by_place[place]) for place in cycle] for cycle in cycles])
-    accumulate, warm_up = table.shape[1], find_warm_up(table[..., 0].sum(axis=1))
-    table = table[warm_up.cycles :]
-    # Means over runs of cycles, where there are too many to keep: a rare long step still counts in full.
+    accumulate, warm_up = table.shape[1], find_warm_up(table[..., 0].sum(axis=1), longest.shows_pauses)
+    table = np.delete(table, list(warm_up.pauses_s), axis=0)[warm_up.cycles :]
+    # Means over runs of cycles, where there are too many to keep: a long step that recurs still counts in full.
     parts = np.array_split(table, min(len(table), max(1, thresholds.MOST_STEPS // accumulate)))
     step_s, cpu_s = np.maximum(np.concatenate([part.mean(axis=0) for part in parts]), _SHORTEST_S).T
     has_beginning = replays[0].rank.epochs[0].begin is not None
-    run_ahead = fit_run_ahead(slowest_of(replays) or longest, warm_up.cycles) if longest.device else None
+    run_ahead = fit_run_ahead(slowest_of(replays) or longest, warm_up) if longest.device else None
     return Steps(step_s, cpu_s, warm_up.extra_s if has_beginning else 0.0, accumulate, run_ahead)
 
 

@@ -14,7 +14,7 @@ from simloader.trace.idle import across_ranks
 from simloader.trace.loop_rows import SAVING, VALIDATION
 from simloader.trace.recording import RecordedEpoch, RecordedLoader, RecordedRank, Recording
 from simloader.trace.rows import FetchRow, TurnRow
-from simloader.trace.steady_state import find_warm_up
+from simloader.trace.steady_state import WarmUp, find_warm_up
 from simloader.trace.tables import TRAINER, UNKNOWN, Span, Trace, batch_table
 
 _COLUMNS = (
@@ -210,11 +210,19 @@ class Replay(NamedTuple):
         return plain if 2 * len(plain) >= len(cycles) else cycles
 
     @property
+    def shows_pauses(self) -> bool:
+        """Beside a device whose clock was not read, a long step may be the one that waits for all earlier ones."""
+        return self.rank.epochs[0].begin is not None and (bool(self.device) or not self.rank.device)
+
+    @property
+    def warm_up(self) -> WarmUp:
+        cycles_s = np.array([sum(map(self._step_s, cycle)) for cycle in self.cycles])
+        return find_warm_up(cycles_s, self.shows_pauses)
+
+    @property
     def warm_up_s(self) -> float:
-        """What the first steps took beyond usual ones."""
-        if self.rank.epochs[0].begin is None:
-            return 0.0
-        return find_warm_up(np.array([sum(map(self._step_s, cycle)) for cycle in self.cycles])).extra_s
+        """What the first steps and rare pauses took beyond usual steps."""
+        return 0.0 if self.rank.epochs[0].begin is None else self.warm_up.extra_s
 
     def _step_s(self, place: Place) -> float:
         delivery = self.epochs[place[0]][place[1]]
