@@ -12,8 +12,8 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -22,12 +22,32 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 QUEUE_STEPS = 4  # that the launch queue holds
 
 
+class Stream:
+    def __init__(self, device: "Device") -> None:
+        self.device, self.ends_s = device, [0.0]
+
+    def synchronize(self) -> None:
+        self.device.refuse("a synchronize")
+
+
 class Device:
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.ends_s = [0.0]
+        self.stream = Stream(self)  # the current one
         self.is_capturing = False
         self.refusals: list[str] = []
+
+    @property
+    def ends_s(self) -> list[float]:
+        return self.stream.ends_s
+
+    @contextmanager
+    def using(self, stream: Stream) -> Iterator[None]:
+        before, self.stream = self.stream, stream
+        try:
+            yield
+        finally:
+            self.stream = before
 
     def refuse(self, what: str) -> NoReturn:
         self.refusals.append(what)
@@ -57,10 +77,10 @@ class Event:
         device.check_process()
         self.device, self.moment_s = device, float("inf")
 
-    def record(self, _: object = None) -> None:
+    def record(self, stream: object = None) -> None:
         if self.device.is_capturing:
             self.device.refuse("an event during graph capture")
-        self.moment_s = max(self.device.ends_s[-1], time.monotonic())
+        self.moment_s = max(getattr(stream, "ends_s", self.device.ends_s)[-1], time.monotonic())
 
     def query(self) -> bool:
         self.device.check_process()
@@ -77,8 +97,8 @@ class Event:
         return 1000 * (later.moment_s - self.moment_s)
 
 
-def install(replace: Callable[[Any, str, Any], None] = setattr) -> Device:
-    device = Device()
+def install(replace: Callable[[Any, str, Any], None] = setattr, device: Device | None = None) -> Device:
+    device = device or Device()
 
     def checked(answer: Callable[[], Any]) -> Callable[..., Any]:
         def call(*_: object, **__: object) -> Any:
@@ -91,7 +111,7 @@ def install(replace: Callable[[Any, str, Any], None] = setattr) -> Device:
     for name, function in {
         "is_initialized": lambda: os.getpid() == device.pid,
         "current_device": checked(lambda: 0),
-        "current_stream": checked(lambda: SimpleNamespace(synchronize=synchronize)),
+        "current_stream": checked(lambda: device.stream),
         "is_current_stream_capturing": checked(lambda: device.is_capturing),
         "get_device_name": checked(lambda: "stand-in"),
         "synchronize": synchronize,

@@ -1,4 +1,8 @@
-"""Counts the optimizer's steps, which tell the loader that trains from one that only validates."""
+"""Counts the optimizer's steps, which tell the loader that trains from one that only validates.
+
+The count tells only whether there was a step: DeepSpeed steps once for each group of parameters, a wrapper such as
+ZeroRedundancyOptimizer counts beside what it wraps, and GradScaler skips some.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from simloader.capture.import_hooks import after_import
 count = 0
 thread: int | None = None  # that made the latest: the training loop's
 device: torch.device | None = None  # of the first parameter that an optimizer stepped on an accelerator
+stream: tuple[int, Any] | None = None  # the CUDA device of the latest step, and the stream that it was launched on
 has_optimizer = False
 listener: Callable[[], None] | None = None
 on_first_optimizer: Callable[[], None] | None = None
@@ -39,12 +44,28 @@ def _note_step(optimizer: Any, *_: Any) -> None:
     if not is_compiling():
         _is_hook_heard = True
         _count_step(optimizer)
+        _note_stream()
+
+
+def _note_stream() -> None:
+    global stream
+    with suppress(Exception):
+        if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+            index = torch.cuda.current_device() if device is None else device.index
+            stream = index, torch.cuda.current_stream(index)
+
+
+def parameters() -> list[Any]:
+    """Of the optimizer that was built last."""
+    return [each for group in getattr(_latest(), "param_groups", ()) for each in group["params"]]
 
 
 def _count_step(optimizer: Any) -> None:
     global count, thread, device
     count += 1
-    thread = threading.get_ident()
+    # An optimizer that steps within the backward pass does so in the device's autograd thread.
+    if torch._C._current_graph_task_id() < 0:
+        thread = threading.get_ident()
     if device is None:
         with suppress(Exception), torch._C.DisableTorchFunction():
             found = optimizer.param_groups[0]["params"][0].device
@@ -78,8 +99,8 @@ def _note_compiler(_: Any) -> None:
 
 
 def watch() -> None:
-    global device, has_optimizer, is_compiling
-    device, has_optimizer, is_compiling = None, False, bool
+    global device, stream, has_optimizer, is_compiling
+    device, stream, has_optimizer, is_compiling = None, None, False, bool
 
     def hook(module: Any) -> None:
         patches.on_restore(module.register_optimizer_step_post_hook(_note_step).remove)
