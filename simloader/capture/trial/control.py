@@ -9,7 +9,7 @@ import time
 import weakref
 from contextlib import suppress
 from multiprocessing.connection import Client
-from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from simloader.capture.meter.loop_meter import Epoch
 from simloader.capture.recorder import Recorder
 from simloader.capture.requests import Heartbeat, Hello, Stopped
 from simloader.capture.trial import guard
+from simloader.capture.trial.stopping_point import StoppingPoint
 from simloader.capture.trial.unfed import UnfedWatch
 
 _HEARTBEAT_S = 0.2
@@ -34,7 +35,10 @@ _SETTLED_CYCLES = 5
 _SETTLED_S = 2.0
 _MANY_CYCLES = 200
 _LATEST_S = 8.0
-_RANKS_LEAD = 2  # cycles, by which one rank may be ahead of another
+# So many cycles that take this many usual ones do not count towards those times: they may be compiling again.
+_MOST_PAUSES = 2
+_PAUSE_FACTOR = 5
+_RECOUNTED_UPDATES = 32  # before the framework's last, from which on it is asked at each batch
 _DEVICE_PATIENCE_S = 3.0
 _LOADER_UNSEEN = (
     "The program was stopped: it took batches for {:.0f} s, and none from loader {}. Loaders count from 0, in the "
@@ -42,14 +46,15 @@ _LOADER_UNSEEN = (
 )
 
 
-class _Progress:
+class Progress:
     """Of one loader."""
 
     def __init__(self) -> None:
         self.loader: Any = None
         self.length: int | None = None  # batches in an epoch
         self.last_update: int | None = None  # the count of optimizer steps at which the framework ends training
-        self.update_turns = self.cycles = 0
+        self.stop: StoppingPoint | None = None  # where there are other ranks
+        self.update_turns = self.cycles = self._pauses = 0
         self.told_updates = optimizer_steps.count
         self.asked_s = time.monotonic()
         self.epoch_batches = 0  # that the latest epoch had given at its latest ask
@@ -75,6 +80,16 @@ class _Progress:
         # A step that takes under half of all those before it shows that they were still warming up.
         if self.cycles <= _WARM_UP_CYCLES or step_s < min(settled_s, default=0.0) / 2:
             self._settled_s, self._settled_at_s = [], time.monotonic()
+            self._warm_at_s += sum(settled_s) if len(settled_s) <= _MOST_PAUSES and self._pauses < _MOST_PAUSES else 0.0
+            self._pauses += bool(settled_s)
+        elif (
+            settled_s
+            and self._pauses < _MOST_PAUSES
+            and step_s > max(_SETTLED_S / 4, _PAUSE_FACTOR * median(settled_s))
+        ):
+            self._pauses += 1
+            self._settled_at_s += step_s
+            self._warm_at_s += step_s
         else:
             settled_s.append(step_s)
 
@@ -84,8 +99,15 @@ class _Progress:
         is_overdue = self._turns_since_update > _LEAST_CYCLES * self._longest_cycle_turns
         return is_overdue and time.monotonic() - self._updated_s > _SETTLED_S
 
+    def count_updates_left(self) -> None:
+        if (left := adapters.updates_left()) is not None:
+            self.last_update = optimizer_steps.count + left
+
     @property
     def is_last_step_near(self) -> bool:
+        """The framework's own count decides, as ours may run ahead of it or behind."""
+        if self.last_update is not None and optimizer_steps.count >= self.last_update - _RECOUNTED_UPDATES:
+            self.count_updates_left()
         return self.last_update is not None and optimizer_steps.count >= self.last_update - 1 > 0
 
     @property
@@ -104,10 +126,8 @@ class ProgramControl:
         self._recorder, self._config = recorder, recorder.config
         self._files = files
         self._connection: Any = None
-        self._progress: dict[LoaderLog, _Progress] = {}
+        self._progress: dict[LoaderLog, Progress] = {}
         self._iterators: list[tuple[LoaderLog, weakref.ref[Any]]] = []
-        self._stop_file = Path(self._config.live_folder, "stop")
-        self._stop_at_cycle: int | None = None
         self._beat_due_s = self._patience_s = 0.0
         self._first_step_s: float | None = None  # when the first one ended
         self.has_stopped = False
@@ -125,8 +145,12 @@ class ProgramControl:
         if self.has_stopped:
             return
         self._files.begin_training()
-        progress = self._progress.setdefault(epoch.log, _Progress())
-        progress.loader = loader
+        progress = self._progress.setdefault(epoch.log, Progress())
+        progress.loader, row = loader, epoch.log.row
+        if row.ranks > 1 and progress.stop is None:
+            # Its number may differ, where one rank alone has validated.
+            twins = sum(log.row.site == row.site for log in self._progress)
+            progress.stop = StoppingPoint(self._config.live_folder, f"{row.site} {twins}")
         with suppress(Exception):
             progress.length = len(loader)
         if not self._patience_s and may_train_later():
@@ -162,11 +186,11 @@ class ProgramControl:
         if step_s is not None:
             self._first_step_s = self._first_step_s or now_s
             progress.add(step_s, optimizer_steps.count > progress.told_updates)
-        elif (left := adapters.updates_left()) is not None:
-            progress.last_update = optimizer_steps.count + left
+        else:
+            progress.count_updates_left()
         progress.told_updates, progress.asked_s, progress.epoch_batches = optimizer_steps.count, now_s, epoch.batches
         self._beat(is_warming=progress.cycles < _WARM_UP_CYCLES)
-        if self._trains(log) and (self._is_enough(log, progress) or self._is_near_end(epoch, progress)):
+        if self._is_time_to_stop(epoch, progress):
             self._stop(epoch)
             raise switch.Switched
         if self._stepped_s > self._config.hang_after_s and not self._is_named_loader_at_work:
@@ -182,21 +206,13 @@ class ProgramControl:
         named = [each for log, each in self._progress.items() if self._config.loader in (None, log.row.number)]
         return any(time.monotonic() - each.asked_s < self._config.hang_after_s for each in named)
 
-    def _is_near_end(self, epoch: Epoch, progress: _Progress) -> bool:
+    def _is_near_end(self, epoch: Epoch, progress: Progress) -> bool:
         """Whether the next step may be training's last, after which a framework saves the model."""
         return progress.is_last_step_near or (progress.cycles >= _LEAST_CYCLES and epoch.batches + 1 == progress.length)
 
-    def _is_enough(self, log: LoaderLog, progress: _Progress) -> bool:
-        if log.row.ranks == 1:
-            return progress.is_step_known
-        # A rank that stopped alone would leave the others waiting for it in their next exchange.
-        if self._stop_at_cycle is None:
-            if progress.is_step_known:
-                with suppress(FileExistsError), self._stop_file.open("x") as file:
-                    file.write(str(progress.cycles + _RANKS_LEAD))
-            with suppress(OSError, ValueError):
-                self._stop_at_cycle = int(self._stop_file.read_text())
-        return self._stop_at_cycle is not None and progress.cycles >= self._stop_at_cycle
+    def _is_time_to_stop(self, epoch: Epoch, progress: Progress) -> bool:
+        wants_to = self._trains(epoch.log) and (progress.is_step_known or self._is_near_end(epoch, progress))
+        return wants_to if progress.stop is None else progress.stop.is_reached(epoch.log.batches, wants_to)
 
     def _dropped(self, epoch: Epoch) -> None:
         try:

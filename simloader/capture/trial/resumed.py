@@ -5,9 +5,11 @@ Its own epoch never ends meanwhile, so a plain loop does not get to validate, sa
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ import torch
 from simloader.capture.config import PASS_MARK
 from simloader.capture.live import switch
 from simloader.capture.loaders.overrides import replace_settings
+from simloader.capture.loaders.settings import rank_and_ranks
 from simloader.capture.meter.process_log import kind_of
 from simloader.capture.passes.pass_loop import endless_batches
 from simloader.capture.passes.pipeline import pipeline_of
@@ -41,10 +44,26 @@ class Resumed(switch.Director):
     def _supply(self, first: RunPass) -> Iterator[Any]:
         request: RunPass | None = first
         while request is not None:
-            yield from self._server.lend_batches(request, self._may_go_on)
+            yield from self._pass(request)
             if (request := self._server.serve()) is not None:
                 self._start_others(request)
         guard.die()
+
+    def _pass(self, request: RunPass) -> Iterator[Any]:
+        if torch.cuda.is_initialized():
+            gc.collect()  # A new worker that freed the last steps' tensors would abort.
+        owed = (request.most_batches or 0) * request.epochs
+
+        def count_off(batch: Any) -> Any:
+            nonlocal owed
+            owed -= 1
+            return batch
+
+        yield from map(count_off, self._server.lend_batches(request, self._may_go_on))
+        if owed > 0 and rank_and_ranks()[1] > 1:
+            # This rank's data ran out. Another's may not have, and that rank needs this one for each of its steps.
+            more = endless_batches(pipeline_of(self._loaders[self._probed]), request.settings)
+            yield from islice(takewhile(lambda _: self._may_go_on(), more), owed)
 
     def _next(self, number: int, *_: Any) -> Any:
         return next(self._batches[number])
