@@ -85,7 +85,9 @@ def rank_faults(loader: RecordedLoader) -> Iterator[Finding]:
     if len(ranks) < 2 or not loader.is_training:
         return
     yield from _uneven(ranks)
-    if ranks[0].row.is_iterable:
+    # One stands for all that hold parts of the same model.
+    ranks = [rank for rank in ranks if rank.row.first_sharer in (None, rank.row.rank)]
+    if ranks and ranks[0].row.is_iterable:
         yield from _same_shards(ranks)
     else:
         for one, other in pairwise(ranks):
