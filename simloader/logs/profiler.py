@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from simloader.errors import InputError
 from simloader.logs.source import MAX_LINE_BYTES
-from simloader.trace.logged import DeviceIdle
+from simloader.trace.logged import SHORT_GAP_S, DeviceIdle
 from simloader.trace.tables import Columns, Floats
 
 _KINDS = {
@@ -28,8 +28,15 @@ _KINDS = {
 }
 # Of the whole process: on an accelerator, the backward pass has a thread of its own.
 _ANY_THREAD = ("trace", "backward")
-_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")
-_STARTS = (*_KINDS.values(), *(f'{category}",' for category in (*_DEVICE_CATEGORIES, "Kernel")))
+_DEVICE_CATEGORIES = (
+    "kernel",
+    "gpu_memcpy",
+    "gpu_memset",
+    "Kernel",
+    "Memcpy",
+    "Memset",
+)  # the last three in old traces
+_STARTS = (*_KINDS.values(), *(f'{category}",' for category in _DEVICE_CATEGORIES))
 _WANTED = re.compile(b'"(?:' + b"|".join(re.escape(start.encode()) for start in _STARTS) + b")")
 _EVENT_BYTES = 8192
 _MOST_EVENTS = 3_000_000
@@ -89,7 +96,7 @@ def read_trace(chunks: Iterable[bytes]) -> Profile:
     for count, event in enumerate(_events(chunks)):
         name, start_us, length_us = str(event.get("name")), event.get("ts"), event.get("dur")
         kind = next((kind for kind, start in _KINDS.items() if name.startswith(start)), None)
-        if (category := str(event.get("cat")).lower()) in _DEVICE_CATEGORIES:
+        if (category := str(event.get("cat"))) in _DEVICE_CATEGORIES:
             kind = "device"
         elif category.startswith("gpu"):  # Annotations are repeated on the accelerator's timeline.
             continue
@@ -100,6 +107,8 @@ def read_trace(chunks: Iterable[bytes]) -> Profile:
         thread = "" if kind in _ANY_THREAD else f"{event.get('pid')}/{event.get('tid')}"
         thread = str(event.get("pid")) if kind == "device" else thread
         spans[kind, thread].extend((event["ts"] / 1e6, (event["ts"] + event["dur"]) / 1e6))
+        if kind == "device" and "Pageable -> Device" in name:
+            spans["pageable", thread].extend(spans[kind, thread][-2:])
         has_workers |= kind == "next" and "SingleProcess" not in name
         if kind == "step" and (number := re.fullmatch(r"ProfilerStep#(\d{1,9})", name)):
             first_step = min(int(number[1]), first_step if first_step is not None else 10**9)
@@ -113,17 +122,36 @@ def read_trace(chunks: Iterable[bytes]) -> Profile:
     found = {kind: np.array(spans[kind, "" if kind in _ANY_THREAD else thread]).reshape(-1, 2) for kind in _KINDS}
     found = {kind: values[np.argsort(values[:, 0], kind="stable")] for kind, values in found.items()}
     lines, accumulate = _batches(found, first_step or 0)
-    devices = [np.array(values).reshape(-1, 2) for (kind, _), values in spans.items() if kind == "device"]
-    work_s = max(devices, key=lambda each: np.diff(each).sum(), default=None)
+    devices = {name: np.array(values).reshape(-1, 2) for (kind, name), values in spans.items() if kind == "device"}
     asked_s = lines.pop("asked")
-    return Profile(lines, has_workers, accumulate, None if work_s is None else _device_idle(lines, asked_s, work_s))
+    if not devices:
+        return Profile(lines, has_workers, accumulate, None)
+    busiest = max(devices, key=lambda name: np.diff(devices[name]).sum())
+    pageable_s = float(np.diff(np.array(spans["pageable", busiest]).reshape(-1, 2)).sum())
+    idle = _device_idle(lines, asked_s, devices[busiest])._replace(pageable_s=pageable_s)
+    return Profile(lines, has_workers, accumulate, idle)
 
 
 def _device_idle(lines: Columns, asked_s: Floats, work_s: Floats) -> DeviceIdle:
     delivered_s, trains, is_first = asked_s + lines["wait"], lines["is_validation"] == 0, lines["counter"] == 1
     waiting_s = _idle_between(work_s, asked_s, delivered_s) * trains
     stepping_s = _idle_between(work_s, delivered_s, delivered_s + lines["step"]) * trains
-    return DeviceIdle(float(waiting_s[is_first].sum()), float(waiting_s[~is_first].sum()), float(stepping_s.sum()))
+    bridged_s = _bridged(work_s)
+    long_gaps_s = _idle_between(bridged_s, delivered_s, delivered_s + lines["step"]) * trains
+    return DeviceIdle(
+        first_s=float(waiting_s[is_first].sum()),
+        later_s=float(waiting_s[~is_first].sum()),
+        in_steps_s=float(stepping_s.sum()),
+        short_gaps_s=float((stepping_s - long_gaps_s).sum()),
+        kernels_per_step=round(len(work_s) / max(1, len(asked_s))),
+    )
+
+
+def _bridged(work_s: Floats) -> Floats:
+    """The same work, with each short gap filled."""
+    starts_s, ends_s = work_s[np.argsort(work_s[:, 0])].T
+    ends_s, next_s = np.maximum.accumulate(ends_s), np.append(starts_s[1:], np.inf)
+    return np.column_stack((starts_s, np.where(next_s - ends_s < SHORT_GAP_S, np.maximum(next_s, ends_s), ends_s)))
 
 
 def _idle_between(work_s: Floats, from_s: Floats, to_s: Floats) -> Floats:

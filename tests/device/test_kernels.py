@@ -46,3 +46,23 @@ def test_the_gaps_between_kernels_are_the_loss():
     assert explanation.accelerator_idle_s == approx(0.07 + 39 * 0.03, abs=1e-3)
     assert sum(explanation.wait_causes_s.values()) == approx(explanation.accelerator_idle_s)
     assert simloader.tune(explanation.fit()).speedup == approx(0.08 / 0.05, rel=0.05)
+
+
+@pytest.mark.parametrize(("gap_s", "cause"), [(0.0002, "waits for the host to launch"), (0.004, "does other work")])
+def test_idling_within_steps_gets_its_reason_in_an_old_trace(gap_s, cause):
+    """Each step copies for 3 gaps, and then runs 10 kernels of 2 gaps, each with one behind it."""
+    spans = []
+    for step in range(8):
+        start = 34 * step
+        spans += [("Operator", "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", start, 0.01)]
+        spans += [("Operator", f"ProfilerStep#{step}", start, 34), ("Operator", "Optimizer.step#SGD", start + 9, 1)]
+        spans += [("Memcpy", "Memcpy HtoD (Pageable -> Device)", start + 1, 3)]
+        spans += [("Kernel", "add", start + 4 + 3 * kernel, 2) for kernel in range(10)]
+    events = [
+        {"ph": "X", "cat": kind, "name": name, "pid": 0, "tid": 0, "ts": 1e6 * gap_s * at, "dur": 1e6 * gap_s * length}
+        for kind, name, at, length in spans
+    ]
+    explanation = simloader.explain(io.BytesIO(json.dumps({"traceEvents": events}).encode()))
+    assert explanation.accelerator_idle_fraction == approx(11 / 34, abs=0.005)
+    message = {each.code: each.message for each in explanation.findings}["idle-in-step"]
+    assert cause in message and "not pinned take another 9%" in message
