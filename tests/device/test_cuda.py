@@ -1,4 +1,4 @@
-"""On a real CUDA device. `make gpu-check` runs these; elsewhere they are skipped."""
+"""On a real CUDA device. benchmarks/gpu_check.py runs these; elsewhere they are skipped."""
 
 import pytest
 import torch
