@@ -1,5 +1,6 @@
 """Starts the probe's child in a process group of its own, so that a hang or a crash can be cleaned up."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -54,6 +55,8 @@ class ChildProcess:
         from simloader.capture.system import heartbeat  # noqa: F401
         from simloader.probe.child import serve_forked
 
+        if (cuda := sys.modules.get("torch.cuda")) and cuda.is_initialized():
+            gc.collect()  # A child that freed a CUDA tensor would abort.
         sys.stdout.flush()
         sys.stderr.flush()
         has_session, tell = os.pipe()

@@ -13,6 +13,7 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from simloader.capture.config import ADDED_MARK, AddedMark
 from simloader.capture.loaders.history import History, remember
+from simloader.capture.system.forking import sparing_garbage
 
 _GLANCE_S = 0.25
 _LEAST_PATIENCE_S = 60.0
@@ -80,4 +81,5 @@ def start_crew(own: dict[str, Any], history: History, mark: AddedMark, tasks: It
     generator.seed()
     vars(loader).update({**own, **changes, ADDED_MARK: mark}, generator=generator, timeout=0, tasks=tasks)
     remember(loader, history)
-    return Crew(loader)
+    with sparing_garbage():
+        return Crew(loader)

@@ -34,6 +34,7 @@ from simloader.capture.live.state_watch import StateWatch, TooLarge
 from simloader.capture.live.worker_setup import WorkerSetup, ignore_programs_signals
 from simloader.capture.meter import worker_start
 from simloader.capture.passes.sample_check import ignore_seeds
+from simloader.capture.system.forking import sparing_garbage
 
 KEEPS_STATE = "its dataset keeps state from sample to sample"
 TOO_LARGE = "its dataset holds too much to be watched for changes"
@@ -208,7 +209,8 @@ class Proof:
         for part in (("as_plain", 0), ("as_plain", 1), ("as_added", *added)):
             ours, theirs = context.Pipe(duplex=False)
             process = context.Process(target=_play, args=(theirs, fetching, tasks, shares_handles, *part), daemon=True)
-            process.start()
+            with sparing_garbage():
+                process.start()
             theirs.close()
             weakref.finalize(self, end_process, process, os.getpid())
             self._lines.append(ours)

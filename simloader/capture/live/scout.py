@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 from simloader.capture.live.worker_setup import ignore_programs_signals
+from simloader.capture.system.forking import sparing_garbage
 
 _PATIENCE_S = 60.0
 
@@ -56,7 +57,8 @@ class Scout:
         context = multiprocessing.get_context("fork")
         self._line, theirs = context.Pipe(duplex=False)
         process = context.Process(target=_run_ahead, args=(tasks, theirs, random.getstate()), daemon=True)
-        process.start()
+        with sparing_garbage():
+            process.start()
         theirs.close()
         self.close = weakref.finalize(self, end_process, process, os.getpid())
 

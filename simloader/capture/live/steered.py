@@ -53,8 +53,9 @@ class Source(NamedTuple):
     @property
     def context(self) -> Any:
         """A script without workers need not guard its main part, which any other start would run again."""
-        own = self.attributes[_CONTEXT] or multiprocessing.get_context()
-        return own if self.workers else multiprocessing.get_context("fork")
+        if not self.workers:  # Asking for the default would fix it, and the program's set_start_method would raise.
+            return multiprocessing.get_context("fork")
+        return self.attributes[_CONTEXT] or multiprocessing.get_context()
 
 
 class _Kept(NamedTuple):
