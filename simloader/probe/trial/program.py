@@ -120,15 +120,18 @@ class Program:
         """Until every rank has stopped. `stopped` stays empty if the program came to its own end first."""
         supervisor, hangs = self._supervisor, list[WatchedHang]()
         watchdog = Watchdog(Path(self._live_folder), supervisor.hang_after_s, hangs.append)
-        deadline_s = float("inf")
+        deadline_s = latest_s = float("inf")
         while not self.stopped or (self._signs.keys() - self.stopped.keys() and time.monotonic() < deadline_s):
             pid, message = supervisor.next_message()
             if isinstance(message, Stopped):
                 self.stopped[pid], deadline_s = message, min(deadline_s, time.monotonic() + _RANKS_PATIENCE_S)
+                latest_s = min(latest_s, deadline_s + supervisor.hang_after_s)
             elif isinstance(message, Heartbeat):
                 if not self._signs:
                     supervisor.progress("Timing the program's own steps", 0.0)
                 self._signs[pid], self._asked_s = message, time.monotonic()
+                if self.stopped:  # This rank is catching up with one that was many steps ahead.
+                    deadline_s = min(latest_s, time.monotonic() + _RANKS_PATIENCE_S)
             elif message is None and (status := self.status()) is not None:
                 self._check_ending(status)
                 return
