@@ -63,7 +63,7 @@ class _Side:
 
     @property
     def rates(self) -> list[float]:
-        return [rate for run in self.runs if (rate := self._rate(run))]
+        return [rate / self.scenario.batch_sharers for run in self.runs if (rate := self._rate(run))]
 
     @property
     def measured(self) -> float | None:
@@ -72,7 +72,7 @@ class _Side:
     @property
     def predicted(self) -> float | None:
         rate = self._rate(predict(self._model))
-        return rate and rate / self.slowdown
+        return rate and rate / self.slowdown / self.scenario.batch_sharers
 
 
 def _sides(tuning: Tuning) -> list[_Side]:

@@ -14,6 +14,7 @@ from simloader.api.observation import Observation
 from simloader.api.run import Run, predict
 from simloader.api.sources import named
 from simloader.errors import InputError, quote
+from simloader.fit.pauses import rare_pauses
 from simloader.fit.scenario_fit import Fit
 from simloader.hangs.hang_report import HangAfterFork
 from simloader.masking import mask
@@ -25,6 +26,7 @@ from simloader.trace.findings import Finding
 from simloader.trace.loop_profile import LoopProfile
 from simloader.trace.loop_rows import START_UP
 from simloader.trace.recording import RecordedLoader, Recording, shown_loader
+from simloader.trace.replay import replays_of, slowest_of
 from simloader.views.screens.recording import describe_subject, recording_sections
 from simloader.views.summarizing import saved
 
@@ -94,6 +96,7 @@ def _scenario_of(recording: Recording, loader: RecordedLoader) -> Scenario:
         fitted, losses = checked_fit(recording, loader), losses_of(recording, loader)
         findings = [*lost_files(recording), *pipeline_faults(loader), *(losses.findings() if losses else ())]
         findings += [*passes_batches_on(fitted.scenario), *disturbances(loader)]
+        findings += rare_pauses(slowest_of(replays_of(recording, loader)))
         scenario = _with_words(fitted, findings).edit(origin={"run_time": losses and losses.run_time()})
     reports = (report for rank in loader.ranks if rank.loader.num_workers for report in rank.reports)
     return scenario.edit(data={"hangs_after_fork": any(report.code == HangAfterFork.CODE for report in reports)})

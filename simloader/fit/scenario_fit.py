@@ -164,6 +164,7 @@ def fit(recording: Recording, loader: RecordedLoader, reading: Reading = "quiet"
         ),
         sources=read_sources(loader.ranks[0].row.sources),
         ranks=ranks,
+        batch_sharers=rank.row.batch_sharers,
         restarts_iterator=rank.restarts_iterator,
         may_hide_queueing=may_hide_queueing(rank),
         batch_fields=rank.batch_fields,

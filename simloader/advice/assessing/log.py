@@ -9,6 +9,7 @@ from simloader.advice.assessing.log_analysis import WHOLE_COVERAGE, LogAnalysis
 from simloader.advice.assessing.log_clock import clock_findings, clock_verdict
 from simloader.advice.diagnosis.assessment import Assessment, speedup_without
 from simloader.advice.diagnosis.verdict import ONE_PERCENT, percent, rhythm
+from simloader.advice.findings.launch_gaps import launch_gaps
 from simloader.advice.findings.self_check import poor_fit
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, ordinal, plural
@@ -232,6 +233,7 @@ def assess_log(analysis: LogAnalysis, fitted: Scenario | None) -> Assessment:
     misfit = poor_fit(fitted) if fitted else []
     clocked = clock_findings(analysis.log, analysis.pace) if analysis.pace else ()
     findings = [*misfit, *clocked, *(finding for detect in _DETECTORS for finding in detect(analysis))]
+    findings += launch_gaps(analysis.log.device_idle, analysis.figures.total_s)
     verdict = [
         *(Note("A simulation does not reproduce this log's time, so no gain is promised.") for _ in misfit),
         *_verdict(analysis),

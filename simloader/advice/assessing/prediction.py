@@ -80,6 +80,7 @@ def assess_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Assessme
         peak_memory_bytes=peaks.memory_bytes,
         peak_shm_bytes=peaks.shm_bytes,
         ranks=scenario.trainer.ranks,
+        batch_sharers=scenario.batch_sharers,
         gpu_price=scenario.machine.gpu_price,
         is_step_host_timed=scenario.is_step_host_timed,
     )

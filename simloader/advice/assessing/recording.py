@@ -147,7 +147,9 @@ class RecordingAnalysis:
 
     def assess(self, gpu_price: float | None = None) -> Assessment:
         ranks = max(self.loader.ranks[0].row.ranks, len(self.replays))
-        figures, evidence = replace(self._figures(), ranks=ranks, gpu_price=gpu_price), self._evidence()
+        sharers = max(1, min(self.loader.ranks[0].row.batch_sharers, len(self.replays)))
+        figures = replace(self._figures(), ranks=ranks, batch_sharers=sharers, gpu_price=gpu_price)
+        evidence = self._evidence()
         diagnosis = diagnose(evidence)
         findings = find_in_recording(Recorded(self.recording, self.loader, self.replays, self.faults, self._whole_run))
         findings = self._with_own_findings(findings, evidence)

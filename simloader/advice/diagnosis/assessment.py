@@ -32,11 +32,12 @@ class Figures:
     peak_memory_bytes: int | None = None
     peak_shm_bytes: int | None = None
     ranks: int = 1  # each with one accelerator
+    batch_sharers: int = 1  # ranks that each count the same sample
     gpu_price: float | None = None
 
     @property
     def samples_per_s(self) -> float | None:
-        return self.samples / self.total_s if self.samples is not None and self.total_s else None
+        return self.samples / self.batch_sharers / self.total_s if self.samples is not None and self.total_s else None
 
     @property
     def wait_fraction(self) -> float | None:

@@ -16,12 +16,13 @@ from simloader.advice.findings.replaced_settings import replaced_settings
 from simloader.advice.findings.self_check import busy_machine
 from simloader.advice.findings.silent_faults import idle_workers, silent_faults
 from simloader.fit.caveats import loader_caveats, step_device, without_proc
+from simloader.fit.pauses import rare_pauses
 from simloader.hangs.failure_causes import explain_failure
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace import rows
 from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedLoader, Recording
-from simloader.trace.replay import Replay
+from simloader.trace.replay import Replay, slowest_of
 
 OTHER_LOADER = "other-loader"
 _MOST_FAILURES = 5  # of a rank; later ones follow from the first
@@ -157,6 +158,7 @@ def _sampler(recorded: Recorded) -> Iterator[Finding]:
 def _settings(recorded: Recorded) -> Iterator[Finding]:
     yield from replaced_settings(recorded.recording, recorded.loader)
     yield from loader_caveats(recorded.loader.ranks[0])
+    yield from rare_pauses(slowest_of(recorded.replays))
 
 
 def _other_loaders(recorded: Recorded) -> Iterator[Finding]:

@@ -22,6 +22,7 @@ from simloader.capture.loaders import adapters
 from simloader.capture.loaders.dataset_line import dataset_line
 from simloader.capture.loaders.epoch_changes import change_in_source, dataset_state
 from simloader.capture.loaders.history import history_of
+from simloader.capture.loaders.model_parallel import sharing_fields
 from simloader.capture.loaders.planned_epochs import planned_epochs
 from simloader.capture.loaders.settings import (
     count_samples,
@@ -160,6 +161,7 @@ class ProcessLog:
             rank=rank,
             ranks=1 if fed_ranks else ranks,
             fed_ranks=fed_ranks,
+            **sharing_fields(1 if fed_ranks else ranks),
             host=self._host,
             pid=self.pid,
             clock_offset_s=time.time() - time.monotonic(),
