@@ -85,11 +85,9 @@ gpu-wheels:
 	rm -f $(WHEELS)/numpy-*
 	du -sh $(WHEELS)
 
-# PYTHON has torch and torchvision. Nothing is installed into it.
+# PYTHON has torch and numpy. Nothing is installed into it.
 gpu-check:
-	test -d $(WHEELS)/site || test ! -d $(WHEELS) || \
-		$(PYTHON) -m pip install --quiet --no-index --no-deps --target $(WHEELS)/site $(WHEELS)/*.whl
-	PYTHONPATH="$(CURDIR):$(abspath $(WHEELS))/site" $(PYTHON) benchmarks/gpu_check.py $(GPU_OUT)
+	$(PYTHON) benchmarks/gpu_check.py $(GPU_OUT) --wheels $(WHEELS)
 
 bench-tuning bench-live: setup
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt loadtune==0.3.0
