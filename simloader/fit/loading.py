@@ -106,14 +106,13 @@ class Loading:
         return fields | self._batch_overhead(fields)
 
     def _wait(self) -> Cost:
-        """A sender that copies for longer than a fetch lasts hides that fetch's waiting. Without workers it shows."""
+        """A sender that copies for as long as a fetch lasts hides that fetch's waiting. With one slot it shows."""
         base, wait = self.base, self.base.wait()
-        cache = base.single_worker[0].within.cache
-        inline = after_firsts([each for each in self.fetches if not each.workers and each.within.cache == cache])
-        hidden_s = per_sample(inline, "wait_s") - wait.mean if inline and not base.is_stream else 0.0
-        is_hidden = wait.mean / 2 < hidden_s < per_sample(base.single_worker, "transport_s")
-        is_notable = hidden_s > per_sample(base.single_worker, "cpu_s") / 2
-        return cost_series(whole(inline), "wait_s") if is_hidden and is_notable else wait
+        alone = [each for each in base.single_worker if not each.row.transport_s]
+        hidden_s = per_sample(alone, "wait_s") - wait.mean if alone and not base.is_stream else 0.0
+        least_s = max(wait.mean, per_sample(base.single_worker, "cpu_s")) / 2
+        is_hidden = least_s < hidden_s < per_sample(base.single_worker + base.multi_worker, "transport_s")
+        return cost_series(whole(alone), "wait_s") if is_hidden else wait
 
     def storage(self) -> Storage:
         """The ceiling of the state in which waiting weighs most."""

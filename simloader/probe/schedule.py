@@ -243,15 +243,18 @@ class Schedule:
         self._passes.append(_Pass(request.number, purpose, cache, self._round, measured, files))
         return self._passes[-1]
 
-    def _repeat(self, earlier: _Pass, workers: int, cache: str, most_fetches: float = math.inf) -> _Pass:
+    def _repeat(
+        self, earlier: _Pass, workers: int, cache: str, most_fetches: float = math.inf, prefetch: int = 2
+    ) -> _Pass:
         """Read again what a pass has read."""
-        return self._run(workers, cache, repeats=(earlier.number, int(min(len(earlier.fetches), most_fetches))))
+        fetches = int(min(len(earlier.fetches), most_fetches))
+        return self._run(workers, cache, prefetch=prefetch, repeats=(earlier.number, fetches))
 
     def _find_cache(self, first: _Pass) -> None:
         """Cold is what came from a disk, or what got much quicker on a second reading."""
         is_cold = self._can_evict = first.came_from_disk and pagecache.CAN_EVICT
         if is_cold or _per_sample(first.fetches, "wait_s") > _NOTABLE_WAIT * _per_sample(first.fetches, "wall_s"):
-            again = self._repeat(first, self._lone, "warm")
+            again = self._repeat(first, self._lone, "warm", prefetch=1)  # As the first, so that the two compare.
             shared = min(len(first.fetches), len(again.fetches))
             before_s, after_s = (_per_sample(one.fetches[1:shared] or one.fetches, "wait_s") for one in (first, again))
             is_cold = is_cold or after_s < _CACHED_WAIT * before_s

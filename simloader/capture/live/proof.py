@@ -35,7 +35,7 @@ from simloader.capture.inspection.contents import sample_digest
 from simloader.capture.live.packing import Packed
 from simloader.capture.live.scout import end_process
 from simloader.capture.live.state_watch import StateWatch, TooLarge
-from simloader.capture.live.worker_setup import WorkerSetup, generators_of, leave_programs_duties, signals_held
+from simloader.capture.live.worker_setup import WorkerSetup, forking, generators_of, leave_programs_duties
 from simloader.capture.meter import worker_start
 from simloader.capture.passes.sample_check import ignore_seeds
 
@@ -242,7 +242,7 @@ class Proof:
         for part in (("as_plain", 0), ("as_plain", 1), ("as_added", *added)):
             ours, theirs = context.Pipe(duplex=False)
             process = context.Process(target=_play, args=(theirs, fetching, tasks, shares_handles, *part), daemon=True)
-            with signals_held():
+            with forking():
                 process.start()
             theirs.close()
             weakref.finalize(self, end_process, process, os.getpid())

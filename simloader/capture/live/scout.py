@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from simloader.capture.live.worker_setup import leave_programs_duties, signals_held
+from simloader.capture.live.worker_setup import forking, leave_programs_duties
 
 _PATIENCE_S = 60.0
 
@@ -54,7 +54,7 @@ class Scout:
         context = multiprocessing.get_context("fork")
         self._line, theirs = context.Pipe(duplex=False)
         process = context.Process(target=_run_ahead, args=(tasks, theirs, random.getstate()), daemon=True)
-        with signals_held():
+        with forking():
             process.start()
         theirs.close()
         self.close = weakref.finalize(self, end_process, process, os.getpid())

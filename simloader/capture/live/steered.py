@@ -52,7 +52,7 @@ class Source(NamedTuple):
     @property
     def context(self) -> Any:
         """A script without workers need not guard its main part, which any other start would run again."""
-        if not self.workers:
+        if not self.workers:  # Asking for the default would fix it, and the program's set_start_method would raise.
             return multiprocessing.get_context("fork")
         return self.attributes[_CONTEXT] or multiprocessing.get_context()
 

@@ -18,6 +18,7 @@ from torch.utils.data import get_worker_info
 
 from simloader.capture.inspection.generators import Generators
 from simloader.capture.live.state_watch import StateWatch
+from simloader.capture.system.forking import sparing_garbage
 from simloader.capture.system.heartbeat import STACK_SIGNAL
 from simloader.capture.system.vitals import read_text
 from simloader.trace.rows import CAP_THREADS, REPAIR_AFFINITY
@@ -35,11 +36,12 @@ def _handled_signals() -> set[int]:
 
 
 @contextmanager
-def signals_held() -> Iterator[None]:
-    """Around a fork, so that the child meets none before it has put the program's handlers aside."""
+def forking() -> Iterator[None]:
+    """The child must meet no signal and no garbage before it has left the program's duties."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _handled_signals())
     try:
-        yield
+        with sparing_garbage():
+            yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
