@@ -84,7 +84,7 @@ class Loading:
 
     def data_fields(self) -> dict[str, Any]:
         base, cold = self.base, self.states.get("cold")
-        cpu, wait = base.cpu(), self._wait()
+        cpu, wait = base.cpu(), base.wait()
         if wait.mean < thresholds.NEGLIGIBLE_WAIT * cpu.mean:
             cpu, wait = cpu.but(mean=cpu.mean + wait.mean), Cost()
         fields: dict[str, Any] = {"sample_cpu": cpu, "sample_wait": wait, "threads": _threads(base.single_worker)}
@@ -104,15 +104,6 @@ class Loading:
             fields |= {"cached_share": self.own_cache.share, "cache_scope": self.own_cache.scope}
         fields |= self._first_batch() | self._reads() | self._inline()
         return fields | self._batch_overhead(fields)
-
-    def _wait(self) -> Cost:
-        """A sender that copies for as long as a fetch lasts hides that fetch's waiting. With one slot it shows."""
-        base, wait = self.base, self.base.wait()
-        alone = [each for each in base.single_worker if not each.row.transport_s]
-        hidden_s = per_sample(alone, "wait_s") - wait.mean if alone and not base.is_stream else 0.0
-        least_s = max(wait.mean, per_sample(base.single_worker, "cpu_s")) / 2
-        is_hidden = least_s < hidden_s < per_sample(base.single_worker + base.multi_worker, "transport_s")
-        return cost_series(whole(alone), "wait_s") if is_hidden else wait
 
     def storage(self) -> Storage:
         """The ceiling of the state in which waiting weighs most."""

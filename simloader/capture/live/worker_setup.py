@@ -32,7 +32,7 @@ _THREAD_SETTERS = (
 
 
 def _handled_signals() -> set[int]:
-    return {number for number in signal.valid_signals() if callable(signal.getsignal(number))} - {STACK_SIGNAL}
+    return {each for each in signal.valid_signals() if each != STACK_SIGNAL and callable(signal.getsignal(each))}
 
 
 @contextmanager
