@@ -49,7 +49,7 @@ def steered(tmp_path, monkeypatch):
     def run(train):
         (live := tmp_path / f"live{time.monotonic_ns()}").mkdir()
         switch.director = director = steering.Steering(str(live), [])
-        recorder = Recorder(RecorderConfig(str(live), str(live), 2**24), [])
+        recorder = Recorder(RecorderConfig(str(live), str(live), 2**24, is_steered=True), [])
         recorder.install()
         try:
             result = train(steer := Steer(director))

@@ -14,7 +14,8 @@ APP = Path(__file__).parents[2] / "app"
 
 
 @pytest.fixture
-def page(monkeypatch):
+def page(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))  # The app keeps its list there.
     # Streamlit puts its script in the place of the main module, which later tests' spawned processes would import.
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     return AppTest.from_file(APP / "main.py", default_timeout=120).run().switch_page("screens/from_a_log.py").run()
