@@ -45,5 +45,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         commands = {"example": [os.environ.get("SIMLOADER_VISION_PYTHON"), str(HERE.parent / "examples" / "train.py")]}
         commands |= {name: command_of(name, f"{folder}/{name}") for name in SCRIPTS}
-        rows = [row(name, commands[name]) for name in sys.argv[1:] or commands]
-    print_table(("Script", "`tune`", "Workers", "`tune --check`", "Predicted", "Measured"), rows)
+        rows = (row(name, commands[name]) for name in sys.argv[1:] or commands)
+        print_table(("Script", "`tune`", "Workers", "`tune --check`", "Predicted", "Measured"), rows)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,8 +80,8 @@ def load_all(kind):
 
 
 def print_table(heading, rows):
-    for row in (heading, ["---"] * len(heading), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
+    for row in chain((heading, ["---"] * len(heading)), rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print(f"\nThe hypervisor took {stolen_share():.0%} of the cores since the benchmark began.\n")
 
 

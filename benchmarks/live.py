@@ -98,7 +98,7 @@ if __name__ == "__main__":
         "Best of the grid",
     )
     if names := [name for name in given.names if name not in UNCHANGED]:
-        kit.print_table(heading, [faster_row(name, given.seconds) for name in names])
+        kit.print_table(heading, (faster_row(name, given.seconds) for name in names))
     if names := [name for name in given.names if name in UNCHANGED]:
         heading = ("Workload", "Change", "A plain run", "Under `run`", "Two plain runs differ by")
-        kit.print_table(heading, [unchanged_row(name, given.seconds) for name in names])
+        kit.print_table(heading, (unchanged_row(name, given.seconds) for name in names))
