@@ -63,7 +63,8 @@ def warm_up(base):
 
 def run_afresh(setting):
     base = workload.loader()
-    warm_up(base)
+    if not (setting and setting.get("is_on_trial")):  # A trial would take the warm-up for the training.
+        warm_up(base)
     return setting and run(base, setting)
 
 

@@ -41,9 +41,9 @@ def measure(name):
         run["samples"] = workload.batch_size * round(RUN_S / max(step_s, workload.batch_s / workload.parallel))
 
     kit.real_runs(name, [])
-    # Its first loader only warms up, and its many epochs keep it from ending.
-    program = [sys.executable, kit.HERE / "truth.py", name, json.dumps([run | {"num_workers": 1, "epochs": 1000}])]
-    tuning, tune_s = timed_json("-m", "simloader", "tune", "--json", "--loader", 1, "--epochs", 1, "--", *program)
+    setting = run | {"num_workers": 1, "epochs": 1000, "is_on_trial": True}
+    program = [sys.executable, kit.HERE / "truth.py", name, json.dumps([setting])]
+    tuning, tune_s = timed_json("-m", "simloader", "tune", "--json", "--epochs", 1, "--", *program)
     rival, rival_s = timed_json(kit.HERE / "rival.py", name, step_s)
     picks = {"simloader": as_pick(tuning["settings"]), "rule": (max(C - 1, 1), 2), "loadtune": rival and as_pick(rival)}
 
