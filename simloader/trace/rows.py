@@ -68,6 +68,7 @@ class ReportRow(NamedTuple):
 
 # The cures that leave every byte of a batch alone
 PACK_BATCHES, FREEZE_OBJECTS, CAP_THREADS, REPAIR_AFFINITY = "pack", "freeze", "threads", "affinity"
+LARGE_TENSOR_BYTES = 2**18  # from which one is not packed, since a descriptor costs less than a copy
 KEPT, TAKEN_BACK, LEFT_ALONE = "kept", "taken back", "left alone"
 
 

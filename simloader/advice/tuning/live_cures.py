@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from simloader.advice.findings.live_changes import CURE_NAMES
 from simloader.scenario.schema import Scenario
 from simloader.scenario.stages import scale_stages
-from simloader.trace.rows import CAP_THREADS, FREEZE_OBJECTS, GARBAGE, PACK_BATCHES, REPAIR_AFFINITY
+from simloader.trace.rows import CAP_THREADS, FREEZE_OBJECTS, GARBAGE, LARGE_TENSOR_BYTES, PACK_BATCHES, REPAIR_AFFINITY
 
 _CALLED_FOR_BY = {
     "tiny-tensors": PACK_BATCHES,
@@ -15,7 +15,6 @@ _CALLED_FOR_BY = {
     "thread-oversubscription": CAP_THREADS,
     "cpu-affinity": REPAIR_AFFINITY,
 }
-_LARGE_BYTES = 2**18  # as in capture/live/packing.py
 _PACKING_S = 1.5e-5  # for a tensor, on each side
 _COPYING_S_PER_BYTE = 4e-10
 _PACKED_FROM_TENSORS = 8
@@ -38,7 +37,7 @@ def _packed(scenario: Scenario) -> Scenario:
     large = [
         (pieces, sent_bytes)
         for kind, _, pieces, own_bytes, sent_bytes in fields
-        if kind == "tensor" and 2 * own_bytes >= sent_bytes >= pieces * _LARGE_BYTES
+        if kind == "tensor" and 2 * own_bytes >= sent_bytes >= pieces * LARGE_TENSOR_BYTES
     ]
     large_bytes = sum(sent_bytes for _, sent_bytes in large)
     copied_bytes = sum(own_bytes for kind, _, _, own_bytes, _ in fields if kind != "object") - large_bytes

@@ -17,7 +17,8 @@ from typing import Any
 
 import torch
 
-_LARGE_BYTES = 2**18  # from which a descriptor costs less than a copy
+from simloader.trace.rows import LARGE_TENSOR_BYTES
+
 _PIPED_BYTES = 2**16  # up to which the pipe costs less than a descriptor
 _ALIGNMENT_BYTES = 64
 _Part = tuple[Any, ...]  # what it is, where it lies in the buffer, and how to build it
@@ -53,7 +54,7 @@ class _Packer(ForkingPickler):
         if kind is torch.Tensor:
             is_leaf = _is_plain(value)
         elif kind is torch.UntypedStorage:  # of a tensor's subclass
-            is_leaf = value.device.type == "cpu" and value.nbytes() < _LARGE_BYTES
+            is_leaf = value.device.type == "cpu" and value.nbytes() < LARGE_TENSOR_BYTES
         else:
             is_leaf = kind is self._array and value.dtype.kind in "biufc"
         if not is_leaf:
@@ -98,13 +99,13 @@ def _pack_storage(views: dict[int, Any], buffer: _Buffer) -> _Part:
     place, first = next(iter(views.items()))
     if len(views) == 1 and type(first) is torch.Tensor and first.is_contiguous():
         size_bytes = first.numel() * first.element_size()
-        if size_bytes < _LARGE_BYTES:
+        if size_bytes < LARGE_TENSOR_BYTES:
             layout = tuple(first.shape), first.stride()
             return "tensor", place, buffer.add(first, first.data_ptr(), size_bytes), size_bytes, layout, first.dtype
     storage = first if type(first) is torch.UntypedStorage else first.untyped_storage()
     tensors = {place: each for place, each in views.items() if type(each) is torch.Tensor}
     own_bytes = sum(each.numel() * each.element_size() for each in tensors.values())
-    if storage.nbytes() >= _LARGE_BYTES and 2 * own_bytes >= storage.nbytes():
+    if storage.nbytes() >= LARGE_TENSOR_BYTES and 2 * own_bytes >= storage.nbytes():
         return "as they are", views
     if len(tensors) < len(views) or own_bytes >= storage.nbytes():
         start, end, at = 0, storage.nbytes(), buffer.add(storage, storage.data_ptr(), storage.nbytes())
@@ -180,7 +181,7 @@ class Packed:
                 continue
             order = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
             whole = sys.modules["numpy"].asarray(leaf, order=order)
-            own = _Buffer() if whole.nbytes >= _LARGE_BYTES else buffer
+            own = _Buffer() if whole.nbytes >= LARGE_TENSOR_BYTES else buffer
             at = own.add(whole, whole.ctypes.data, whole.nbytes)
             self._parts.append(("array", place, at if own is buffer else own.filled(), leaf.shape, leaf.dtype, order))
         self._parts += [_pack_storage(views, buffer) for views in by_storage.values()]
