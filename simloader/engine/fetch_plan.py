@@ -154,9 +154,14 @@ def _discarded(scenario: Scenario, layout: Layout) -> Floats:
 
 
 def mix_of(scenario: Scenario, demand: Demand) -> Mix:
-    """The proportions of the work that fetches have in common; rare long delays are no part of it."""
-    delay_s = np.minimum(demand.delay_s, np.median(demand.delay_s))
-    sums = [float(part.sum()) for part in (demand.cpu_s, demand.storage_s, delay_s)]
+    """The proportions of the work that fetches have in common.
+
+    Rare long delays are no part of it, nor is a refill: workers that wait for shards together unpack them together.
+    """
+    delay_s, storage_s = np.minimum(demand.delay_s, np.median(demand.delay_s)), demand.storage_s
+    if scenario.data.kind == "iterable" and scenario.data.shard_samples > scenario.loader.batch_size:
+        storage_s = np.minimum(storage_s, np.quantile(storage_s, 0.5, method="lower"))
+    sums = [float(part.sum()) for part in (demand.cpu_s, storage_s, delay_s)]
     cpu, storage, delay = (part / sum(sums) for part in sums) if sum(sums) else (0.0, 0.0, 1.0)
     return Mix(cpu, storage, delay, fetch_threads(scenario))
 

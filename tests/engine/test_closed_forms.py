@@ -9,6 +9,7 @@ from pytest import approx
 from simloader import Scenario, simulate
 from simloader.engine.cache import miss_chance
 from simloader.engine.simulation import simulate_events
+from simloader.scenario.fields import Cost
 
 
 def total_s(**settings):
@@ -242,3 +243,12 @@ def test_pinned_batches_take_the_next_power_of_two():
     plain, pinned = (simulate(**settings, pin_memory=pin).summary.peak_memory_bytes for pin in (False, True))
     # Two prefetched batches and the one in use
     assert pinned - plain == 3 * (1024 - 600)
+
+
+def test_workers_that_wait_for_their_shards_together_unpack_them_together():
+    def refill(cost_s):
+        return Cost(mean=cost_s / 4, values=(cost_s, 0, 0, 0))
+
+    stream = {"kind": "iterable", "samples": 16, "shard_samples": 4, "sample_wait": refill(2), "sample_cpu": refill(1)}
+    scenario = Scenario().edit(data=stream, loader={"num_workers": 4}, machine={"cores": 1})
+    assert simulate_events(scenario).epoch_ends_s[-1] == approx(2 + 4 * 1)
