@@ -73,7 +73,7 @@ def test_among_settings_that_differ_by_noise_the_cheapest_is_taken():
     scenario = pipeline(samples=1000, step_time=1.159, sample_cpu=0.075, num_workers=4, cores=8)
     assert simulate(scenario, num_workers=0).summary.total_s == approx(1234)
     assert 1 <= tune(scenario).settings["num_workers"] <= 2
-    assert "leave it alone" in explain(scenario).verdict
+    assert "The loader keeps up." in explain(scenario).verdict
 
 
 def test_spawned_workers_start_one_after_another_so_they_should_persist():

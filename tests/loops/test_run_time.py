@@ -47,7 +47,7 @@ def score(_):
 def test_a_slow_line_is_named_also_in_the_fitted_scenario(recorded, line_of):
     explained, place = recorded(lambda: train(score)), f"test_run_time.py:{line_of('after the step')}"
     assert place in messages(explained, "slow-loop") and place in explained.verdict
-    assert "leave it alone" not in explained.verdict and "Where the whole run's" in str(explained)
+    assert "The loader keeps up." not in explained.verdict and "Where the whole run's" in str(explained)
     assert "slow-loop" in dict(explained.fit().origin.findings)
 
 

@@ -8,7 +8,7 @@ from simloader.api.briefing import brief_on
 from simloader.cli.main import main
 from simloader.views.screens.calibration import describe_measurement
 
-JUDGEMENTS = re.compile(r"keeps? up|leave it alone|is the limit|no other loader setting|can gain more|no gain", re.I)
+JUDGEMENTS = re.compile(r"keeps? up|is the limit|no other loader setting|can gain more|no gain", re.I)
 SPEED = r"\d+ [kMG]B/s with 1 worker"
 
 

@@ -35,7 +35,7 @@ def test_a_new_iterator_for_every_step_is_one_epoch_with_steps(tmp_path, workers
             time.sleep(0.02)
     summary = recording.run.summary
     assert "made 8 iterators" in messages(summary)["iterator-restarts"] and "same first batch" in str(summary.findings)
-    assert (summary.batches, len(summary.epoch_s)) == (8, 1) and "leave it alone" not in summary.verdict
+    assert (summary.batches, len(summary.epoch_s)) == (8, 1) and "The loader keeps up." not in summary.verdict
     assert recording.run.fit().trainer.step_s >= 0.019
 
 

@@ -141,7 +141,7 @@ def verdict_of(
     else:
         loss = f"With no training step, the loop only waits{rhythm(period)}."
     if keeps_up:
-        advice = ", but see the findings" if has_faults else "; leave it alone"
+        advice = ", but see the findings" if has_faults else ""
         return [Note(f"The loader keeps up{advice}. {loss}")]
     waits: list[Finding] = [Note(loss)]
     if steady and has_step:

@@ -81,6 +81,13 @@ def _predicted(tuning: Record, with_range: bool) -> str:
     return f"{_subject(tuning)} it is predicted to be {gain}.{_saving(tuning, speedup, bound)}"
 
 
+def _only_saves_memory(tuning: Record) -> bool:
+    """That is no reason to edit a program whose loader keeps up."""
+    has_fewer = tuning.scenario.loader.num_workers < tuning.given.loader.num_workers
+    is_as_fast = max(tuning.speedup, tuning.steady_speedup) < 1 + CLEAR_GAIN
+    return has_fewer and is_as_fast and tuning.current.bottleneck == "trainer" and not _check_of(tuning)
+
+
 def gain_of(tuning: Record, with_range: bool = True) -> Gain:
     """Against the present settings. A measured gain leads, and a doubted prediction has no figure."""
     is_trusted = tuning.given.can_promise_gains and not doubts_in(tuning.current.findings, tuning.given)
@@ -91,6 +98,9 @@ def gain_of(tuning: Record, with_range: bool = True) -> Gain:
     elif tuning.speedup < _SLOWER:
         loss = f" The best of those that are load {1 - tuning.speedup:.0%} fewer samples a second."
         text = f"The present settings are not allowed.{loss if is_trusted else ' These are the best that are.'}"
+    elif _only_saves_memory(tuning):
+        fewer = plural(tuning.scenario.loader.num_workers, "worker")
+        return Gain(f"No other loader setting is clearly faster. With {fewer} it would be as fast.", False, is_trusted)
     elif measured := _check_of(tuning).get("measured_speedup"):
         return _measured(tuning, measured, is_trusted)
     elif not is_trusted:

@@ -125,3 +125,10 @@ def test_a_stage_has_one_gain_and_the_users_own_line(measured, shown):
     full = " ".join(repr(tuning).split())
     assert f"up to {gain} as fast Less time in ColorJitter" in full and not re.search(r"% faster|cost nothing", full)
     assert "Resize train.py:27, in torchvision" in shown(tuning) and "folder.py" not in shown(tuning) + full
+
+
+def test_a_loader_that_keeps_up_is_given_no_edit_that_only_saves_memory(measured, shown):
+    tuning = simloader.tune(measured().replace(num_workers=8, step_time=5), progress=False)
+    text = shown(tuning)
+    assert tuning.settings["num_workers"] < 8
+    assert "No other loader setting is clearly faster" in text and "num_workers=" not in text
