@@ -22,7 +22,7 @@ class CacheState:
 
     def __init__(self, fetches: list[Fetch], is_stream: bool, cores: float) -> None:
         self.is_stream = is_stream
-        lone = [fetch for fetch in fetches if fetch.workers == 1] or fetches
+        lone = self.lone = [fetch for fetch in fetches if fetch.workers == 1] or fetches
         self.firsts = [fetch for fetch in lone if fetch.row.number == 0]
         self.crowd_firsts = [fetch for fetch in fetches if fetch.row.number == 0 and fetch.workers > 1]
         self.rhythm: Rhythm | None = find_rhythm(lone) if is_stream else None
@@ -84,15 +84,12 @@ class Loading:
 
     def data_fields(self) -> dict[str, Any]:
         base, cold = self.base, self.states.get("cold")
-        cpu, wait = base.cpu(), base.wait()
+        cpu, (wait, cold_wait) = base.cpu(), self._waits()
         if wait.mean < thresholds.NEGLIGIBLE_WAIT * cpu.mean:
             cpu, wait = cpu.but(mean=cpu.mean + wait.mean), Cost()
         fields: dict[str, Any] = {"sample_cpu": cpu, "sample_wait": wait, "threads": _threads(base.single_worker)}
         if cold is not None and cold is not base:
-            cold_wait, cold_factor = (
-                cold.wait(),
-                growth(base.single_worker, cold.single_worker, "cpu_s", base.is_stream).factor,
-            )
+            cold_factor = growth(base.single_worker, cold.single_worker, "cpu_s", base.is_stream).factor
             fields["cold_wait"] = cold_wait.but(mean=max(0.0, cold_wait.mean - wait.mean))
             if self.found is cold:
                 # Most passes were cold, so they know the CPU time best; the warm ones tell what the cache saves.
@@ -104,6 +101,19 @@ class Loading:
             fields |= {"cached_share": self.own_cache.share, "cache_scope": self.own_cache.scope}
         fields |= self._first_batch() | self._reads() | self._inline()
         return fields | self._batch_overhead(fields)
+
+    def _waits(self) -> tuple[Cost, Cost]:
+        """Of a sample in a warm cache, and in a cold one."""
+        warm, cold = self.base, self.states.get("cold", self.base)
+        if bool(warm.rhythm) == bool(cold.rhythm):
+            return warm.wait(), cold.wait()
+        # One state's passes ended before a second refill. Its wait goes only as far as the first was seen to go.
+        if cold.rhythm:
+            return cold.wait().times(min(1.0, growth(cold.lone, warm.lone, "wait_s", True).factor)), cold.wait()
+        assert warm.rhythm is not None
+        added_s = fmean(each.row.wait_s for each in cold.firsts) - fmean(each.row.wait_s for each in warm.firsts)
+        mean_s = max(cold.wait().mean, warm.wait().mean + added_s / warm.rhythm.period_samples)
+        return warm.wait(), (warm.wait() if warm.wait().values else warm.cpu()).but(mean=mean_s)
 
     def storage(self) -> Storage:
         """The ceiling of the state in which waiting weighs most."""

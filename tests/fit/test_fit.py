@@ -149,6 +149,18 @@ def test_a_streams_refills_keep_their_rhythm():
     assert data.sample_wait.values[:13] == approx([0.15] * 4 + [0] * 8 + [0.15])
 
 
+@pytest.mark.parametrize(("long", "warm_s"), [("cold", 0.6), ("cold", 0.15), ("warm", 0.15)])
+def test_a_refill_waits_less_in_a_warm_cache_only_as_far_as_one_was_seen_to(long, warm_s):
+    def stream(cache, refill_s):
+        def cost(_, number, *__):
+            return 0.004, refill_s * (number % 3 == 0)
+
+        return make_pass(1, cost, cache, fetches=12 if cache == long else 2)
+
+    data = fit_passes([stream("cold", 0.6), stream("warm", warm_s)], is_iterable=True, found_cache=long).data
+    assert (data.sample_wait.mean, data.cold_wait.mean) == approx((warm_s / 12, (0.6 - warm_s) / 12))
+
+
 def test_a_hiccup_is_no_refill():
     def stream(usual_s, hiccup_s):
         def cost(_, number, *__):
