@@ -24,6 +24,7 @@ from simloader.api.sources import (
 )
 from simloader.api.supervising import supervising
 from simloader.errors import InputError
+from simloader.fit.step import competing_steps
 from simloader.flags import DEFAULT_CALIBRATE_BUDGET_S, DEFAULT_HANG_AFTER_S, LOADER_NAMES
 from simloader.masking import mask_command
 from simloader.probe.calibration import measure
@@ -35,6 +36,7 @@ from simloader.probe.supervisor import Progress
 from simloader.scenario.schema import Scenario
 from simloader.scenario.settings import parse_settings
 from simloader.scenario.units import parse_seconds
+from simloader.trace.recording import RecordedRank
 from simloader.trace.recording_reader import read_recording
 from simloader.trace.rows import CalibrationRow
 from simloader.views.progress import show_progress
@@ -138,7 +140,10 @@ def calibrate_program(
     trial: Trial, number: int | None, settings: dict[str, Any], budget_s: float, aim: Aim = FOR_ANY_QUESTION
 ) -> Scenario:
     launch, flags = trial.supervisor.launch, trial.flags
-    facts = measure(trial.supervisor, settings, budget_s, aim=aim)._replace(flags=flags) if _can_probe(trial) else None
+    facts = None
+    if probed := _probed_ranks(trial):
+        steps = competing_steps(probed)
+        facts = measure(trial.supervisor, settings, budget_s, aim=aim, competing_steps=steps)._replace(flags=flags)
     _end(launch, facts, settings)
     if facts is not None:
         return fit_recording(launch.path)
@@ -150,10 +155,11 @@ def calibrate_program(
     return fitted.edit(origin={"flags": flags, "notes": notes})
 
 
-def _can_probe(trial: Trial) -> bool:
-    """A DataLoader that only passes another library's batches on has nothing to vary."""
+def _probed_ranks(trial: Trial) -> list[RecordedRank]:
+    """None where a DataLoader only passes another library's batches on, as it has nothing to vary."""
     if not trial.is_probed:
-        return False
+        return []
     ranks = (rank for loader in read_recording(trial.supervisor.launch.path).loaders for rank in loader.ranks)
     places = {(pid, stopped.loader) for pid, stopped in trial.program.stopped.items()}
-    return not any(rank.has_own_feed for rank in ranks if (rank.row.pid, rank.row.number) in places)
+    probed = [rank for rank in ranks if (rank.row.pid, rank.row.number) in places]
+    return [] if any(rank.has_own_feed for rank in probed) else probed

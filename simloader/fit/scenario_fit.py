@@ -188,11 +188,14 @@ def fit(recording: Recording, loader: RecordedLoader, reading: Reading = "quiet"
 def _steps(rank: RecordedRank, replays: list[Replay], data: Data, handover: Handover) -> tuple[Steps | None, Copying]:
     """As the probe timed them alone, or else as the program made them."""
     loader, shape = rank.loader, data.shape(rank.loader.batch_size)
-    single_worker = [steps_of([replay_of(each, [])]) for each in rank.passes_for(rows.STEP)]
-    if not single_worker:
+    alone = [steps_of([replay_of(each, [])]) for each in rank.passes_for(rows.STEP)]
+    if not alone or replays:
         frees = loader.num_workers and not loader.pin_memory
-        return steps_of(replays, handover.free.of(*shape) if frees else 0.0), Copying(shape[1], loader.pin_memory)
-    first, steps = single_worker[0], single_worker[-1]
+        steps = steps_of(replays, handover.free.of(*shape) if frees else 0.0)
+        # A program's own steps hold what its workers cost them, which the model adds by itself.
+        steps = steps.scaled_to(alone[0]) if steps and alone and alone[0] else steps
+        return steps, Copying(shape[1], loader.pin_memory)
+    first, steps = alone[0], alone[-1]
     if first and steps:
         steps = steps._replace(warm_up_s=first.warm_up_s)
     pinned = [steps_of([replay_of(each, [])]) for each in rank.passes_for(rows.PINNED_STEP)]

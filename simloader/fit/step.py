@@ -13,7 +13,8 @@ from simloader.fit.passes import Pass
 from simloader.fit.run_ahead import RunAhead, fit_run_ahead
 from simloader.scenario.fields import Cost
 from simloader.trace import rows
-from simloader.trace.replay import Place, Replay, slowest_of
+from simloader.trace.recording import RecordedRank
+from simloader.trace.replay import Place, Replay, replay_of, slowest_of
 from simloader.trace.rows import NOT_READ, CalibrationRow
 from simloader.trace.steady_state import find_warm_up
 from simloader.trace.tables import Floats
@@ -29,6 +30,14 @@ class Steps(NamedTuple):
     warm_up_s: float  # what the first steps and rare pauses took beyond usual steps
     accumulate: int
     run_ahead: RunAhead | None
+
+    @property
+    def threads(self) -> float:
+        return float(self.cpu_s.sum() / self.step_s.sum())
+
+    def scaled_to(self, other: "Steps") -> "Steps":
+        step_s, cpu_s = (seen * to.mean() / seen.mean() for seen, to in zip(self[:2], other[:2], strict=True))
+        return self._replace(step_s=step_s, cpu_s=cpu_s)
 
     @property
     def error(self) -> float:
@@ -98,6 +107,14 @@ def steps_of(replays: list[Replay], free_s: float = 0.0) -> Steps | None:
     return Steps(step_s, cpu_s, warm_up.extra_s if has_beginning else 0.0, accumulate, run_ahead)
 
 
+def competing_steps(ranks: list[RecordedRank]) -> int:
+    """How many of a program's steps show what workers cost a step that runs on several cores; 0 for any other step."""
+    steps = steps_of([replay_of(ranks[0], [])]) if len(ranks) == 1 and not ranks[0].device else None
+    if steps is None or steps.threads <= thresholds.PARALLEL_STEP:
+        return 0
+    return max(thresholds.COMPETING_STEPS, 2 * steps.accumulate + 1)
+
+
 def _series(times_s: Floats) -> Cost:
     return Cost(mean=float(times_s.mean()), values=tuple(float(f"{time_s:.4g}") for time_s in times_s))
 
@@ -147,7 +164,7 @@ def step_fields(
     fields: dict[str, Any] = {"first_step_time": steps.warm_up_s, "accumulate": steps.accumulate}
     if steps.run_ahead is not None:
         return fields | _device_fields(steps, steps.run_ahead, facts, copying)
-    threads = float(steps.cpu_s.sum() / steps.step_s.sum())
+    threads = steps.threads
     if facts.device not in ("cpu", "host"):
         # The host's step is all that is known of this accelerator's, and its CPU time may be spinning.
         return fields | {"step_time": _series(steps.step_s), "sync_spin": round(min(1.0, threads), 3)}
@@ -168,14 +185,13 @@ def _spinning(passes: list[Pass], alone_s: float, threads: float, cores: float) 
     """The step's extra work for each second that its threads queued behind workers."""
     extra_s = queued_s = 0.0
     quiet_next_cpu_s = fmean(turn.next_cpu_s for turn in passes[0].turns)
-    for one in (one for one in passes if one.purpose == rows.COMPETE and len(one.turns) > 1):
-        from_s, to_s = np.array(
-            [(turn.delivered_s + later.free_s, later.asked_s) for turn, later in pairwise(one.turns)]
-        ).T
+    for one in (one for one in passes if one.purpose == rows.COMPETE and len(one.turns) > 2):
+        turns = one.turns[1:]  # The first step after a fork also copies each page that it writes to.
+        from_s, to_s = np.array([(turn.delivered_s + later.free_s, later.asked_s) for turn, later in pairwise(turns)]).T
         wanting = threads + one.runnable_during(from_s, to_s)
         running_s = float(((to_s - from_s) * np.minimum(1.0, cores / wanting)).sum())
         queued_s += float((to_s - from_s).sum()) - running_s
         # The threads go on spinning for a while after the step, during the next hand-over.
-        lingering_s = sum(max(0.0, turn.next_cpu_s - quiet_next_cpu_s) for turn in one.turns[1:]) / (threads - 1)
+        lingering_s = sum(max(0.0, turn.next_cpu_s - quiet_next_cpu_s) for turn in turns[1:]) / (threads - 1)
         extra_s += running_s + lingering_s - alone_s * len(from_s)
     return max(0.0, extra_s / queued_s) if queued_s > alone_s / 2 else 0.0

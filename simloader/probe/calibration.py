@@ -19,8 +19,12 @@ def measure(
     budget_s: float,
     step_here: StepSource | None = None,
     aim: Aim = FOR_ANY_QUESTION,
+    competing_steps: int = 0,
 ) -> CalibrationRow:
-    """`settings` are the user's, and those of the loader apply. `step_here` is timed in this process."""
+    """`settings` are the user's, and those of the loader apply. `step_here` is timed in this process.
+
+    A stopped program takes `competing_steps` more steps beside workers, where its step needs the same cores.
+    """
     pipeline = supervisor.open({key: value for key, value in settings.items() if key in Loader.model_fields})
     if "batch_size" in settings and not pipeline.is_batched:
         raise own_batches_error(settings["batch_size"])
@@ -28,9 +32,12 @@ def measure(
         supervisor.progress(pipeline.reader, None)
     passes_s = budget_s * (1 - STEP_SHARE) if step_here else budget_s
     supervisor.launch.note_machine()
-    facts = Schedule(supervisor, pipeline, supervisor.launch.host, passes_s, budget_s, aim).measure()
+    schedule = Schedule(supervisor, pipeline, supervisor.launch.host, passes_s, budget_s, aim)
+    facts = schedule.measure()
     supervisor.launch.note_machine()
     facts |= supervisor.ask(Finish())
+    if competing_steps:
+        schedule.compete_in_program(competing_steps)
     if step_here is not None:
         supervisor.progress("Timing the training step", 1 - STEP_SHARE)
         began_s = time.monotonic()

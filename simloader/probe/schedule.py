@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -48,10 +49,16 @@ _SHM_SHARE = _DESCRIPTOR_SHARE = 0.8
 _SPLIT_TEST_S = 2.0  # at least; it usually takes a tenth of that
 _NOTABLE_WAIT = 0.1  # of a sample's time, from which a second reading is tried
 _CACHED_WAIT = 0.4  # of the first reading's waiting, below which the second came from a cache
+_UNHINDERED = 0.1  # of a sample's time: where a crowd adds less, a smaller one meets no limit either
 _MOST_EVICTED_FILES = 2000
 # How much longer than asked this step takes shows how long the loop waits for a core on waking.
 _NAP = StandIn(2e-4)
-_DOINGS = {rows.INSPECT: "Looking for silent faults", rows.STAGES: "Sampling the stages of a sample"}
+_DOINGS = {
+    rows.INSPECT: "Looking for silent faults",
+    rows.STAGES: "Sampling the stages of a sample",
+    rows.COMPETE: "Timing the step beside busy workers",
+    rows.STEP: "Timing the step alone",
+}
 _MOST_SAMPLED_WORKERS = 4
 _TASKS_A_WORKER = 4  # that the sampler draws in the smallest pass
 
@@ -94,6 +101,10 @@ def _per_sample(fetches: Iterable[FetchRow], part: str) -> float:
     return float(sum(value for value, _ in pairs) / max(1, sum(samples for _, samples in pairs)))
 
 
+def _waits_notably(fetches: list[FetchRow]) -> bool:
+    return _per_sample(fetches, "wait_s") > _NOTABLE_WAIT * _per_sample(fetches, "wall_s")
+
+
 class Schedule:
     """`budget_s` is for the passes, and `whole_s` is what the progress counts towards."""
 
@@ -114,11 +125,17 @@ class Schedule:
         self._found = "warm"
         self._batch_s = 0.0  # a lone worker's
         self._lone = 1  # the workers of a pass that has no crowd
+        self._crowd_counts: list[int] = []
         self._can_evict = self._has_warned = False
 
     @property
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._began_s
+
+    @property
+    def _is_hurried(self) -> bool:
+        """The least batches outlast a pass, so one that would only confirm the others is left out."""
+        return not self._aim.is_thorough and 2 * self._batch_s > _SLICE * self._pace_s
 
     def measure(self) -> dict[str, Any]:
         """Run the passes, and return fields of the CalibrationRow. Rounds interleave the settings."""
@@ -138,6 +155,7 @@ class Schedule:
         if pipeline.is_iterable and not pipeline.reader and crowds:
             facts |= self._find_most_workers(crowds[-1])
             crowds = sorted({min(workers, facts.get("most_workers", workers)) for workers in crowds} - {1})
+        self._crowd_counts = crowds
         closing_s = _CLOSING_PASSES * max(_SLICE * self._pace_s, 2 * self._batch_s)
         while True:
             began_s = self._elapsed_s
@@ -206,6 +224,7 @@ class Schedule:
         share: float = _SLICE,
         prefetch: int = 2,
         purpose: str = rows.LOAD,
+        least_batches: int = 0,
         **details: Any,
     ) -> _Pass:
         """`details` are fields of the request."""
@@ -214,7 +233,7 @@ class Schedule:
             self._warn_of_overrun("The passes that a prediction needs are taking long")
         plain = {"persistent_workers": False, "pin_memory": False, "in_order": True}
         # Each worker's first batch is dearer, so it takes two to learn anything. A shard is seen whole.
-        least_batches = 2 * max(workers, 1)
+        least_batches = max(least_batches, 2 * workers, 2)
         if purpose == rows.STAGES:
             least_batches = 1  # The other workers' batches are recorded as the pass ends.
         if pipeline.loads_whole_shards:
@@ -222,7 +241,7 @@ class Schedule:
         item_samples = pipeline.settings["batch_size"] if pipeline.is_batched else 1
         # Reading a sample twice would make a cold pass warm.
         most_samples = (cache == "cold" and pipeline.samples) or math.inf
-        if not self._aim.is_thorough and purpose == rows.LOAD and 2 * self._batch_s > share * self._pace_s:
+        if self._is_hurried and purpose in (rows.LOAD, rows.STAGES) and 3 * self._batch_s > share * self._pace_s:
             # The least batches outlast the pass, and stopping would wait for as many more.
             most_samples = min(most_samples, max(least_batches, 3) * item_samples)
         request = RunPass(
@@ -253,11 +272,15 @@ class Schedule:
     def _find_cache(self, first: _Pass) -> None:
         """Cold is what came from a disk, or what got much quicker on a second reading."""
         is_cold = self._can_evict = first.came_from_disk and pagecache.CAN_EVICT
-        if is_cold or _per_sample(first.fetches, "wait_s") > _NOTABLE_WAIT * _per_sample(first.fetches, "wall_s"):
-            again = self._repeat(first, self._lone, "warm", prefetch=1)  # As the first, so that the two compare.
+        if is_cold or _waits_notably(first.fetches):
+            # As the first, so that the two compare, unless a batch is so slow that the hand-over cannot disturb it.
+            again = self._repeat(first, self._lone, "warm", prefetch=1 + self._is_hurried)
             shared = min(len(first.fetches), len(again.fetches))
-            before_s, after_s = (_per_sample(one.fetches[1:shared] or one.fetches, "wait_s") for one in (first, again))
-            is_cold = is_cold or after_s < _CACHED_WAIT * before_s
+            # A stream's first fetch is a refill like the later ones. Any other holds what is done only once.
+            start = int(shared > 1 and not self._pipeline.is_iterable)
+            before, after = first.fetches[start:shared], again.fetches[start:shared]
+            has_vanished = _per_sample(after, "wait_s") < _CACHED_WAIT * _per_sample(before, "wait_s")
+            is_cold = is_cold or (_waits_notably(before) and has_vanished)
         first.cache = self._found = "cold" if is_cold else "warm"
 
     def _crowds(self, first: _Pass) -> list[int]:
@@ -281,8 +304,7 @@ class Schedule:
             free = _DESCRIPTOR_SHARE * (limit - self._pipeline.used_files)
             room.append(ranks * int(free / (FILES_PER_WORKER + 2 * tensors)))
         if not self._aim.is_thorough and 2 * _OVERFILL * self._batch_s > _LARGEST_CROWD * self._pace_s / 2:
-            computes = _per_sample(first.fetches, "wait_s") < _NOTABLE_WAIT * _per_sample(first.fetches, "wall_s")
-            room += [cores] if computes else []
+            room += [] if _waits_notably(first.fetches) else [cores]
         most = max(1, int(min(room)))
         # All ranks of the node run each pass together.
         return sorted({-(-min(workers, most) // ranks) for workers in (cores, _OVERFILL * cores)} - {1})
@@ -313,14 +335,18 @@ class Schedule:
     def _run_round(self, crowds: list[int], competes: bool) -> None:
         if competes and crowds:
             self._run(crowds[0], self._found_cache(), _LONG_SLICE, purpose=rows.COMPETE, step=True)
-        for workers in crowds:
+        for workers in reversed(crowds) if self._is_hurried else crowds:
             crowd = self._run(
                 workers, self._found_cache(), _LONG_SLICE if workers > self._host.cores else _SLICE, step=_NAP
             )
             if crowd.cache == "cold":
                 self._repeat(crowd, workers, "warm")
-        # With one slot a lone worker is idle during each hand-over, and with two it is busy.
-        self._run(self._lone, self._found_cache(), prefetch=1 if self._round % 2 else 2)
+            lone_s, crowd_s = (_per_sample(each.fetches, "wall_s") for each in (self._passes[0], crowd))
+            if self._is_hurried and crowd_s < lone_s * (1 + _UNHINDERED):
+                break
+        if not (self._is_hurried and self._is_tight()):
+            # With one slot a lone worker is idle during each hand-over, and with two it is busy.
+            self._run(self._lone, self._found_cache(), prefetch=1 if self._round % 2 else 2)
 
     def _is_tight(self) -> bool:
         if not self._aim.is_thorough:  # The first pass, with its lone worker, counts as a round.
@@ -355,10 +381,27 @@ class Schedule:
         if is_quick and self._found == "warm" and self._files and pagecache.CAN_EVICT:
             self._measure_cold(first, crowds)
         # Last, because touching the dataset in the loop's process may spoil it for workers forked later.
-        # Those of a check would share the files that it keeps open.
-        would_spoil = pipeline.settings["num_workers"] and self._files and _per_sample(first.fetches, "opens") < 1 / 2
-        if self._batch_s * _BATCHES_FOR_INLINE < self._budget_s and (self._aim.is_thorough or not would_spoil):
+        # A slow loader that mostly waits is never better off without workers.
+        mostly_waits = _per_sample(first.fetches, "wait_s") > _per_sample(first.fetches, "cpu_s")
+        may_lose_workers = not self._would_spoil and not (self._is_hurried and mostly_waits)
+        if self._batch_s * _BATCHES_FOR_INLINE < self._budget_s and (self._aim.is_thorough or may_lose_workers):
             self._run(0, self._found_cache(), 2 * _SLICE)
+
+    @property
+    def _would_spoil(self) -> bool:
+        """Loading in the loop's process keeps files open there, which the workers of a check would share."""
+        opens = _per_sample(self._passes[0].fetches, "opens")
+        return bool(self._pipeline.settings["num_workers"] and self._files and opens < 1 / 2)
+
+    def compete_in_program(self, least_steps: int) -> None:
+        """The program's own step, beside busy workers and alone. It comes last, as the program may end over it."""
+        workers = min(self._crowd_counts[:1], default=self._lone)
+        runs = [(rows.COMPETE, workers)] if workers else []
+        runs += [(rows.STEP, 0)] if self._pipeline.settings["num_workers"] and not self._would_spoil else []
+        with suppress(InputError, JobFailed):
+            for purpose, count in runs:
+                each = self._run(count, self._found, _LONG_SLICE, 2, purpose, least_steps, in_program=True)
+                self._supervisor.launch.add(PassRow(each.number, each.purpose, each.cache))
 
     def _inspect(self, workers: int) -> None:
         """Look for silent faults in a pass of its own, so that looking disturbs nothing that is measured."""

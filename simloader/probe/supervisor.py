@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from simloader.capture.requests import BadInput, Failed, Heartbeat, Hello, Open, PipelineFacts, RunPass, TimeStep
 from simloader.capture.system.failure_facts import death_of
 from simloader.capture.system.heartbeat import PROBE_SLOT, Card
+from simloader.capture.trial.ledger import LEDGER_FILE
 from simloader.errors import InputError
 from simloader.hangs.failure_causes import OwnFault, explain_death, explain_failure
 from simloader.hangs.hang_causes import explain_hang, unsent_batch
@@ -65,6 +66,7 @@ class Supervisor:
         self.passes = 0
         self.hang_after_s = hang_after_s
         self._live_folder = Path(launch.live_folder)
+        self._live_prefix = f"{self._live_folder.resolve()}{os.sep}"
         self._listener = Listener(str(self._live_folder / "probe") if os.name == "posix" else None)
         self.address = self._listener.address
         self._connections: dict[int, Any] = {}
@@ -189,4 +191,8 @@ class Supervisor:
             listing.unlink()
         ranks = read_pass(self.launch.folder, request.number)
         measured = next(rank for rank in ranks if rank.row.pid == self.pids[0])
-        return answer, measured, [names for _, names in sorted(opened)]
+        return answer, measured, [list(filter(self._is_data, names)) for _, names in sorted(opened)]
+
+    def _is_data(self, name: str) -> bool:
+        """A worker also holds our own files open, and temporary ones that have no name."""
+        return not name.startswith(self._live_prefix) and not name.endswith((os.sep + LEDGER_FILE, " (deleted)"))

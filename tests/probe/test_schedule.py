@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from simloader.probe.schedule import FOR_ANY_QUESTION, Schedule
+from simloader.trace.rows import FetchRow
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,19 @@ def test_the_crowds_follow_the_cores_as_far_as_the_limits_allow(
         fetches=[SimpleNamespace(shape=(1, 10**6, 0), cpu_s=0.01)], measured=SimpleNamespace(vitals=[], sampler_s=0)
     )
     assert Schedule._crowds(schedule, first) == crowds
+
+
+@pytest.mark.parametrize(("again_s", "found"), [((0.4, 1e-6, 1e-6), "warm"), ((0.01, 1e-4, 1e-4), "cold")])
+def test_a_stream_is_cold_only_if_its_refill_waits_less_the_second_time(again_s, found):
+    def pass_of(waits_s):
+        fetches = [FetchRow(0, 0, number, 4, 0.0, 0.04 + wait_s, 0.04, 0.0) for number, wait_s in enumerate(waits_s)]
+        return SimpleNamespace(fetches=fetches, came_from_disk=False)
+
+    schedule = SimpleNamespace(
+        _pipeline=SimpleNamespace(is_iterable=True),
+        _repeat=lambda *_, **__: pass_of(again_s),
+        _lone=1,
+        _is_hurried=False,
+    )
+    Schedule._find_cache(schedule, pass_of((0.4, 1e-4, 1e-4, 0.4)))
+    assert schedule._found == found

@@ -1,11 +1,14 @@
 """Running a real program with other settings in its training loader."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
 import simloader
-from simloader.api.recorded_run import open_recording
+from simloader.api.recorded_run import open_recording, read_loader
+from simloader.fit.step import steps_of
+from simloader.trace.replay import replay_of
 
 
 def codes(summary):
@@ -67,3 +70,27 @@ def test_a_setting_that_cannot_be_replaced_is_named(cli, train):
 def test_a_dataset_that_was_built_for_its_workers_is_named(cli, train):
     summary = cli("record", "--num-workers", 1, "--stop-after", 8, "--json", *train("--stream --workers 2")).json
     assert "fixed-workers" in codes(summary)
+
+
+THREADED_STEP = """
+import torch
+torch.set_num_threads(2)
+model = torch.nn.Linear(1024, 1024)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+for batch in torch.utils.data.DataLoader(torch.zeros(100_000, 1), batch_size=256, num_workers=1):
+    model(batch.expand(-1, 1024)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_step_that_uses_the_cores_is_timed_beside_workers_and_alone(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    # How many cores the step really gets here depends on the other tests.
+    monkeypatch.setattr("simloader.fit.thresholds.PARALLEL_STEP", 0.0)
+    Path("threaded.py").write_text(THREADED_STEP)
+    scenario = simloader.calibrate(command=[sys.executable, "threaded.py"], budget=0.5, keep="kept", progress=False)
+    (rank,) = read_loader(Path("kept"), None)[1].ranks
+    (beside,), (alone,) = rank.passes_for("compete"), rank.passes_for("step")
+    assert beside.loader.num_workers > 1 and alone.loader.num_workers == 0
+    seen_s = steps_of([replay_of(alone, [])]).step_s.mean()
+    assert scenario.trainer.step_s == pytest.approx(seen_s, rel=0.02)
