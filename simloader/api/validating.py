@@ -12,6 +12,7 @@ from simloader.advice.findings.in_validation import (
     OtherBatchCount,
     find_in_program_run,
     find_in_real_runs,
+    other_core_speed,
 )
 from simloader.advice.findings.undecoded import unless_undecoded
 from simloader.api.programs import Trial, loader_to_try, on_trial, refuse_own_feed
@@ -40,6 +41,7 @@ from simloader.flags import (
     REAL_NAMES,
     SPEED_NAMES,
 )
+from simloader.probe.machine import time_reference_work
 from simloader.probe.session import holding_pipeline
 from simloader.probe.supervisor import Progress
 from simloader.probe.validation import run_for_real
@@ -184,12 +186,13 @@ def _validate_program(wanted: Scenario, trial: Trial, repeats: int, run_s: float
     batches = batches if run_s is None else min(batches, batches_within(steady, run_s))
     predicted, report = predict(steady.edit(trainer={"max_batches": batches})), trial.supervisor.progress
     report(f"Predicted: {format_seconds(predicted.summary['total_s'])} for {plural(batches, 'batch')}.", None)
-    program, reals = ResumedProgram(trial), []
+    program, reals, reference_s = ResumedProgram(trial), [], [time_reference_work()]
     for repeat in range(repeats):
         report(f"Real run {repeat + 1} of {repeats}", repeat / repeats)
         reals.append(program.train({}, batches))
+        reference_s.append(time_reference_work())
     runs = tuple(real.run for real in reals)
-    real, findings = reals[_median_place(runs)], list[Finding]()
+    real, findings = reals[_median_place(runs)], list(other_core_speed(predicted.scenario, reference_s))
     if real.run.summary.batches != predicted.summary.batches:
         findings.append(OtherBatchCount(real.run.summary.batches, predicted.summary.batches))
     return _compared(predicted, runs, [*findings, *real.findings, *find_in_program_run(wanted, real.loader)])

@@ -150,6 +150,7 @@ def fit(recording: Recording, loader: RecordedLoader, reading: Reading = "quiet"
         caches=tuple(loading.states),
         samples_seen=min(facts.distinct_samples, data.samples),
         measured_s=round(facts.measured_s, 2),
+        reference_s=round(facts.reference_s, 6) or None,
         cpu_error=round(loading.error("cpu_s"), 4),
         wait_error=round(loading.error("wait_s"), 4),
         step_error=round(steps.error, 4) if steps else 0.0,

@@ -2,8 +2,10 @@
 
 import mmap
 import os
+import random
 import shutil
 import time
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +18,8 @@ from simloader.capture.system.vitals import own_cores, read_text
 from simloader.trace.recording import Host
 
 _TOUCHED_BYTES = 2**22
-_TOUCH_TRIALS = 3
+_TRIALS = 3
+_REFERENCE_BYTES = 2**17
 
 
 def describe_host(
@@ -85,13 +88,23 @@ def resident_bytes(pid: int) -> float:
 def time_fresh_gigabyte() -> float:
     """What fresh memory costs to touch and to give back. It differs threefold between machines."""
     times_s = []
-    for _ in range(_TOUCH_TRIALS):
+    for _ in range(_TRIALS):
         began_s = time.thread_time()
         # Not through malloc, which may hand out pages that it has touched before.
         with mmap.mmap(-1, _TOUCHED_BYTES, access=mmap.ACCESS_COPY) as memory:
             memory[:: mmap.PAGESIZE] = bytes(_TOUCHED_BYTES // mmap.PAGESIZE)
         times_s.append(time.thread_time() - began_s)
     return median(times_s) / _TOUCHED_BYTES * 1e9
+
+
+def time_reference_work() -> float:
+    """The CPU time of a fixed task, which follows the speed of the cores and not that of Python."""
+    content, times_s = bytes(byte % 16 for byte in random.Random(0).randbytes(_REFERENCE_BYTES)), []
+    for _ in range(_TRIALS):
+        began_s = time.thread_time()
+        zlib.compress(content)
+        times_s.append(time.thread_time() - began_s)
+    return median(times_s)
 
 
 def control_groups(root: Path, pid: int | str = "self") -> Iterator[Path]:

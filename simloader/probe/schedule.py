@@ -16,7 +16,7 @@ from simloader.errors import InputError
 from simloader.hangs.failure_causes import DatasetRaised
 from simloader.probe import pagecache
 from simloader.probe.causes_request import causes_request
-from simloader.probe.machine import resident_bytes, time_fresh_gigabyte
+from simloader.probe.machine import resident_bytes, time_fresh_gigabyte, time_reference_work
 from simloader.probe.supervisor import JobFailed, Supervisor
 from simloader.scenario.keys import MAX_WORKERS
 from simloader.scenario.typical import FILES_PER_WORKER
@@ -155,12 +155,13 @@ class Schedule:
         if pipeline.is_iterable and not pipeline.reader and crowds:
             facts |= self._find_most_workers(crowds[-1])
             crowds = sorted({min(workers, facts.get("most_workers", workers)) for workers in crowds} - {1})
-        self._crowd_counts = crowds
+        self._crowd_counts, reference_s = crowds, [time_reference_work()]
         closing_s = _CLOSING_PASSES * max(_SLICE * self._pace_s, 2 * self._batch_s)
         while True:
             began_s = self._elapsed_s
             self._run_round(crowds, competes=facts.get("device") == "cpu")
             fresh_gigabyte_s.append(time_fresh_gigabyte())
+            reference_s.append(time_reference_work())
             round_s = self._elapsed_s - began_s
             self._round += 1
             # Early, as it takes longer where memory grows, and the rounds must make room for that.
@@ -185,6 +186,7 @@ class Schedule:
         return facts | {
             "found_cache": self._found,
             "fresh_gigabyte_s": fmean(fresh_gigabyte_s),
+            "reference_s": fmean(reference_s),
             "distinct_samples": max(fetched) if pipeline.is_iterable else min(sum(fetched), self._samples_taken),
             "can_evict": pagecache.CAN_EVICT or not self._files or self._found == "cold",
             "measured_s": self._elapsed_s,

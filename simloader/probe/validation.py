@@ -7,6 +7,7 @@ from simloader.capture.config import TIME, WATCH
 from simloader.capture.requests import PipelineFacts, RunPass, StandIn
 from simloader.errors import InputError
 from simloader.probe import pagecache
+from simloader.probe.machine import time_reference_work
 from simloader.probe.supervisor import Supervisor
 from simloader.scenario.schema import Scenario
 from simloader.trace.interference import interference_between
@@ -20,6 +21,7 @@ class RealRuns:
     runs: list[RecordedRank]
     pipeline: PipelineFacts
     cores: float
+    reference_s: list[float]  # before each run, and after the last
     was_cold: bool  # each run's first epoch was seen to come from the disk
 
 
@@ -60,7 +62,7 @@ def run_for_real(supervisor: Supervisor, scenario: Scenario, repeats: int, batch
     for changes in rehearsals:
         request = RunPass(supervisor.next_number(), settings | {"persistent_workers": False}, TIME, **real | changes)
         files.update(name for names in supervisor.run_pass(request)[2] for name in names)
-    runs, launch = [], supervisor.launch
+    runs, launch, reference_s = [], supervisor.launch, [time_reference_work()]
     for repeat in range(repeats):
         supervisor.progress(f"Real run {repeat + 1} of {repeats}", (repeat + 1) / (repeats + 1))
         if scenario.machine.cache == "cold":
@@ -70,6 +72,7 @@ def run_for_real(supervisor: Supervisor, scenario: Scenario, repeats: int, batch
         runs.append(run := supervisor.run_pass(request)[1])
         run.host, run.status = launch.host, 0
         run.interference = interference_between(before, launch.note_machine(), len(run.row.cores))
+        reference_s.append(time_reference_work())
         if not run.epochs:
             raise InputError("The real loader gave no batch. Check the data, batch_size and drop_last.")
-    return RealRuns(runs, pipeline, launch.host.cores, all(run.epochs[0].came_from_disk for run in runs))
+    return RealRuns(runs, pipeline, launch.host.cores, reference_s, all(run.epochs[0].came_from_disk for run in runs))

@@ -319,6 +319,7 @@ class Origin(Table):
     open_files: Annotated[int, whole(1, 2**53)] | None = None
     step_s: Seconds | None = None
     is_cpu_scaled: bool = False
+    reference_s: Seconds | None = None  # the CPU time of a fixed task, which tells the speed of the cores
     batch_size: Annotated[int, whole(1, 10**9)] | None = None
     workers: tuple[Annotated[int, whole(0, MAX_WORKERS)], ...] = ()  # on the node
     # On a rank: with more, the dataset raised an error

@@ -182,6 +182,7 @@ class CalibrationRow(NamedTuple):
     split: str = ""  # empty where that was not tested
     split_workers: int | None = None  # up to which it was proven, if not for any number
     causes: tuple[CauseRow, ...] = ()
+    reference_s: float = 0.0  # the CPU time of a fixed task, which tells the speed of the cores
 
 
 class ExitRow(NamedTuple):

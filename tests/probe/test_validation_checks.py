@@ -27,6 +27,15 @@ def test_other_data_is_noticed(width, is_other):
     assert any(each.code == "other-data" for each in findings) == is_other
 
 
+@pytest.mark.parametrize(("now_s", "step_time", "told"), [(2.0, 0, "100% longer"), (1.02, 0, None), (2.0, 0.02, None)])
+def test_a_change_in_the_speed_of_the_cores_is_told_where_it_matters(monkeypatch, now_s, step_time, told):
+    monkeypatch.setattr("simloader.probe.validation.time_reference_work", lambda: now_s)
+    scenario = MEASURED.edit(origin={"reference_s": 1.0}).replace(step_time=step_time)
+    findings = simloader.validate(scenario, TensorDataset(torch.zeros(32, 100)), **QUICK).measured.summary.findings
+    messages = [each.message for each in findings if each.code == "machine-speed"]
+    assert [told in message for message in messages] == [True] * bool(told)
+
+
 class CachedFile:
     def __init__(self, path):
         self.path = path

@@ -1,14 +1,20 @@
 """What the user should know about the real runs of a validation."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
+from simloader.advice.experiments.quick_runs import quick_totals
+from simloader.advice.experiments.variants import scale_machine
 from simloader.advice.findings.other_data import other_data
 from simloader.probe.validation import RealRuns, stand_in_for
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_seconds, plural
 from simloader.trace.findings import Finding, Note
 from simloader.trace.recording import RecordedLoader
+
+_NOTABLE_CHANGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,23 @@ def _other_machine(cores: float) -> Finding:
     return Note(f"The scenario does not describe this machine, which has {plural(cores, 'core')}.")
 
 
+def other_core_speed(scenario: Scenario, reference_s: list[float]) -> Iterator[Finding]:
+    """`reference_s` are the times of a fixed task, around the real runs."""
+    if not (scenario.origin and scenario.origin.reference_s):
+        return
+    slowdown = fmean(reference_s) / scenario.origin.reference_s
+    if abs(math.log(slowdown)) < _NOTABLE_CHANGE:
+        return
+    measured_s, now_s = (quick_totals(each).total_s for each in (scenario, scale_machine(scenario, slowdown)))
+    if measured_s and abs(change := now_s / measured_s - 1) >= _NOTABLE_CHANGE:
+        yield Note(
+            f"A fixed task took {abs(slowdown - 1):.0%} {'more' if slowdown > 1 else 'less'} CPU time around the real "
+            f"runs than when the scenario was measured. That alone makes the run {abs(change):.0%} "
+            f"{'longer' if change > 0 else 'shorter'} than predicted. Calibrate again to judge the model.",
+            code="machine-speed",
+        )
+
+
 def _cold_cache(was_cold: bool) -> Finding:
     if was_cold:
         return Note("The real runs were cold, like the scenario: their reads were seen to come from the disk.")
@@ -64,6 +87,7 @@ def _cold_cache(was_cold: bool) -> Finding:
 
 def find_in_real_runs(scenario: Scenario, real: RealRuns) -> Iterator[Finding]:
     yield from other_data(scenario, real.runs[0])
+    yield from other_core_speed(scenario, real.reference_s)
     if not real.pipeline.is_batched and real.runs[0].loader.batch_size != scenario.loader.batch_size:
         yield _other_batch_size(real.runs[0].loader.batch_size, scenario.loader.batch_size)
     if real.cores != scenario.machine.cores:
