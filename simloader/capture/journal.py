@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from simloader.masking import mask
-from simloader.trace.rows import CutRow, line_of
+from simloader.trace.row_lines import line_of
+from simloader.trace.rows import CutRow
 
 
 def _is_from_signal_handler(error: BaseException) -> bool:

@@ -12,6 +12,7 @@ from pytest import approx
 from simloader import explain, simulate
 from simloader.scenario.schema import Loader
 from simloader.trace import rows
+from simloader.trace.row_lines import line_of
 
 SIZE = 4
 LOADER = Loader(batch_size=SIZE)
@@ -72,7 +73,7 @@ def step_pass(host_s, cpu_s, device_s=None):
 def fit_passes(passes, is_iterable=False, loader=LOADER, **facts):
     def write(path, listed):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(map(rows.line_of, listed)))
+        path.write_text("".join(map(line_of, listed)))
 
     with tempfile.TemporaryDirectory() as name:
         folder, loaders = Path(name), []

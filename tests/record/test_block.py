@@ -23,6 +23,7 @@ from simloader.capture.inspection.contents import plain_indices
 from simloader.capture.meter import loop_meter
 from simloader.trace import rows
 from simloader.trace.row_files import RowFile
+from simloader.trace.row_lines import line_of
 
 
 class Sleepy(Dataset):
@@ -175,10 +176,10 @@ def test_another_hosts_clock_is_related_by_the_calendar(recorded, tmp_path):
     folder = shutil.copytree(recorded.path, tmp_path / "rec")
     (process,) = folder.glob("*/*/")
     row = RowFile(process / rows.LOADERS_FILE).take_last(rows.LoaderRow)._replace(ranks=2)
-    (process / rows.LOADERS_FILE).write_text(rows.line_of(row))
+    (process / rows.LOADERS_FILE).write_text(line_of(row))
     other = shutil.copytree(process, process.with_name("other-1"))
     moved = row._replace(rank=1, host="other", clock_offset_s=row.clock_offset_s + 0.25)
-    (other / rows.LOADERS_FILE).write_text(rows.line_of(moved))
+    (other / rows.LOADERS_FILE).write_text(line_of(moved))
     run = open_recording(folder)
     assert run.batches.groupby("rank").asked_s.min().tolist() == pytest.approx([0, 0.25], abs=1e-5)
     assert (run.fit().trainer.nodes, run.fit().data.samples) == (2, 240)

@@ -26,7 +26,7 @@ from simloader.capture.system import gc_clock
 from simloader.capture.system.thread_stacks import other_tops
 from simloader.trace import loop_rows
 from simloader.trace.loop_rows import NO_LOADER, PROFILE_FILE, LoopRow
-from simloader.trace.rows import line_of
+from simloader.trace.row_lines import line_of
 
 _SHORTEST_TICK_S = 0.004
 _LONGEST_TICK_S = 0.1

@@ -23,7 +23,8 @@ from simloader.capture.system import gc_clock, heartbeat, opened_files, shared_f
 from simloader.capture.system.counters import Counters, own_clocks
 from simloader.capture.system.failure_facts import failure_of
 from simloader.capture.system.vitals import Vitals
-from simloader.trace.rows import FetchRow, encode, line_template
+from simloader.trace.row_lines import encode, line_template
+from simloader.trace.rows import FetchRow
 
 METER = "_simloader_meter"
 _LONG_FETCH_S = 0.1  # can afford to read the counters of all threads

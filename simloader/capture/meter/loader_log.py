@@ -16,15 +16,13 @@ from simloader.capture.meter.device_clock import DeviceClock, device_kind
 from simloader.capture.meter.fetch_meter import QUICK_FETCH_LINE
 from simloader.capture.system.heartbeat import LOOP_SLOT, PROBE_SLOT
 from simloader.capture.system.vitals import Vitals
+from simloader.trace.row_lines import encode, line_of, line_template
 from simloader.trace.rows import (
     FetchRow,
     LoaderRow,
     SamplerRow,
     TotalsRow,
     TurnRow,
-    encode,
-    line_of,
-    line_template,
 )
 
 _FLUSH_S = {WATCH: 0.5, TIME: 5.0, INSPECT: 0.0, STAGES: 5.0}
