@@ -14,6 +14,7 @@ default. Moments are on the writing host's monotonic clock.
 
 from __future__ import annotations
 
+from array import array
 from typing import Any, NamedTuple
 
 from simloader.trace.loop_rows import LoopRow, PauseRow, ProducerRow
@@ -412,7 +413,8 @@ class FetchRow(NamedTuple):
     feeder_cpu_s: float = 0.0
     sharer_cpu_s: float = 0.0
     between_cpu_s: float = 0.0  # since the previous fetch, posting the result and taking the task
-    indices: str | list[int | str] | tuple[()] = ()  # text is a range, "FIRST..LAST"
+    # Text is a range, "FIRST..LAST". Numbers are read into an array: as a list they are most of a recording's memory.
+    indices: str | array | list[int | str] | tuple[()] = ()  # type: ignore[type-arg]
     shape: tuple[int, int, int] | None = None  # in some fetches: tensors, their bytes, and bytes through the pipe
     digests: tuple[int, ...] = ()  # in some fetches: of an iterable dataset's samples, or of another's whole batch
     # In the probe's timed passes. Samples that are too quick, or not loaded one by one, have no times of their own.
@@ -433,10 +435,11 @@ class FetchRow(NamedTuple):
     @property
     def wait_s(self) -> float:
         """Neither running nor queueing for a core, nor held up while the hand-over's threads had the GIL."""
-        idle_s = max(0.0, self.wall_s - self.cpu_s - self.queued_s)
-        # Those threads hold a fetch up only in the part of its time in which it wants the GIL.
-        computing_share = self.cpu_s / max(self.cpu_s + idle_s - self.transport_s, self.cpu_s, 1e-9)
-        return max(0.0, idle_s - self.transport_s * computing_share)
+        cpu_s, transport_s = self.cpu_s, self.transport_s
+        if (left_s := self.end_s - self.start_s - cpu_s - self.queued_s) > 0 and transport_s:
+            # Those threads hold a fetch up only in the part of its time in which it wants the GIL.
+            left_s -= transport_s * (cpu_s / max(cpu_s + left_s - transport_s, cpu_s, 1e-9))
+        return left_s if left_s > 0 else 0.0
 
     @property
     def cost_s(self) -> float:

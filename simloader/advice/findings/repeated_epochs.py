@@ -53,7 +53,7 @@ def _of_cause(cause: CauseRow) -> Iterator[Finding]:
 def _order(epoch: RecordedEpoch) -> list[int]:
     fetches = {(fetch.worker, fetch.number): fetch for fetch in epoch.fetches}
     taken = (fetches.get((turn.worker, turn.fetch)) for turn in sorted(epoch.turns, key=lambda turn: turn.task))
-    tasks = [fetch.indices for fetch in taken if fetch and isinstance(fetch.indices, list)][:_COMPARED_FETCHES]
+    tasks = [fetch.indices for fetch in taken if fetch and not isinstance(fetch.indices, str)][:_COMPARED_FETCHES]
     return [index for task in tasks for index in task if isinstance(index, int)]
 
 
