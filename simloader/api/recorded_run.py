@@ -91,10 +91,12 @@ def _with_words(fitted: Fit, findings: list[Finding]) -> Scenario:
     )
 
 
-def _scenario_of(recording: Recording, loader: RecordedLoader) -> Scenario:
+def _scenario_of(recording: Recording, loader: RecordedLoader, analysis: RecordingAnalysis | None = None) -> Scenario:
+    """An analysis of that loader has done most of the work."""
     with _as_damage(recording.path):
-        fitted, losses = checked_fit(recording, loader), losses_of(recording, loader)
-        findings = [*lost_files(recording), *pipeline_faults(loader), *(losses.findings() if losses else ())]
+        fitted = analysis.fitted if analysis else checked_fit(recording, loader)
+        faults, losses = analysis.faults if analysis else pipeline_faults(loader), losses_of(recording, loader)
+        findings = [*lost_files(recording), *faults, *(losses.findings() if losses else ())]
         findings += [*passes_batches_on(fitted.scenario), *disturbances(loader)]
         findings += rare_pauses(slowest_of(replays_of(recording, loader)))
         scenario = _with_words(fitted, findings).edit(origin={"run_time": losses and losses.run_time()})
@@ -115,7 +117,7 @@ def run_of_loader(recording: Recording, loader: RecordedLoader, gpu_price: float
         analysis.assess(gpu_price),
         describe_subject(loader),
         recording_sections(recording, loader, analysis.replays),
-        cache(lambda: _scenario_of(recording, loader).replace(gpu_price=gpu_price)),
+        cache(lambda: _scenario_of(recording, loader, analysis).replace(gpu_price=gpu_price)),
         recording=analysis,
     )
     return Run(analysis.trace, observed=observed)

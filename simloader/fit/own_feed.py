@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from simloader.fit.stages import stage_names
@@ -96,7 +97,7 @@ def _of_producers(feed: OwnFeed, time: FeedTime, group: ProducerGroup, replay: R
 def with_queueing(replay: Replay) -> Replay:
     """Whose steps keep the time in which they lacked a core."""
     epochs = [[each._replace(turn=each.turn._replace(step_queued_s=0.0)) for each in epoch] for epoch in replay.epochs]
-    return replay._replace(epochs=epochs)
+    return replace(replay, epochs=epochs)
 
 
 def costs_of(replay: Replay, reading: Reading) -> FeedCosts:

@@ -15,10 +15,10 @@ def rare_pauses(replay: Replay | None) -> Iterator[Finding]:
         return
     if sum(pauses_s.values()) < _NOTABLE_SHARE * replay.total_s:
         return
-    longest, cycles = max(pauses_s, key=pauses_s.__getitem__), replay.cycles
-    epoch, batch = cycles[longest][0]
-    from_s = replay.epochs[epoch][batch].turn.delivered_s
-    to_s = from_s + sum(replay.epochs[epoch][batch].step_s for epoch, batch in cycles[longest])
+    longest = max(pauses_s, key=pauses_s.__getitem__)
+    cycle = [replay.deliveries[position] for position in replay.cycles[longest]]
+    from_s = cycle[0].turn.delivered_s
+    to_s = from_s + sum(each.step_s for each in cycle)
     sampled = replay.rank.profile.pauses if replay.rank.profile else []
     within = [each for each in sampled if each.file and from_s < (each.start_s + each.end_s) / 2 < to_s]
     line = max(within, key=lambda each: each.end_s - each.start_s, default=None)

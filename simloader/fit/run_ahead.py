@@ -33,18 +33,10 @@ def _sync_period(is_drained: list[bool]) -> int:
 
 def fit_run_ahead(replay: Replay, warm_up: WarmUp) -> RunAhead:
     """From the steps past warm-up of a loop whose device was timed."""
-    cycles = replay.cycles
-    cycles = [each for n, each in enumerate(cycles) if n >= warm_up.cycles and n not in warm_up.pauses_s] or cycles
-    steps = [
-        (
-            replay.epochs[epoch][batch].step_s,
-            replay.epochs[epoch][batch + 1].turn.step_cpu_s,
-            *replay.device[epoch][batch],
-        )
-        for cycle in cycles
-        for epoch, batch in cycle
-    ]
-    host_s, cpu_s, _, backlog_s, device_s, _ = np.array(steps).T
+    steady = np.delete(replay.cycles, list(warm_up.pauses_s), axis=0)[warm_up.cycles :]
+    steps = (steady if len(steady) else replay.cycles).ravel()
+    host_s, cpu_s = replay.column("step_s")[steps], np.roll(replay.column("turn.step_cpu_s"), -1)[steps]
+    backlog_s, device_s = replay.device_column("backlog_s")[steps], replay.device_column("step_s")[steps]
     usual_s = max(float(device_s.mean()), 1e-9)
     slack_s = thresholds.DRAINED_SHARE * usual_s
     left_s = backlog_s + device_s - host_s  # on the device, as the host asks for the next batch

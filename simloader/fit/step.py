@@ -1,12 +1,12 @@
 """What the training step costs."""
 
 import math
-from collections import defaultdict
 from itertools import pairwise
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simloader.fit import thresholds
 from simloader.fit.passes import Pass
@@ -14,7 +14,7 @@ from simloader.fit.run_ahead import RunAhead, fit_run_ahead
 from simloader.scenario.fields import Cost
 from simloader.trace import rows
 from simloader.trace.recording import RecordedRank
-from simloader.trace.replay import Place, Replay, replay_of, slowest_of
+from simloader.trace.replay import Replay, replay_of, slowest_of
 from simloader.trace.rows import NOT_READ, CalibrationRow
 from simloader.trace.steady_state import find_warm_up
 from simloader.trace.tables import Floats
@@ -48,38 +48,35 @@ class Steps(NamedTuple):
         return min(1.0, stdev(times_s) / fmean(times_s) / math.sqrt(len(times_s)))
 
 
-def _rank_steps(replay: Replay, free_s: float) -> dict[Place, tuple[float, float]]:
-    """By epoch and batch: the step's time and its CPU time, both without freeing the batch before."""
-    seen = {
-        (number, batch): (delivery, following.turn)
-        for number, deliveries in enumerate(replay.epochs)
-        for batch, (delivery, following) in enumerate(pairwise(deliveries))
-    }
-    if replay.rank.restarts_iterator:
-        # No turn follows with the clocks of the step, and an epoch's first has none.
-        seen |= {(number, 0): (epoch[0], epoch[0].turn) for number, epoch in enumerate(replay.epochs)}
+def _rank_steps(replay: Replay, free_s: float) -> Floats:
+    """A row for each delivery: its step's time and CPU time, both without freeing the batch before."""
+    step_s, elsewhere_s, batch = replay.column("step_s"), replay.column("elsewhere_s"), replay.places[1]
+    # The next turn has the clocks of the step. With an iterator for each batch none follows, and a first has none.
+    is_alone = (batch == 0) & replay.rank.restarts_iterator
+    following = np.where(is_alone, np.arange(len(batch)), np.roll(np.arange(len(batch)), -1))
+    cpu_s, queued_s, freeing_s = (
+        replay.column(f"turn.{name}")[following] for name in ("step_cpu_s", "step_queued_s", "free_s")
+    )
     # Steps whose clocks were not read divide their time as the others did.
-    clocked = [
-        (delivery.step_s, turn.step_cpu_s, turn.step_queued_s)
-        for delivery, turn in list(seen.values())[1:]
-        if turn.step_cpu_s != NOT_READ and not delivery.elsewhere_s
-    ]
-    wall_s, *parts_s = np.sum(clocked, axis=0).tolist() if clocked else (1.0, 0.0, 0.0)
-    steps = {}
-    for place in (place for cycle in replay.cycles for place in cycle):
-        delivery, turn = seen[place]
-        step_s, cpu_s, queued_s = delivery.step_s - delivery.elsewhere_s, turn.step_cpu_s, turn.step_queued_s
-        if cpu_s == NOT_READ or delivery.elsewhere_s:
-            cpu_s, queued_s = (step_s * part_s / max(wall_s, _SHORTEST_S) for part_s in parts_s)
-        freeing_s = turn.free_s or free_s
-        if replay.device:
-            timed = replay.device[place[0]][place[1]]
-            # Freeing holds the device up only once that has done its backlog.
-            step_s = timed.step_s - delivery.elsewhere_s - max(0.0, freeing_s - timed.backlog_s)
-        else:
-            step_s -= min(max(0.0, queued_s), step_s) + freeing_s
-        steps[place] = (step_s, cpu_s - freeing_s)
-    return steps
+    is_clocked = (cpu_s != NOT_READ) & (elsewhere_s == 0)
+    seen = np.flatnonzero((batch[following] > 0) | is_alone)[1:]
+    clocked = np.column_stack((step_s, cpu_s, queued_s))[seen[is_clocked[seen]]]
+    wall_s, *parts_s = clocked.sum(axis=0).tolist() if len(clocked) else (1.0, 0.0, 0.0)
+    step_s, freeing_s = step_s - elsewhere_s, np.where(freeing_s == 0, free_s, freeing_s)
+    cpu_s, queued_s = np.where(is_clocked, (cpu_s, queued_s), np.outer(parts_s, step_s) / max(wall_s, _SHORTEST_S))
+    if replay.device:
+        # Freeing holds the device up only once that has done its backlog.
+        held_s = np.maximum(0.0, freeing_s - replay.device_column("backlog_s"))
+        step_s = replay.device_column("step_s") - elsewhere_s - held_s
+    else:
+        step_s -= np.minimum(np.maximum(0.0, queued_s), step_s) + freeing_s
+    return np.column_stack((step_s, cpu_s - freeing_s))
+
+
+def _step_keys(replay: Replay) -> NDArray[np.int64]:
+    """Beside `cycles`: a number for each step that is the same on every rank."""
+    epoch, batch = replay.places[:, replay.cycles]
+    return np.asarray(epoch << 32 | batch)
 
 
 def steps_of(replays: list[Replay], free_s: float = 0.0) -> Steps | None:
@@ -88,15 +85,17 @@ def steps_of(replays: list[Replay], free_s: float = 0.0) -> Steps | None:
     `free_s` is what freeing a batch costs, which a program's steps hold and the model adds by itself.
     """
     replays = [replay for replay in replays if replay.device] or replays
-    by_place = defaultdict(list)
-    for replay in replays:
-        for place, step in _rank_steps(replay, free_s).items():
-            by_place[place].append(step)
     longest = max(replays, key=lambda replay: len(replay.cycles), default=None)
     # The first cycle is warm-up.
-    if longest is None or len(by_place) < thresholds.LEAST_BATCHES or len(cycles := longest.cycles) < 2:
+    if longest is None or len(longest.cycles) < 2:
         return None
-    table = np.array([[min(by_place[place]) for place in cycle] for cycle in cycles])
+    keys = np.concatenate([_step_keys(replay).ravel() for replay in replays])
+    steps = np.concatenate([_rank_steps(replay, free_s)[replay.cycles.ravel()] for replay in replays])
+    order = np.lexsort((steps[:, 1], steps[:, 0], keys))
+    distinct, shortest = np.unique(keys[order], return_index=True)
+    if len(distinct) < thresholds.LEAST_BATCHES:
+        return None
+    table = steps[order[shortest]][np.searchsorted(distinct, _step_keys(longest))]
     accumulate, warm_up = table.shape[1], find_warm_up(table[..., 0].sum(axis=1), longest.shows_pauses)
     table = np.delete(table, list(warm_up.pauses_s), axis=0)[warm_up.cycles :]
     # Means over runs of cycles, where there are too many to keep: a long step that recurs still counts in full.

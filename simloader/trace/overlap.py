@@ -23,7 +23,8 @@ class Overlap(NamedTuple):
 def _overlap_in(epoch: RecordedEpoch, workers: int) -> Overlap | None:
     streams: dict[int, Counter[int]] = defaultdict(Counter)
     for fetch in epoch.fetches:
-        streams[fetch.worker].update(fetch.digests)
+        if fetch.digests:
+            streams[fetch.worker].update(fetch.digests)
     return overlap_of(streams, workers)
 
 

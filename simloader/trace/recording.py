@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from statistics import median, mode
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from simloader.scenario.schema import START_METHODS, Loader
 from simloader.trace.feed_libraries import library_named
@@ -133,6 +133,8 @@ class RecordedRank:
     passes: list["RecordedRank"] = field(default_factory=list)
     plan: PassRow | None = None
     profile: LoopProfile | None = None  # of its process
+    # What `replay_of` has made of it, by the windows
+    replays: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def is_sampled(self) -> bool:

@@ -3,11 +3,14 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, chain, groupby, pairwise
+from operator import attrgetter
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simloader.trace.device_timeline import DeviceTurn, HostTurn, device_turns
 from simloader.trace.idle import across_ranks
@@ -15,7 +18,7 @@ from simloader.trace.loop_rows import SAVING, VALIDATION
 from simloader.trace.recording import RecordedEpoch, RecordedLoader, RecordedRank, Recording
 from simloader.trace.rows import FetchRow, TurnRow
 from simloader.trace.steady_state import WarmUp, find_warm_up
-from simloader.trace.tables import TRAINER, UNKNOWN, Span, Trace, batch_table
+from simloader.trace.tables import TRAINER, UNKNOWN, Floats, Span, Trace, batch_table
 
 _COLUMNS = (
     *("rank", "epoch", "batch", "task", "worker", "samples", "wait_s", "receive_s", "step_s"),
@@ -24,7 +27,6 @@ _COLUMNS = (
 _MOMENTS = 5  # the last of the columns
 _STARTING_A_THREAD_S = 0.05  # a loop that asks this soon after iter() has called it itself
 _PAUSE_STATES = {VALIDATION: "evaluating", SAVING: "saving"}
-Place = tuple[int, int]  # an epoch and a batch, as positions in a replay
 
 
 class Delivery(NamedTuple):
@@ -51,16 +53,23 @@ class Window(NamedTuple):
 
 def other_windows(recording: Recording, rank: RecordedRank) -> list[Window]:
     """The stretches that the same process spent on its other loaders."""
-    trains = any(loader.is_training and any(each is rank for each in loader.ranks) for loader in recording.loaders)
+    process = (rank.row.host, rank.row.pid)
+    others = [
+        (loader.is_training, other)
+        for loader in recording.loaders
+        for other in loader.ranks
+        if other is not rank and (other.row.host, other.row.pid) == process
+    ]
+    if not others:
+        return []
+    trains = any(any(each is rank for each in loader.ranks) and loader.is_training for loader in recording.loaders)
     own_asks_s = [turn.asked_s for epoch in rank.epochs for turn in epoch.loop_turns]
     windows = []
-    for loader in recording.loaders:
-        state = "other loader" if loader.is_training else "validating"
+    for is_training, other in others:
+        state = "other loader" if is_training else "validating"
         # Two training loaders that take turns both feed each step, so only a whole epoch of one is time elsewhere.
-        cuts_s = [] if trains and loader.is_training else own_asks_s
-        for other in loader.ranks:
-            if other is not rank and (other.row.host, other.row.pid) == (rank.row.host, rank.row.pid):
-                windows += [window for epoch in other.epochs for window in _stretches(epoch, cuts_s, state)]
+        cuts_s = [] if trains and is_training else own_asks_s
+        windows += [window for epoch in other.epochs for window in _stretches(epoch, cuts_s, state)]
     return sorted(windows)
 
 
@@ -129,7 +138,8 @@ def deliveries_of(epoch: RecordedEpoch, left_s: float | None, windows: list[Wind
     return deliveries
 
 
-class Replay(NamedTuple):
+@dataclass(frozen=True)
+class Replay:
     """One rank's epochs."""
 
     rank: RecordedRank
@@ -138,7 +148,25 @@ class Replay(NamedTuple):
     windows: list[Window]
     device: list[list[DeviceTurn]]  # beside `epochs`, or empty where no accelerator was timed
 
-    @property
+    @cached_property
+    def deliveries(self) -> list[Delivery]:
+        """Of all its epochs."""
+        return list(chain.from_iterable(self.epochs))
+
+    def column(self, name: str) -> Floats:
+        """An attribute of each delivery, such as "turn.updates"."""
+        return np.fromiter(map(attrgetter(name), self.deliveries), float, len(self.deliveries))
+
+    def device_column(self, name: str) -> Floats:
+        return np.fromiter(map(attrgetter(name), chain.from_iterable(self.device)), float)
+
+    @cached_property
+    def places(self) -> NDArray[np.int64]:
+        """Two rows: each delivery's epoch and its batch in that, as positions in `epochs`."""
+        lengths = list(map(len, self.epochs))
+        return np.array([np.repeat(np.arange(len(lengths)), lengths), np.concatenate(list(map(np.arange, lengths)))])
+
+    @cached_property
     def ends_s(self) -> list[float]:
         """The run is over once the accelerator has done its last step."""
         ends_s = [end[1] if end else epoch.last_s for epoch, end in zip(self.rank.epochs, self.ends, strict=True)]
@@ -152,16 +180,16 @@ class Replay(NamedTuple):
     def total_s(self) -> float:
         return self.ends_s[-1] - self.start_s
 
-    @property
+    @cached_property
     def wait_s(self) -> float:
         return sum(delivery.wait_s for epoch in self.epochs for delivery in epoch)
 
-    @property
+    @cached_property
     def later_wait_s(self) -> float:
         """After each epoch's first batch."""
         return sum(delivery.wait_s for epoch in self.epochs for delivery in epoch if delivery.turn.batch)
 
-    @property
+    @cached_property
     def lost_s(self) -> float:
         """What waiting for this loader cost: the accelerator's idle time, or else the loop's whole wait."""
         return sum(turn.idle_s for epoch in self.device for turn in epoch) if self.device else self.wait_s
@@ -173,7 +201,7 @@ class Replay(NamedTuple):
         firsts = (turns[0] for turns, epoch in zip(self.device, self.epochs, strict=True) if not epoch[0].turn.batch)
         return self.lost_s - sum(turn.idle_s for turn in firsts)
 
-    @property
+    @cached_property
     def elsewhere_by_epoch_s(self) -> list[float]:
         """Since the epoch before, and on other loaders."""
         left_s = self.ends_s
@@ -193,20 +221,19 @@ class Replay(NamedTuple):
         """The part of the recorded time that a scenario describes."""
         return self.total_s - self.elsewhere_s
 
-    @property
-    def cycles(self) -> list[list[Place]]:
-        """The steps that were timed, in whole cycles that each end with an optimizer step."""
+    @cached_property
+    def cycles(self) -> NDArray[np.int64]:
+        """The steps that were timed, as positions in `deliveries`: a row for each cycle up to an optimizer step."""
+        batch, is_timed = self.places[1], ~np.isnan(self.column("step_s"))
         if self.rank.restarts_iterator:
-            return [[(number, 0)] for number, epoch in enumerate(self.epochs) if not math.isnan(epoch[0].step_s)]
+            return np.argwhere((batch == 0) & is_timed)
         accumulate = self.rank.accumulate
-        cycles = [
-            [(number, batch) for batch in range(last - accumulate, last)]
-            for number, epoch in enumerate(self.epochs)
-            for last in range(accumulate, len(epoch))
-            if (accumulate == 1 or epoch[last].turn.updates) and not math.isnan(epoch[last - 1].step_s)
-        ]
+        follows_cycle = (batch >= accumulate) & np.roll(is_timed, 1)
+        if accumulate > 1:
+            follows_cycle &= self.column("turn.updates") != 0
+        cycles = np.argwhere(follows_cycle) + np.arange(-accumulate, 0)
         # A step that holds validation holds its other work too, unless another loader is part of most steps.
-        plain = [cycle for cycle in cycles if not any(self.epochs[epoch][batch].elsewhere_s for epoch, batch in cycle)]
+        plain = cycles[~self.column("elsewhere_s")[cycles].any(axis=1)]
         return plain if 2 * len(plain) >= len(cycles) else cycles
 
     @property
@@ -214,22 +241,25 @@ class Replay(NamedTuple):
         """Beside a device whose clock was not read, a long step may be the one that waits for all earlier ones."""
         return self.rank.epochs[0].begin is not None and (bool(self.device) or not self.rank.device)
 
-    @property
+    @cached_property
     def warm_up(self) -> WarmUp:
-        cycles_s = np.array([sum(map(self._step_s, cycle)) for cycle in self.cycles])
-        return find_warm_up(cycles_s, self.shows_pauses)
+        steps_s = (self.device_column if self.device else self.column)("step_s") - self.column("elsewhere_s")
+        return find_warm_up(steps_s[self.cycles].sum(axis=1), self.shows_pauses)
 
     @property
     def warm_up_s(self) -> float:
         """What the first steps and rare pauses took beyond usual steps."""
         return 0.0 if self.rank.epochs[0].begin is None else self.warm_up.extra_s
 
-    def _step_s(self, place: Place) -> float:
-        delivery = self.epochs[place[0]][place[1]]
-        return (self.device[place[0]][place[1]] if self.device else delivery).step_s - delivery.elsewhere_s
-
 
 def replay_of(rank: RecordedRank, windows: list[Window]) -> Replay:
+    """Made once: the fit, the findings and the views each ask for it."""
+    if (key := tuple(windows)) not in rank.replays:
+        rank.replays[key] = _replay(rank, windows)
+    return cast(Replay, rank.replays[key])
+
+
+def _replay(rank: RecordedRank, windows: list[Window]) -> Replay:
     ends = known_ends(rank, windows)
     epochs = [deliveries_of(epoch, end and end[0], windows) for epoch, end in zip(rank.epochs, ends, strict=True)]
     if rank.is_loop_unseen:
@@ -241,6 +271,8 @@ def replay_of(rank: RecordedRank, windows: list[Window]) -> Replay:
 
 
 def _device_side(rank: RecordedRank, epochs: list[list[Delivery]]) -> list[list[DeviceTurn]]:
+    if not any(epoch.device for epoch in rank.epochs):
+        return []
     turns = device_turns(
         [
             HostTurn(each.asked_s, each.turn.delivered_s, each.step_s, recorded.device.get(each.turn.batch))
@@ -307,19 +339,19 @@ def trace_of(replays: list[Replay]) -> Trace:
     shifts_s = [offsets_s[replay.rank.row.host] - offsets_s[replays[0].rank.row.host] for replay in replays]
     zero_s = min(replay.start_s + shift_s for replay, shift_s in zip(replays, shifts_s, strict=True))
     for number, (replay, shift_s) in enumerate(zip(replays, shifts_s, strict=True)):
-        rows = [
+        rows = (
             _row(number, epoch, batch, delivery)
             for epoch, deliveries in enumerate(replay.epochs)
             for batch, delivery in enumerate(deliveries)
-        ]
-        tables.append(table := np.array(rows, dtype=float))
+        )
+        tables.append(table := np.fromiter(rows, (float, len(_COLUMNS)), len(replay.deliveries)))
         table[:, -_MOMENTS:] += (shift_s := shift_s - zero_s)
         spans += [
             span._replace(start_s=span.start_s + shift_s, end_s=span.end_s + shift_s) for span in _spans(number, replay)
         ]
         for epoch, end_s in enumerate(replay.ends_s):
             ends_s[epoch] = max(ends_s[epoch], end_s + shift_s)
-    columns = dict(zip(_COLUMNS, np.concatenate(tables).T, strict=True))
+    columns = dict(zip(_COLUMNS, (np.concatenate(tables) if tables[1:] else tables[0]).T, strict=True))
     # Only the sampler's mean is recorded.
     columns["sampler_s"] = np.minimum(
         columns["wait_s"], np.array([each.rank.sampler_s for each in replays])[columns["rank"].astype(int)]

@@ -51,5 +51,5 @@ def steady_fetches(rank: RecordedRank) -> list[FetchRow]:
 def garbage_share(rank: RecordedRank) -> float:
     """Of loading. A collection in a new worker's first fetch is no part of it."""
     fetches = [fetch for fetch in rank.fetches if fetch.number]
-    recurs = sum(fetch.gc_s > fetch.cost_s / 10 for fetch in fetches) > max(2, rank.loader.num_workers)
+    recurs = sum(fetch.gc_s > fetch.cost_s / 10 for fetch in fetches if fetch.gc_s) > max(2, rank.loader.num_workers)
     return min(1.0, sum(fetch.gc_s for fetch in fetches) / sum(fetch.wall_s for fetch in fetches)) if recurs else 0.0

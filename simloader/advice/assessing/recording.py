@@ -255,12 +255,16 @@ class RecordingAnalysis:
         return replace(evidence, gains=gains, doubted=tuple(doubted))
 
     @cached_property
+    def fitted(self) -> Fit:
+        return checked_fit(self.recording, self.loader)
+
+    @cached_property
     def _model(self) -> Scenario | None:
         """The fitted scenario as it was run, if one can be fitted. It knows how well it fits."""
         if self._slowest is None:
             return None
         try:
-            return as_recorded(checked_fit(self.recording, self.loader).scenario, self._slowest)
+            return as_recorded(self.fitted.scenario, self._slowest)
         except InputError:
             return None
 
