@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median, mode
 from typing import Any, NamedTuple
@@ -156,13 +156,13 @@ class RecordedRank:
 
     @property
     def turns(self) -> list[TurnRow]:
-        return [turn for epoch in self.epochs for turn in epoch.turns]
+        return list(chain.from_iterable(epoch.turns for epoch in self.epochs))
 
     @property
     def fetches(self) -> list[FetchRow]:
-        return [fetch for epoch in self.epochs for fetch in epoch.fetches]
+        return list(chain.from_iterable(epoch.fetches for epoch in self.epochs))
 
-    @property
+    @cached_property
     def has_prefetch_thread(self) -> bool:
         turns = self.turns
         return 2 * sum(turn.in_thread for turn in turns) > len(turns)
@@ -190,13 +190,15 @@ class RecordedRank:
     def batch_fields(self) -> tuple[BatchField, ...]:
         return next((fetch.fields for each in (self, *self.passes) for fetch in each.fetches if fetch.fields), ())
 
-    @property
+    @cached_property
     def has_reads(self) -> bool:
         """Whether its fetches read more than the hand-over's own messages."""
         fetches = self.fetches
-        read_bytes = median([fetch.read_bytes for fetch in fetches] or [0])
-        refills = sum(fetch.read_bytes > _MESSAGE_BYTES for fetch in fetches if fetch.number)
-        return read_bytes > _MESSAGE_BYTES or refills > 1 or any(epoch.came_from_disk for epoch in self.epochs)
+        return (
+            sum(fetch.read_bytes > _MESSAGE_BYTES for fetch in fetches if fetch.number) > 1  # refills
+            or median([fetch.read_bytes for fetch in fetches] or [0]) > _MESSAGE_BYTES
+            or any(epoch.came_from_disk for epoch in self.epochs)
+        )
 
     @property
     def is_pinning_futile(self) -> bool:
@@ -204,12 +206,12 @@ class RecordedRank:
         begins = [epoch.begin for epoch in self.epochs if epoch.begin]
         return bool(self.row.settings.get("pin_memory") and begins) and all(each.is_pinned is False for each in begins)
 
-    @property
+    @cached_property
     def updated_batches(self) -> list[list[int]]:
         """In each epoch, those that follow an optimizer step. No first batch counts: a validation pass's does too."""
         return [[turn.batch for turn in epoch.loop_turns if turn.updates and turn.batch] for epoch in self.epochs]
 
-    @property
+    @cached_property
     def accumulate(self) -> int:
         """The usual number of batches from one optimizer step to the next."""
         gaps = [later - batch for batches in self.updated_batches for batch, later in pairwise(batches)]

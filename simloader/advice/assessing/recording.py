@@ -89,7 +89,7 @@ def _evidence_in_rows(replay: Replay) -> Evidence:
     """What the rows show without a model, which is all there is when other programs take the cores."""
     rank, later_s, startup_s = replay.rank, replay.later_wait_s, replay.lost_s - replay.later_lost_s
     evidence = evidence_of_waits(replay.covered_s - replay.warm_up_s, replay.lost_s, startup_s, len(replay.epochs))
-    deliveries = [delivery for epoch in replay.epochs for delivery in epoch if delivery.turn.batch]
+    deliveries = [delivery for delivery in replay.deliveries if delivery.turn.batch]
     fetches = [delivery.fetch for delivery in deliveries if delivery.fetch]
     loading_s = sum(fetch.wall_s for fetch in fetches)
     # The first wait of a run that was cut short says little about its epochs.
@@ -342,11 +342,10 @@ class RecordingAnalysis:
                 Note(f"simloader can time this {replay.rank.row.feed} loader, but cannot see what its time goes to.")
             )
         fetches = replay.rank.fetches
-        loading_s = sum(fetch.wall_s for fetch in fetches)
         if (
             bottleneck == "workers"
             and limit is None
-            and sum(fetch.wait_s for fetch in fetches) > _MUCH_WAITING * loading_s
+            and sum(fetch.wait_s for fetch in fetches) > _MUCH_WAITING * sum(fetch.wall_s for fetch in fetches)
         ):
             what = "the storage" if replay.rank.has_reads else "what they wait for"
             verdict.append(
