@@ -8,12 +8,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from pathlib import Path
 from statistics import median
 
 import kit
+import logs
 import simpy
 import speed_app
+from speed_recording import write_recording
 from speed_scenarios import LARGE, MEASURED
 
 import simloader
@@ -67,6 +71,41 @@ def command(*words):
     return took_s, usage.ru_maxrss * 1024
 
 
+@cache
+def long_recording(folder, seed=0):
+    """Another process writes it: a child's peak memory begins at its parent's."""
+    with ProcessPoolExecutor(1) as writer:
+        writer.submit(write_recording, path := Path(folder, f"recording-{seed}"), 200_000, seed).result()
+    return path
+
+
+@cache
+def long_log(folder):
+    text = "".join(map(logs.meter_line, range(logs.EPOCH_BATCHES)))
+    with (path := Path(folder, "train.log")).open("w") as file:
+        file.writelines(text.replace("@", str(epoch)) for epoch in range(400_000 // logs.EPOCH_BATCHES))
+    return path
+
+
+def on_long_inputs(folder):
+    """An input is written when it is first needed, and that is not timed."""
+    page = Path(folder, "report.html")
+    return {
+        "`report` on a recording of 200,000 batches": (
+            lambda: command("report", long_recording(folder), "-o", page, "--force"),
+            15,
+            400e6,
+        ),
+        "`explain` on that recording": (lambda: command("explain", long_recording(folder)), 12, 400e6),
+        "`compare` on that recording and a second": (
+            lambda: command("compare", long_recording(folder), long_recording(folder, 1)),
+            24,
+            800e6,
+        ),
+        "`explain` on 400,000 lines of log": (lambda: command("explain", long_log(folder)), 5, None),
+    }
+
+
 def works_in(folder):
     """By label: the work, its aim in units, and in bytes if it has one."""
     IMAGENET.save(typed := f"{folder}/imagenet.json")
@@ -89,6 +128,7 @@ def works_in(folder):
         for number, (name, scenario) in enumerate(MEASURED.items()):
             scenario.save(file := f"{folder}/{verb}-{number}.json")
             works[f"`{verb}` {name}"] = (partial(command, verb, file), aim, None)
+    works |= on_long_inputs(folder)
     return works | {"`simulate` large": (partial(command, "simulate", large, "--json"), 15, 500e6)}
 
 
