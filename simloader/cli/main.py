@@ -1,5 +1,6 @@
 """The entry point: it gathers the commands, and turns errors into messages and exit statuses."""
 
+import atexit
 import gc
 import io
 import os
@@ -27,7 +28,7 @@ from simloader.cli import (
 from simloader.cli.options import Command
 from simloader.cli.output import print_json
 
-_OBJECTS_A_COLLECTION = 20_000  # imports make many objects and little garbage
+_OBJECTS_A_COLLECTION = 100_000  # imports and recordings make many objects and little garbage
 
 app = typer.Typer(
     add_completion=False,
@@ -85,6 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Unwinding lets temporary files and workers be cleaned up.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         gc.set_threshold(_OBJECTS_A_COLLECTION)
+        atexit.register(gc.freeze)  # Python's last collections would walk through them all.
     try:
         typer.main.get_command(app)(arguments, prog_name="simloader")
     except SystemExit as ending:
