@@ -105,9 +105,10 @@ def forecast(scenario: Scenario, effort: float = FULL_EFFORT, exact_rare_events:
 
 
 def _key(request: Request) -> Request:
-    """A dict cannot be hashed."""
-    startup = tuple(request.scenario.machine.startup.items())
-    return request._replace(scenario=request.scenario.edit(machine={"startup": startup}))
+    """A dict cannot be hashed. One rank without stuck reads has no rare events to be exact about."""
+    scenario, effort, is_exact = request
+    is_exact = is_exact and (scenario.trainer.ranks > 1 or scenario.machine.storage.slow_read_chance > 0)
+    return Request(scenario.edit(machine={"startup": tuple(scenario.machine.startup.items())}), effort, is_exact)
 
 
 def _keep(key: Request, found: Forecast) -> None:
