@@ -58,9 +58,11 @@ def tuning_and_savings(run: Reportable, tuning: Tuning | None = None) -> tuple[T
 
 
 def _html(run: Reportable) -> Report:
+    from simloader.api.spare_cores import spare_cores
     from simloader.views.exports.page import report_page
 
-    tuning, savings = tuning_and_savings(run)
+    with spare_cores():
+        tuning, savings = tuning_and_savings(run)
     advice = advice_beside_run(tuning) if tuning else Layout.of()
     page = report_page(run.showing, run.explanation_layout(), savings.layout(), advice)
     return Report(page.encode(), run.showing.notes)
