@@ -91,12 +91,12 @@ def jpeg():
 
 
 class Samples(Dataset):
-    """Each run draws its own costs, as a shuffled data set does."""
+    """Without a seed each run draws its own costs, as a shuffled data set does."""
 
-    def __init__(self, name, slowed, samples):
+    def __init__(self, name, slowed, samples, seed=None):
         self.transforms = [stage() for stage in STAGES[name]]
         self.slowed = next((each for each in self.transforms if type(each).__name__ == slowed), None)
-        self.shares = np.random.default_rng().gamma(10, 0.1, (samples, 4)).tolist()
+        self.shares = np.random.default_rng(seed).gamma(10, 0.1, (samples, 4)).tolist()
         jpeg()
 
     def __len__(self):

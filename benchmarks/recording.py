@@ -1,6 +1,6 @@
 """What recording costs, and how well one recording predicts.
 
-python recording.py overhead [PAIRS]     recorded against plain epochs at 10 ms steps, interleaved
+python recording.py overhead [ROUNDS [NAME...]]  recorded against plain epochs at 10 ms steps, with standard errors
 python recording.py predict [NAME...]    a recording at 2 workers against real runs at 5
 python recording.py waiting [REPEATS]    the same for samples that only wait, where no new limit appears
 python recording.py healthy [NAME...]    silent faults that the healthy workloads raise, which should be none
@@ -8,6 +8,7 @@ python recording.py long [BATCHES]       the loop's memory and the recording's s
 """
 
 import contextlib
+import gc
 import io
 import json
 import random
@@ -15,6 +16,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median, stdev
 
@@ -41,36 +44,52 @@ def quietly_recorded(**options):
         yield recording
 
 
-def overhead(pairs=4):
-    """The time of a batch once the workers are up. Start-up is left out: it varies by more than is sought."""
+def _periods_s(workload):
+    """From batch to batch, once the workers are up. Start-up is left out: it varies by more than is sought."""
     import torch
+    from compare_workloads import BATCH_SIZE, BATCHES, Samples
+    from loop_workloads import spin
     from torch.utils.data import DataLoader, TensorDataset
 
-    def spin(seconds):
-        end_s = time.perf_counter() + seconds
-        while time.perf_counter() < end_s:
-            pass
+    workload, _, batches = workload.partition(":")
+    if workload == "loader-limited":
+        samples = int(batches or BATCHES) * BATCH_SIZE
+        loader = DataLoader(Samples("clocked", "none", samples, seed=0), BATCH_SIZE, num_workers=1)
+    else:
+        samples = int(batches or 200) * 32
+        dataset = TensorDataset(torch.zeros(samples, 256), torch.zeros(samples))
+        loader = DataLoader(dataset, batch_size=32, shuffle=True, num_workers=0 if workload == "no-workers" else 2)
+    # It computes by the thread's own clock, so that whatever holds the step up also lengthens it.
+    step, moments_s = spin if workload == "computing" else time.sleep, []
+    for _ in loader:
+        moments_s.append(time.perf_counter())
+        step(STEP_S)
+    return [later_s - before_s for before_s, later_s in pairwise(moments_s[8:])]
 
-    def batch_s(workers, step):
-        dataset = TensorDataset(torch.zeros(200 * 32, 256), torch.zeros(200 * 32))
-        moments_s = []
-        for _ in DataLoader(dataset, batch_size=32, shuffle=True, num_workers=workers):
-            moments_s.append(time.perf_counter())
-            step(STEP_S)
-        return (moments_s[-1] - moments_s[10]) / (len(moments_s) - 11)
 
-    rows = []
-    for workers, name, step in ((2, "sleeps", time.sleep), (2, "computes", spin), (0, "sleeps", time.sleep)):
-        ratios = []
-        for _ in range(int(pairs)):
-            times_s = {}
-            for is_recorded in random.sample([False, True], 2):
-                with quietly_recorded() if is_recorded else contextlib.nullcontext():
-                    times_s[is_recorded] = batch_s(workers, step)
-            ratios.append(times_s[True] / times_s[False] - 1)
-        error = stdev(ratios) / len(ratios) ** 0.5
-        rows.append((workers, name, f"{median(ratios):+.2%}", f"{fmean(ratios):+.2%}", f"{error:.2%}"))
-    print_table(("Workers", "The step", "Median overhead", "Mean", "Standard error"), rows)
+def overhead(rounds=5, *workloads):
+    """Each recording is new and lasts two or three seconds, so all that it does only at first weighs fully.
+
+    NAME:BATCHES makes a longer one.
+    """
+    rows, ways = [], {"plain": contextlib.nullcontext, "record": quietly_recorded}
+    ways["record --stages"] = partial(quietly_recorded, stages=True)
+    for workload in workloads or ("no-workers", "sleeping", "computing", "loader-limited"):
+        runs = {way: [] for way in ways}
+        for _ in range(int(rounds)):
+            for way in random.sample(list(ways), len(ways)):
+                gc.collect()  # of the verdict on the recording before
+                with ways[way]():
+                    runs[way].append(_periods_s(workload))
+        plain = runs.pop("plain")
+        for way, recorded in runs.items():
+            usual, whole = (
+                [figure(own) / figure(base) - 1 for own, base in zip(recorded, plain, strict=True)]
+                for figure in (median, sum)
+            )
+            means = (f"{fmean(each):+.2%} ± {stdev(each) / len(each) ** 0.5:.2%}" for each in (usual, whole))
+            rows.append((workload, way, *means, f"{median(whole):+.2%}"))
+    print_table(("Workload", "Command", "The median batch", "All batches", "All batches, median round"), rows)
 
 
 def setting_of(name, workers, seconds):
