@@ -8,7 +8,7 @@ import weakref
 
 import pytest
 
-from simloader.capture.system.thread_stacks import Selves, other_tops, stack_of
+from simloader.capture.system.thread_stacks import Selves, StackCache, other_tops, stack_of
 
 RACING = """
 import gc, threading, time
@@ -83,3 +83,20 @@ def test_a_second_look_at_a_frame_frees_nothing_and_its_return_frees_all():
     running.close()
     selves.forget_returned()
     assert not samples
+
+
+def test_a_stack_is_worked_out_once_and_as_it_was_when_it_was_read():
+    def lines():
+        while True:
+            yield
+            yield
+
+    def moving_on(frames, positions):
+        worked_out.append(next(running))
+        return positions[0][1] - lines.__code__.co_firstlineno
+
+    running, cache, worked_out = lines(), StackCache(), []
+    next(running)
+    assert [cache.meaning_of([running.gi_frame], moving_on) for _ in range(4)] == [2, 3, 2, 2]
+    assert len(worked_out) == 2
+    assert cache.meaning_of([running.gi_frame], lambda *_: "another's", object()) == "another's"

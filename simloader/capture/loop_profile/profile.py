@@ -8,6 +8,8 @@ import os
 import socket
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +27,18 @@ from simloader.capture.meter import worker_start
 from simloader.capture.system import gc_clock
 from simloader.capture.system.thread_stacks import other_tops
 from simloader.trace import loop_rows
-from simloader.trace.loop_rows import NO_LOADER, PROFILE_FILE, LoopRow
+from simloader.trace.loop_rows import DATA, NO_LOADER, PROFILE_FILE, STEP, LoopLine, LoopRow
 from simloader.trace.row_lines import line_of
 
 _SHORTEST_TICK_S = 0.004
 _LONGEST_TICK_S = 0.1
 _SAMPLES_IN_A_RUN = 3000  # are enough, so ticks grow rarer with its age
+_TELLING_SHARE = 0.1  # Far fewer are, where less than this share of the loop lies outside its largest part.
+_LEAST_SAMPLES = 50  # Half a tick is then a hundredth of the run, by which a first pause may be off at each end.
 # The share of the loop's computing that samples may take: in a real run, and in a trial
 _LOOKING_SHARES = {False: 0.006, True: 0.04}
 _LEAST_BUSY = 0.15  # a loop that mostly waits counts as computing this much
-_WRITING_SHARE = 0.002
+_WRITING_SHARE = 0.001
 _EAGER_WRITES = 3  # The first ones read the source, and say little about the cost of later ones.
 _IDLE_TICK_S = 0.05
 _SAMPLES_IN_A_TURN = 100  # are enough, however long it lasts
@@ -46,6 +50,21 @@ _MOST_PRODUCER_FILES = 256
 
 def _folder_of(config: RecorderConfig, pid: int | None) -> Path:
     return Path(config.folder, f"{socket.gethostname()}-{pid}")
+
+
+def enough_samples(lines: Iterable[LoopLine], samples: int, age_s: float, are_waits_timed: bool) -> float:
+    """In the whole run. While the loop's `samples` nearly all fall in one part, further ones tell little."""
+    parts_s: dict[Any, float] = defaultdict(float)
+    for line in (line for line in lines if line.phase != loop_rows.START_UP):
+        parts_s[line.kind if line.kind in (DATA, STEP) else line[:4], line.loader] += line.time_s
+    looping_s, worked_s = sum(parts_s.values()), [time_s for (kind, _), time_s in parts_s.items() if kind != DATA]
+    if not any(worked_s):
+        return _SAMPLES_IN_A_RUN
+    sampled_s = sum(worked_s) if are_waits_timed else looping_s
+    # The next sample may be the first of another part.
+    rest_share = 1 - max(worked_s) / sampled_s + looping_s / sampled_s / (samples + 1)
+    in_loop = max(_LEAST_SAMPLES, _SAMPLES_IN_A_RUN * (rest_share / _TELLING_SHARE) ** 2)
+    return min(_SAMPLES_IN_A_RUN, in_loop * age_s / looping_s)
 
 
 class Profile:
@@ -68,6 +87,7 @@ class Profile:
         self._journal = Journal(_folder_of(config, self.pid) / PROFILE_FILE, config.limit_bytes, config.live_folder)
         self._parents_journal: Journal | None = None
         self._looking_share, self._busy_share = _LOOKING_SHARES[bool(config.trial_folder)], 0.5
+        self._loop_samples, self._enough_samples = 0, float(_SAMPLES_IN_A_RUN)
         gc_clock.start()
         self._sampler = Sampler(self._look, lambda fault: absorb(fault, config.live_folder))
         self._sampler.start()
@@ -90,6 +110,7 @@ class Profile:
             self._clocks[thread] = ThreadClock(next(tasks, None))
         if turns.restarts != self._restarts:
             self._restarts = turns.restarts
+            self._loop_samples, self._enough_samples = 0, _SAMPLES_IN_A_RUN
             sheet.restart(tick.now_s)
         before_s, self._garbage_s = self._garbage_s, gc_clock.total_s()
         sheet.timeline = turns.timeline if turns.is_counting else None
@@ -103,6 +124,7 @@ class Profile:
         else:
             sheet.note_turns(NO_LOADER, turns.count if turns.is_counting else None, tick.now_s)
         has_loop = epoch is not None or turns.is_counting
+        self._loop_samples += has_loop
         if has_loop and (turns.is_counting or not epoch.log.workers):
             self._threads.add({ident: tops[ident] for ident in tops if ident != thread}, tick.slept_s + tick.late_s)
             if tick.now_s > self._threads.start_s + self._stretch_s(tick.now_s):
@@ -119,8 +141,17 @@ class Profile:
         elapsed_s = tick.slept_s + tick.late_s
         self._busy_share += (busy_s - self._busy_share * elapsed_s) / max(1.0, elapsed_s)
         affordable_s = self._sampler.look_s * max(_LEAST_BUSY, self._busy_share) / self._looking_share
-        enough_s = max((tick.now_s - self._first_s) / _SAMPLES_IN_A_RUN, turn_s / _SAMPLES_IN_A_TURN)
+        enough_s = max((tick.now_s - self._first_s) / self._enough_samples, turn_s / _SAMPLES_IN_A_TURN)
         return max(_SHORTEST_TICK_S, affordable_s, min(enough_s, _LONGEST_TICK_S))
+
+    def _weigh_evidence(self, lines: tuple[LoopLine, ...], now_s: float) -> None:
+        row = None if self.epoch is None or self.turns.is_counting else self.epoch.log.row
+        # Elsewhere the samples also have to time the feed, or what produces its batches.
+        is_timed = row is not None and row.sees_fetches and bool(row.settings["num_workers"] or not row.is_iterable)
+        if self._config.trial_folder or self._threads.are_busy:
+            self._enough_samples = _SAMPLES_IN_A_RUN
+        else:
+            self._enough_samples = enough_samples(lines, self._loop_samples, now_s - self._first_s, is_timed)
 
     def _stretch_s(self, now_s: float) -> float:
         return min(max(_STRETCH_S, (now_s - self._first_s) / _WRITES), _LONGEST_STRETCH_S)
@@ -169,7 +200,8 @@ class Profile:
         self.turns.has_feed = any(feed.loader == NO_LOADER for feed in feeds)
         if self.turns.is_counting:
             rows += self.turns.take_rows(summary, self._threads.threads_cpu_s + self._sampler.cpu_s, is_final)
-        rows.append(LoopRow(self._first_s, moment_s, summary.lines(), feeds, saw_model, is_final, self._is_stopped))
+        self._weigh_evidence(lines := summary.lines(), now_s)
+        rows.append(LoopRow(self._first_s, moment_s, lines, feeds, saw_model, is_final, self._is_stopped))
         self._journal.write("".join(map(line_of, rows)))
         self._writes += 1
         if not self._config.trial_folder and self._writes > _EAGER_WRITES:

@@ -14,10 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from simloader.capture.loop_profile.timesheet import Tick
-from simloader.capture.system.counters import SAMPLER_THREAD, sampler_tasks
-
-if sys.platform == "linux":
-    import resource
+from simloader.capture.system.counters import SAMPLER_THREAD, sampler_tasks, times_blocked
 
 _ON_TIME_S = 2.5e-4
 _FIRST_TICK_S = 0.01
@@ -42,11 +39,6 @@ def hurry_switches(is_wanted: bool) -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: hurry_switches(False))
-
-
-def _times_blocked() -> int:
-    """Of this thread. 0 where the system does not count them."""
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
 
 
 class Sampler:
@@ -89,12 +81,12 @@ class Sampler:
         wanted_s: float | None = _FIRST_TICK_S
         while wanted_s is not None and not is_stopped:
             sleep_s, most_s = min(wanted_s, most_s) * jitter.uniform(0.5, 1.5), min(3 * most_s, 60.0)
-            blocks, due_s = _times_blocked(), time.monotonic() + sleep_s
+            blocks, due_s = times_blocked(), time.monotonic() + sleep_s
             is_stopped = self._alarm.acquire(timeout=sleep_s)
             now_s = time.monotonic()
             late_s = max(0.0, now_s - due_s)
             # A thread that only lacked a core is late too, but it has not blocked a second time.
-            awaited_gil = late_s > _ON_TIME_S and (not blocks or _times_blocked() > blocks + 1)
+            awaited_gil = late_s > _ON_TIME_S and (not blocks or times_blocked() > blocks + 1)
             late_s *= awaited_gil
             tick = Tick(now_s, now_s - looked_s - late_s, late_s)
             wanted_s, looked_s = self._look(tick), now_s

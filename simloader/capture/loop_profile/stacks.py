@@ -1,4 +1,4 @@
-"""Stacks as plain tuples, which keep nothing of the program alive, and what can be told from one alone."""
+"""Stacks as plain tuples, which keep none of the program's data alive, and what can be told from one alone."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from simloader.capture.system.failure_facts import is_users_file
-from simloader.capture.system.thread_stacks import stack_of
+from simloader.capture.system.thread_stacks import Position, StackCache, stack_of
 
 Site = tuple[str, str, int]  # a file, a function and a line
 
@@ -41,7 +41,7 @@ _NOT_CALLS = (
 _CALLING_A_MODULE = 4  # frames from a module's call to its forward, at most
 OURS, LOADER, MODEL, QUEUE, PLAIN = "ours", "loader", "model", "queue", ""
 
-# The names that each function uses. They are all that is kept of its code.
+# The names that each function uses
 names_of: dict[tuple[str, str], tuple[str, ...]] = {}
 _shared_sites: dict[Site, Site] = {}  # Most stacks differ only in their last frames.
 
@@ -68,8 +68,15 @@ def role_of(file: str) -> str:
     )
 
 
+_stacks: StackCache[Stack] = StackCache()
+
+
 def read_stack(top: FrameType | None) -> Stack:
-    sites, is_in_loader, frames = list[Site](), False, stack_of(top)
+    return _stacks.meaning_of(stack_of(top), _as_stack)
+
+
+def _as_stack(frames: list[FrameType], positions: list[Position]) -> Stack:
+    sites, is_in_loader = list[Site](), False
     for at, frame in enumerate(frames):
         code = frame.f_code
         file = code.co_filename
@@ -80,7 +87,7 @@ def read_stack(top: FrameType | None) -> Stack:
             if file.startswith(_CAPTURE):
                 continue
         function = getattr(code, "co_qualname", code.co_name)
-        site = file, function, frame.f_lineno or 0
+        site = file, function, positions[at][1]
         if site not in _shared_sites:
             _shared_sites[site], names_of[file, function] = site, code.co_names
         sites.append(_shared_sites[site])

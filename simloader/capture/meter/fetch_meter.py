@@ -95,7 +95,8 @@ class FetchMeter:
         self._vitals = Vitals(worker, config.detail == INSPECT, config.epoch == 0) if is_looked_at else None
         self._timer = SampleTimer() if config.detail == TIME else None
         self._reads_all_threads = config.detail in (TIME, INSPECT)
-        self._sampler = StageSampler(config.tick_s, keep, not self._is_thread) if config.tick_s else None
+        own_epoch = None if config.detail == STAGES else config.epoch
+        self._sampler = StageSampler(config.tick_s, keep, not self._is_thread, own_epoch) if config.tick_s else None
         gc_clock.start()
         self._fetches = 0
         self.quick_fetches = 0  # that follow, and get only the two cheapest clocks
@@ -225,7 +226,7 @@ class FetchMeter:
         if self._fetches == 0 and self._worker <= 0 and not self._config.epoch:
             details["fields"] = batch_fields(batch)
         if self._sampler is not None:
-            details["stacks"] = self._sampler.take()
+            details["stacks"] = self._sampler.take(used.moment_s)
         if self._timer is not None:
             self._timer.expect(max(cpu_s, used.moment_s - used.queued_s) / max(size, 1))
         elif self._config.detail == WATCH and not self._is_thread:

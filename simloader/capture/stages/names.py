@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import linecache
 import zlib
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from simloader.capture.inspection.source_lines import building_sites, statement_at
 from simloader.capture.stages.expressions import expression_at
 from simloader.capture.system.failure_facts import is_users_file
-from simloader.capture.system.thread_stacks import Selves, stack_of
+from simloader.capture.system.thread_stacks import Position, Selves, StackCache, stack_of
 from simloader.trace import rows
 from simloader.trace.rows import StackRow
 
@@ -58,6 +58,31 @@ class Frame(NamedTuple):
     dataset: str = ""  # the class of a library's
 
 
+class SeenStack:
+    """There is one for equal frames, so that it can be its own key: hashing code objects is slow."""
+
+    def __init__(self, frames: tuple[Frame, ...]) -> None:
+        self._frames = frames
+
+    @cached_property
+    def row(self) -> StackRow:
+        return describe_stack(self._frames)
+
+
+def _has_owner(code: CodeType) -> bool:
+    is_stream = code.co_flags & inspect.CO_GENERATOR and code.co_filename.endswith("iterable_dataset.py")
+    return bool(code.co_name in _TRANSFORM_METHODS or is_stream) and code.co_varnames[:1] == ("self",)
+
+
+def _fetch_place(frames: list[FrameType]) -> int:
+    return next((at for at, frame in enumerate(frames) if frame.f_code.co_filename.endswith(_FETCH_FILE)), len(frames))
+
+
+def _owned_places(frames: list[FrameType], _: list[Position]) -> list[int]:
+    codes = list(enumerate(frame.f_code for frame in frames))[_fetch_place(frames) :]
+    return [at for at, code in codes if _has_owner(code) and not code.co_filename.startswith(_CAPTURE)]
+
+
 def _place_in(holder: Any, wanted: Any) -> str | None:
     for name, value in list(getattr(holder, "__dict__", {}).items())[:_MOST_MEMBERS]:
         if value is wanted:
@@ -74,27 +99,39 @@ class StackReader:
 
     def __init__(self) -> None:
         self._owners: dict[int, tuple[Any, tuple[type, str] | None]] = {}
+        self._stacks: dict[tuple[Frame, ...], SeenStack] = {}
+        self._owned: StackCache[list[int]] = StackCache()
+        self._seen: StackCache[SeenStack | None] = StackCache()
         self.selves = Selves()
 
-    def read(self, top: FrameType | None) -> tuple[Frame, ...] | None:
-        """From torch's fetch inwards, or None outside a fetch."""
+    def read(self, top: FrameType | None) -> SeenStack | None:
+        """None outside a fetch."""
+        if max(len(self._owners), len(self._stacks)) > _MOST_REMEMBERED:
+            self._owners, self._stacks, self._seen = {}, {}, StackCache()
         frames = stack_of(top)
-        start = next((at for at, frame in enumerate(frames) if frame.f_code.co_filename.endswith(_FETCH_FILE)), None)
-        if start is None or any(frame.f_code.co_name == "_find_and_load" for frame in frames[start:]):
+        selves = [self.selves.of(frames[at]) for at in self._owned.meaning_of(frames, _owned_places)]
+        return self._seen.meaning_of(frames, self._take, *selves)
+
+    def _take(self, frames: list[FrameType], positions: list[Position]) -> SeenStack | None:
+        """From torch's fetch inwards."""
+        start = _fetch_place(frames)
+        if start == len(frames) or any(frame.f_code.co_name == "_find_and_load" for frame in frames[start:]):
             return None  # An import is paid once, and is no part of a sample.
+        position_of = dict(zip(frames, positions))
         frames = [frame for frame in frames[start:] if not frame.f_code.co_filename.startswith(_CAPTURE)]
         first_own = next((at for at, frame in enumerate(frames) if _is_own(frame.f_code.co_filename)), len(frames))
-        return tuple(
+        taken = tuple(
             Frame(
                 frame.f_code,
-                frame.f_lineno or 0,
+                position_of[frame][1],
                 str(frame.f_globals.get("__name__")),
                 self._owner(frames, at),
-                frame.f_lasti if _is_own(frame.f_code.co_filename) else -1,
+                position_of[frame][0] if _is_own(frame.f_code.co_filename) else -1,
                 self._dataset(frame) if at < min(first_own, _DEEPEST_DATASET) else "",
             )
             for at, frame in enumerate(frames)
         )
+        return self._stacks.setdefault(taken, SeenStack(taken))
 
     def _dataset(self, frame: FrameType) -> str:
         is_dataset = frame.f_code.co_name == "__getitem__" and not str(frame.f_globals.get("__name__")).startswith(
@@ -103,14 +140,10 @@ class StackReader:
         return type(self.selves.of(frame)).__name__ if is_dataset else ""
 
     def _owner(self, frames: list[FrameType], at: int) -> tuple[type, str] | None:
-        code = frames[at].f_code
-        is_stream = code.co_flags & inspect.CO_GENERATOR and code.co_filename.endswith("iterable_dataset.py")
-        if not (code.co_name in _TRANSFORM_METHODS or is_stream) or code.co_varnames[:1] != ("self",):
+        if not _has_owner(frames[at].f_code):
             return None
         instance = self.selves.of(frames[at])
         if id(instance) not in self._owners:
-            if len(self._owners) > _MOST_REMEMBERED:
-                self._owners.clear()
             self._owners[id(instance)] = instance, self._identify(instance, frames[:at])
         return self._owners[id(instance)][1]
 

@@ -10,6 +10,9 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+if os.name == "posix":
+    import resource
+
 # Calls through it keep the GIL. Letting that go would hurry the hand-over that is being measured.
 _LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
 _FILE_START = ctypes.c_long(0)
@@ -69,10 +72,13 @@ def children_cpu_s() -> float:
     """CPU of the child processes that have ended."""
     if os.name != "posix":
         return 0.0
-    import resource
-
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
+
+
+def times_blocked() -> int:
+    """Of this thread. 0 where the system does not count them."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
 
 
 class Clocks:
@@ -108,16 +114,9 @@ class Clocks:
         # Losing the core between the two readings would turn queueing into waiting, or the reverse.
         while all_threads and queued_s != (latest_s := self.queued_s()):
             queued_s, moment_s = latest_s, time.monotonic()
+        queued_s += helpers_queued_s
         return Counters(
-            moment_s=moment_s,
-            process_cpu_s=process_s,
-            thread_cpu_s=thread_s,
-            feeder_cpu_s=feeder_s,
-            sharer_cpu_s=sharer_s,
-            queued_s=queued_s + helpers_queued_s,
-            transport_queued_s=transport_queued_s,
-            read_bytes=read_bytes,
-            disk_bytes=disk_bytes,
+            moment_s, process_s, thread_s, feeder_s, sharer_s, queued_s, transport_queued_s, read_bytes, disk_bytes
         )
 
     def transport_cpu_s(self) -> tuple[float, float]:

@@ -13,11 +13,15 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, compress, repeat, takewhile
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 from types import FrameType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 _call = methodcaller("__call__")
+_code_of, _offset_of, _position_of = attrgetter("f_code"), attrgetter("f_lasti"), attrgetter("f_lasti", "f_lineno")
+_MOST_STACKS = 4096
+Meaning = TypeVar("Meaning")
+Position = tuple[int, int]  # of a frame: the offset in its code, and its line
 _OWN_HOLDERS = next(map(sys.getrefcount, {object(): None}))  # of a key that only its dictionary holds
 
 
@@ -48,6 +52,28 @@ def stack_of(top: FrameType | None) -> list[FrameType]:
     callers = takewhile(bool, accumulate(repeat("f_back"), getattr, initial=top))
     frames: list[FrameType] = _without_collection(partial(list, callers))
     return frames[::-1]
+
+
+class StackCache(Generic[Meaning]):
+    """Works out what a stack means only once. The thread that is sampled stands still while that is done."""
+
+    def __init__(self) -> None:
+        # Hashing code is slow, so the keys have ids, and the values keep alive what those stand for.
+        self._known: dict[tuple[int, ...], tuple[Meaning, list[Any]]] = {}
+
+    def meaning_of(
+        self, frames: list[FrameType], work_out: Callable[[list[FrameType], list[Position]], Meaning], *others: Any
+    ) -> Meaning:
+        """`others` are the objects on which it depends as well."""
+        objects = [*map(_code_of, frames), *others]
+        if (known := self._known.get((*map(id, objects), *map(_offset_of, frames)))) is None:
+            if len(self._known) > _MOST_STACKS:
+                self._known = {}
+            # The thread may move on at any moment, so the key and the meaning must come from one reading.
+            positions = [(offset, line or 0) for offset, line in list(map(_position_of, frames))]
+            key = (*map(id, objects), *(offset for offset, _ in positions))
+            known = self._known[key] = work_out(frames, positions), objects
+        return known[0]
 
 
 class Selves:
