@@ -24,9 +24,9 @@ _IDLE_S = 0.25  # without a fetch, after which the thread ends
 _LATE_TICKS = 3  # a tick that is later was held up by one long call, whose time the clocks divide better
 _STAT_BYTES = 128
 _ALONE = 0.05  # Other threads that ran for less than this share of the time are unlikely to have held the GIL.
-# In a program's own run the interval grows by its first length with every so many samples. It stays so short that
+# In a program's own run the interval grows by its first length with every so many ticks. It stays so short that
 # rounding to ticks does not make even batches look uneven: at most twice that length, or a part of a usual fetch.
-_ENOUGH_SAMPLES = 400
+_ENOUGH_TICKS = 300
 _TICKS_IN_A_FETCH = 5
 _LONGEST_INTERVAL_S = 0.05
 _REPEAT_NAMES_EVERY = 200  # fetches, so that a file whose older half was dropped still has them
@@ -43,7 +43,7 @@ class StageSampler:
         With the number of an `epoch` of the program's own, ticks grow rarer as the stages become known.
         """
         self._first_interval_s = self.interval_s = interval_s
-        self._slows_down, self._samples, self._fetch_s = epoch is not None, (epoch or 0) * _ENOUGH_SAMPLES, 0.0
+        self._slows_down, self._ticks, self._fetch_s = epoch is not None, (epoch or 0) * _ENOUGH_TICKS, 0.0
         self._keep = keep
         self._has_process = has_process
         self._ident, self._task = threading.get_ident(), f"/proc/self/task/{threading.get_native_id()}/stat"
@@ -93,7 +93,7 @@ class StageSampler:
         # One slow fetch must not thin out the samples of those that follow.
         self._fetch_s += (min(fetch_s, 2 * self._fetch_s + self._first_interval_s) - self._fetch_s) / 8
         longest_s = min(max(2 * self._first_interval_s, self._fetch_s / _TICKS_IN_A_FETCH), _LONGEST_INTERVAL_S)
-        self.interval_s = min(self._first_interval_s * (1 + self._samples / _ENOUGH_SAMPLES), longest_s)
+        self.interval_s = min(self._first_interval_s * (1 + self._ticks / _ENOUGH_TICKS), longest_s)
 
     def _read_clocks(self) -> tuple[float, float, float, float, float]:
         """The moment, the loading thread's time on or queued for a core, and the CPU time of the collector, of all
@@ -131,12 +131,11 @@ class StageSampler:
             if self._is_fetching:
                 fetched_s, stack = now[0], self._reader.read(other_tops().get(self._ident))
                 if stack is not None:
-                    self._samples += 1
                     total_s = stacks.setdefault(stack, [0.0, 0.0])
                     cpu_s, wait_s = self._divide(stat, awaited_gil, *map(operator.sub, now, before))
                     total_s[:] = total_s[0] + cpu_s, total_s[1] + wait_s
             self._reader.selves.forget_returned()
-            before = now
+            before, self._ticks = now, self._ticks + 1
             if now[0] - fetched_s > _IDLE_S:
                 with self._lock:
                     if not self._is_fetching:
