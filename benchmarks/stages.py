@@ -2,6 +2,7 @@
 
 python stages.py [NAME...]
 python stages.py cures
+python stages.py recorded [NAME...]    the shares that `record --stages` gives, against a stopwatch in the same run
 
 SIMLOADER_VISION_PYTHON names the Python for torchvision, timm and albumentations. py-spy is looked for beside it.
 """
@@ -99,6 +100,17 @@ def rows_of(case):
     return share_rows, (case, largest, *figures)
 
 
+def recorded_rows(pipeline):
+    with tempfile.TemporaryDirectory() as folder:
+        recorder = [sys.executable, "-m", "simloader", "record", "--stages", "-o", folder, "--"]
+        timed = answer([*recorder, *command(pipeline, CASES[pipeline][1], "shares")])
+        gains = stage_table(simloader.explain(folder).fit()).gains
+    shares = {gain.cost.stage.name: gain.share for gain in gains if gain.cost.stage.kind != "handover"}
+    for stage in (stage for stage in timed if timed[stage] > LARGE_SHARE):
+        ours = sum(share for name, share in shares.items() if re.search(rf"\b{stage}\b", name)) / sum(shares.values())
+        yield pipeline, stage, f"{timed[stage]:.1%}", f"{ours:.1%}"
+
+
 def cure_row(cure):
     pipeline = CURES[cure]
     gains, _ = calibrated(pipeline, CURE_STEP_S)
@@ -110,6 +122,9 @@ if __name__ == "__main__":
     os.environ |= {"HF_HUB_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1", "TOKENIZERS_PARALLELISM": "false"}
     if sys.argv[1:] == ["cures"]:
         print_table(("Cure", "Pipeline", "Advised for", "Measured gain"), list(map(cure_row, CURES)))
+    elif sys.argv[1:2] == ["recorded"]:
+        pipelines = sys.argv[2:] or dict.fromkeys(pipeline for pipeline, _ in CASES.values())
+        print_table(("Pipeline", "Stage", "Stopwatch", "simloader"), [r for p in pipelines for r in recorded_rows(p)])
     else:
         share_rows, gain_rows = zip(*map(rows_of, sys.argv[1:] or CASES), strict=True)
         print_table(("Pipeline", "Stage", "Stopwatch", "simloader", "py-spy"), [r for rows in share_rows for r in rows])
