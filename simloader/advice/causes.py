@@ -7,11 +7,13 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from simloader.advice.cures import CheaperStage, Proposal, cure_for, place_of
+from simloader.advice.findings.loop_losses import SLOW_VALIDATION
 from simloader.scenario.keys import Cause
 from simloader.scenario.schema import Scenario, Stage
 from simloader.scenario.stages import scale_stages, stage_costs, with_less_loading
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace import rows
+from simloader.trace.findings import Finding, Note
 
 DATAFRAME_ROWS = "dataframe-rows"
 _SAME_DATA = "The data stays the same."
@@ -47,6 +49,8 @@ def _fetch_shares(scenario: Scenario) -> tuple[float, float]:
 
 def _saved_s(scenario: Scenario, cause: Cause) -> tuple[float, float]:
     data, (cpu_share, wait_share) = scenario.data, _fetch_shares(scenario)
+    if cause.code == rows.REPEATED_WORK and cause.detail:
+        cpu_share = wait_share = 1.0
     cpu_s = data.sample_cpu.mean + data.batch_cpu / scenario.loader.batch_size
     return cause.cpu_share * cpu_share * cpu_s, cause.wait_share * wait_share * data.sample_wait.mean
 
@@ -64,15 +68,21 @@ def _dataset_changes(scenario: Scenario) -> bool:
 
 
 def _repeated_work(scenario: Scenario, cause: Cause) -> Iterator[Cure]:
+    unit, size = cause.detail or rows.EACH_SAMPLE, scenario.loader.batch_size if cause.detail == rows.EACH_BATCH else 1
+    # Only a stream's first samples can be tried, and they may all come from one file.
+    is_stream = scenario.data.kind == "iterable" and not cause.detail
+    why = f"was the same for all {cause.samples} that were tried" if is_stream else "does not depend on it"
     evidence = (
-        f"Every sample redoes `{cause.subject}` ({_place(cause)}), which does not depend on it. That takes "
-        f"{format_seconds(sum(_saved_s(scenario, cause)))} a sample."
+        f"Every {unit} redoes `{cause.subject}` ({_place(cause)}), which {why}. That takes "
+        f"{format_seconds(size * sum(_saved_s(scenario, cause)))} a {unit}."
     )
-    how = "Open it once in each worker, at the first sample, and keep it open."
+    how = f"Open it once in each worker, at the first {unit}, and keep it open."
     if cause.form != "opened":
-        how = "Do it once in each worker, at the first sample, and keep the result."
+        how = f"Do it once in each worker, at the first {unit}, and keep the result."
     snippet = ""
-    if _dataset_changes(scenario):
+    if is_stream:
+        how += " Do it anew wherever its inputs change, as at the next file."
+    elif _dataset_changes(scenario):
         how += " Do it anew whenever the loop changes the dataset."
     elif cause.form == "member" and not cause.subject.endswith("..."):
         heading = f"@functools.cached_property\ndef kept(self):  # use self.kept at {_place(cause)}"
@@ -98,7 +108,7 @@ def _discarded_work(scenario: Scenario, cause: Cause) -> Iterator[Cure]:
             how = f"Ask there without the field {cause.detail!r}; a Hugging Face dataset has select_columns for that"
     elif cause.detail in _PARTIAL_READS:
         how += f": {_PARTIAL_READS[cause.detail]}"
-    evidence = f"Most of what is loaded is dropped. `{cause.subject}` ({_place(cause)}) {made}."
+    evidence = f"Most of what is loaded is dropped: `{cause.subject}` ({_place(cause)}) {made}."
     proposal = CheaperStage(f"{how}. {_SAME_DATA}", cause.code, title=f"Load only what is used, at {_place(cause)}")
     yield _cure(scenario, cause, proposal, evidence)
 
@@ -238,6 +248,18 @@ _BY_CODE = {
 
 def cause_of(scenario: Scenario, code: str) -> Cause | None:
     return next((each for each in (scenario.origin.causes if scenario.origin else ()) if each.code == code), None)
+
+
+def small_batches(scenario: Scenario) -> Iterator[Finding]:
+    if cause := cause_of(scenario, rows.SMALL_BATCHES):
+        size = scenario.loader.batch_size
+        yield Note(
+            f"Validation may take much of the run: each epoch also goes through `{cause.subject}` ({_place(cause)}), "
+            f"in {plural(cause.number, 'batch')} of {plural(cause.samples, 'sample')}. Raise its batch size, or "
+            f"validate less often: at training's {size:,} it would have {-(-cause.number * cause.samples // size):,}. "
+            "What that gains is not known until it is timed.",
+            code=SLOW_VALIDATION,
+        )
 
 
 def cures_of(scenario: Scenario) -> list[Cure]:

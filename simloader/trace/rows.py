@@ -117,6 +117,9 @@ STEP_CHANGES = "steps"  # the dataset, between batches too
 REPEATED_WORK, DISCARDED_WORK, RETRY_LOOP = "repeated-work", "discarded-work", "retry-loop"
 CACHE_LOST, REPEATED_EPOCHS, SAME_RANDOM_STREAM = "cache-lost", "repeated-epochs", "same-random-stream"
 DRAFT_JPEG, CACHE_PREFIX = "draft-jpeg", "cache-prefix"
+SMALL_BATCHES = "small-batches"
+# How often work is repeated, where whole batches were tried. Its shares then include collating.
+EACH_SAMPLE, EACH_BATCH = "sample", "batch"
 
 
 class CauseRow(NamedTuple):

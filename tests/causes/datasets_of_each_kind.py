@@ -307,3 +307,72 @@ def looks_up_words(_):
         return found
 
     return shuffled(Samples(load))
+
+
+# Work for a whole batch, and in other styles
+
+
+def collates_with_a_new_table(_):
+    words = [f"w{number}" for number in range(60_000)]
+
+    def collate(indices):
+        table = {word: number for number, word in enumerate(words)}
+        return [table[f"w{index}"] for index in indices]
+
+    return shuffled(range(400), collate_fn=collate)
+
+
+class Batches(Samples):
+    def __init__(self, load):
+        super().__init__(load)
+        self.words = [f"w{number * 7919 % 20_000}" for number in range(20_000)]
+
+    def __getitem__(self, index):
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices):
+        words = sorted(self.words)
+        return [(words[index], self.load(index)) for index in indices]
+
+
+def sorts_for_each_batch(_):
+    return shuffled(Batches(int))
+
+
+def sorts_once_for_a_large_batch(_):
+    return DataLoader(Batches(lambda index: np.random.default_rng(index).random(20_000).sum()), batch_size=400)
+
+
+def sorts_in_a_lambda(_):
+    words = [f"w{number * 7919 % 20_000}" for number in range(20_000)]
+    return shuffled(Samples(lambda index: sorted(words)[index]))
+
+
+class Shards(Dataset):
+    def __len__(self):
+        return 100_000
+
+    def choose(self, index):
+        self.shard = index // 5000
+
+    def read(self):
+        return spectrum(self.shard)
+
+    def __getitem__(self, index):
+        self.choose(index)
+        return self.read()[index % 160]
+
+
+def keeps_its_shard_in_an_attribute(_):
+    return DataLoader(Shards(), batch_size=8)
+
+
+def crops_at_the_least_value(folder):
+    for number in range(4):
+        np.save(folder / f"{number}.npy", np.random.default_rng(number).random(1_000_000, dtype=np.float32))
+
+    def load(index):
+        recording = np.load(folder / f"{index % 4}.npy")
+        return recording[recording.argmin() :][:100].copy()
+
+    return shuffled(Samples(load))

@@ -4,6 +4,8 @@ import pytest
 
 import simloader
 from simloader.scenario.schema import Scenario
+from simloader.views.layout.first_screen import fit
+from simloader.views.screens.tuning import tuning_parts
 
 PLACE = {"file": "/code/train.py", "line": 7, "subject": "Index(self.path)"}
 
@@ -76,3 +78,28 @@ def test_a_long_run_is_extended_with_its_cache():
     long = {"samples": 100_000, "epochs": 60, "num_workers": 4, "persistent_workers": True}
     expected_s = sum(250 * (0.2 + 0.8 * 0.75**epoch) for epoch in range(60))
     assert simloader.simulate(**CACHING | long).summary.total_s == pytest.approx(expected_s, rel=0.02)
+
+
+def test_work_for_each_batch_is_told_as_that():
+    scenario = scenario_with({"code": "repeated-work", "detail": "batch", "cpu_share": 0.5, **PLACE})
+    (message,) = [each.message for each in simloader.simulate(scenario).summary.findings if "redoes" in each.message]
+    assert message.startswith("Every batch redoes") and message.endswith("50 ms a batch.")
+
+
+def test_a_streams_work_is_not_said_to_be_the_same_for_good():
+    scenario = scenario_with({"code": "repeated-work", "form": "member", "cpu_share": 0.75, **PLACE})
+    cure = remedies_of(scenario.edit(data={"kind": "iterable"}))["repeated-work"]
+    assert "anew wherever its inputs change" in cure.how and not cure.snippet
+
+
+def test_validation_in_small_batches_is_named_without_a_gain():
+    scenario = scenario_with({"code": "small-batches", "number": 600, "samples": 1, **PLACE})
+    (finding,) = [each for each in simloader.simulate(scenario).summary.findings if each.code == "slow-validation"]
+    assert "600 batches of 1 sample" in finding.message and "would have 60." in finding.message
+
+
+@pytest.mark.parametrize(("planned", "epochs", "is_told"), [(None, 10, True), (10, 10, False), (None, 4, False)])
+def test_assumed_epochs_are_on_the_first_screen(planned, epochs, is_told):
+    scenario = scenario_with(cached_share=0.9, epochs=epochs, samples=200).edit(origin={"planned_epochs": planned})
+    parts = tuning_parts(simloader.tune(scenario, max_workers=1, progress=False))
+    assert ("assumes 10" in str(fit(parts))) == is_told

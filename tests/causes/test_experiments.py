@@ -35,6 +35,9 @@ def faults(causes):
         ("opens_archive", "repeated-work", "zipfile.ZipFile(path)"),
         ("builds_table_in_loop", "repeated-work", "for number, word in enumerate(words)"),
         ("streams_and_sorts", "repeated-work", "sorted(self.words)"),
+        ("collates_with_a_new_table", "repeated-work", "enumerate(words)"),
+        ("sorts_for_each_batch", "repeated-work", "sorted(self.words)"),
+        ("sorts_in_a_lambda", "repeated-work", "sorted(words)"),
         ("crops_recordings", "discarded-work", "np.load("),
         ("decodes_all_frames", "discarded-work", "Image.open("),
         ("collates_without_pictures", "discarded-work", "Image.open("),
@@ -63,6 +66,9 @@ def test_a_fault_is_found_with_its_expression(loaders, tmp_path, name, code, sub
         "memoizes_a_few",
         "shares_its_cache",
         "looks_up_words",
+        "sorts_once_for_a_large_batch",
+        "keeps_its_shard_in_an_attribute",
+        "crops_at_the_least_value",
     ],
 )
 def test_a_sound_dataset_gets_none(loaders, tmp_path, name):
@@ -156,13 +162,34 @@ def distributed(**settings):
     ],
 )
 def test_the_next_epoch_is_foreseen(tmp_path, monkeypatch, loader, line, form):
+    assert [cause.form for cause in causes_in_loop(tmp_path, monkeypatch, loader, line)] == [form] * bool(form)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "line", "batches"),
+    [
+        (1, "for batch in other: pass", [100]),
+        (2, "stop(other)", [50]),
+        (10, "for batch in other: pass", []),
+        (1, "for batch in other: break", []),
+        (1, "if epoch % 5 == 0: stop(other)", []),
+        (1, "next(iter(other))", []),
+    ],
+)
+def test_a_pass_in_small_batches_is_foreseen(tmp_path, monkeypatch, batch_size, line, batches):
+    loader, other = DataLoader(Numbers(), 10), DataLoader(Numbers(), batch_size)
+    found = causes_in_loop(tmp_path, monkeypatch, loader, "pass", f"    {line}", other)
+    assert [cause.number for cause in found] == batches
+
+
+def causes_in_loop(tmp_path, monkeypatch, loader, line, ending="", other=None):
     def stop(loader):
         pipeline = pipeline_of(loader)
         found.update(find_causes(pipeline, pipeline.settings, FindCauses(20, 1, False, False), True, lambda: None))
         raise SystemExit
 
     found, program = {}, tmp_path / "train.py"
-    program.write_text(PROGRAM.format(line=line))
+    program.write_text(PROGRAM.format(line=line) + ending)
     # Only the program's file is the user's: this one mentions set_epoch too.
     monkeypatch.setattr("simloader.capture.passes.experiments.next_epoch.is_users_file", str(program).__eq__)
     monkeypatch.setattr(
@@ -170,4 +197,4 @@ def test_the_next_epoch_is_foreseen(tmp_path, monkeypatch, loader, line, form):
     )
     with torch.random.fork_rng(), pytest.raises(SystemExit):
         exec(compile(program.read_text(), program, "exec"), {"EPOCHS": 8, "torch": torch} | locals())
-    assert [cause.form for cause in found["causes"]] == [form] * bool(form)
+    return found["causes"]

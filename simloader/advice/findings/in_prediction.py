@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from simloader.advice.causes import cause_of, cures_of, loses_cache
+from simloader.advice.causes import cause_of, cures_of, loses_cache, small_batches
 from simloader.advice.diagnosis.bottleneck import NOTICEABLE_WAIT
 from simloader.advice.diagnosis.verdict import UpperBound
 from simloader.advice.experiments.uncertainty import Extrapolation, Unmeasured, find_extrapolations
@@ -18,6 +18,7 @@ from simloader.engine.cache import cacheable_share
 from simloader.engine.forecast import Forecast, settled_error
 from simloader.engine.layout import busy_workers, whole_epoch_batches
 from simloader.engine.memory import Peaks, full_window, open_files_needed
+from simloader.fit.sample_cache import ASSUMED_EPOCHS
 from simloader.scenario.schema import Scenario
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace.findings import Finding, Note
@@ -220,12 +221,18 @@ def _needless_work(prediction: Prediction) -> Iterator[Finding]:
 
 
 def _cached_epochs(prediction: Prediction) -> Iterator[Finding]:
-    scenario = prediction.scenario
+    scenario, epochs = prediction.scenario, prediction.scenario.trainer.epochs
     if scenario.origin and scenario.data.cached_share:
+        is_assumed = scenario.origin.planned_epochs is None and epochs == ASSUMED_EPOCHS
         yield Note(
-            "The dataset caches its samples, so the best settings depend on the number of epochs. This is for "
-            f"{plural(scenario.trainer.epochs, 'epoch')}; --epochs gives another number."
+            f"The dataset caches its samples, so the advice depends on the number of epochs: it "
+            f"{'assumes' if is_assumed else 'is for'} {epochs:,}, and --epochs gives another.",
+            code="assumed-epochs" if is_assumed else "measurement",
         )
+
+
+def _small_batches(prediction: Prediction) -> Iterator[Finding]:
+    return small_batches(prediction.scenario)
 
 
 def _upper_bound(prediction: Prediction) -> Iterator[Finding]:
@@ -281,6 +288,7 @@ def _extended(prediction: Prediction) -> Iterator[Finding]:
 _DETECTORS = (
     _restarts,
     _needless_work,
+    _small_batches,
     _upper_bound,
     _sampler,
     _bad_sharding,

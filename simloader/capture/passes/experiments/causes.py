@@ -10,15 +10,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from torch.utils.data import DataLoader, Subset, default_collate
+
 from simloader.capture.passes.experiments.child import CAN_FORK, Child, forbid_writes
 from simloader.capture.passes.experiments.discarded_work import discarded_work
 from simloader.capture.passes.experiments.fixed_part import fixed_part
-from simloader.capture.passes.experiments.next_epoch import epoch_loop, next_epoch
+from simloader.capture.passes.experiments.next_epoch import EpochLoop, epoch_loop, next_epoch
 from simloader.capture.passes.experiments.player import Player
-from simloader.capture.passes.experiments.repeated_work import repeated_work
+from simloader.capture.passes.experiments.repeated_work import of_whole_batches, repeated_work
 from simloader.capture.passes.experiments.retries import retries
 from simloader.capture.passes.experiments.second_fetch import Rounds, fetch_anew, fetch_thrice
 from simloader.capture.passes.experiments.sites import UsersCode, users_code_in
+from simloader.capture.passes.experiments.small_batches import small_batches
 from simloader.capture.passes.experiments.smaller_jpegs import smaller_jpegs
 from simloader.capture.passes.experiments.survey import Survey
 from simloader.capture.passes.pipeline import Pipeline
@@ -28,11 +31,38 @@ from simloader.trace.rows import CauseRow
 
 _LEAST_SAMPLES = 3
 _MOST_SAMPLES = 16
+_TRIED_BATCH_SIZE = 4
 _ROUND_SHARE = 0.06  # of the time, for one round over the samples
 _LEAST_CACHED_S = 5e-4  # a cheaper sample is not worth a cache
 _LATE_SHARE = 0.5  # of the time, that an experiment gets however late it begins
 _GRACE_S = 0.15  # for a child to stop by itself, between two samples
 _Start = Callable[..., Callable[[], list[Any]]]  # begins an experiment, and gives what waits for its results
+
+
+def _fetches_batches(pipeline: Pipeline) -> bool:
+    """Then one sample alone bears what a whole batch shares."""
+    dataset = pipeline.dataset
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    return pipeline.is_batched and not pipeline.is_iterable and hasattr(type(dataset), "__getitems__")
+
+
+def _look_into_batches(pipeline: Pipeline, until_s: float, request: FindCauses) -> Iterator[CauseRow]:
+    """For repeated work in a collate function, or in a dataset that is asked for a whole batch at once."""
+    player, size = Player(pipeline, until_s), pipeline.settings["batch_size"]
+    player.indices.reverse()
+    player.fix_draws()
+    apart = [] if _fetches_batches(pipeline) else users_code_in(lambda: player.fetch([0]))
+    player.batch_size, numbers = min(size, _TRIED_BATCH_SIZE), range(1, _LEAST_SAMPLES + 1)
+    code = UsersCode([each for each in users_code_in(lambda: player.fetch([0])) if each not in apart])
+    if not code.sites:
+        return
+    plain, survey = player.fetch(numbers), Survey(code, player, numbers)
+    if survey.fetched.digests == plain.digests and 2 * survey.fetched.cost.total_s > plain.cost.total_s:
+        forbid_writes()
+        for site, row in repeated_work(code, player, numbers, plain, survey):
+            runs = min(survey.timings[site].runs.values())
+            yield from filter(None, [of_whole_batches(row, runs, player.batch_size, size)])
 
 
 def _look_into_work(pipeline: Pipeline, until_s: float, request: FindCauses) -> Iterator[CauseRow]:
@@ -52,7 +82,7 @@ def _look_into_work(pipeline: Pipeline, until_s: float, request: FindCauses) -> 
         return  # Nothing could be told from a change.
     forbid_writes()
     if survey:
-        repeated = dict(repeated_work(code, player, numbers, plain, survey))
+        repeated = {} if _fetches_batches(pipeline) else dict(repeated_work(code, player, numbers, plain, survey))
         yield from repeated.values()
         found = [*repeated.values(), *discarded_work(code, player, numbers, plain, survey, set(repeated))]
         yield from found[len(repeated) :]
@@ -60,6 +90,12 @@ def _look_into_work(pipeline: Pipeline, until_s: float, request: FindCauses) -> 
         yield from smaller_jpegs(player, numbers, plain)
     if not found and not pipeline.is_iterable and plain.cost.total_s > _LEAST_CACHED_S:
         yield from fixed_part(code, player, numbers, survey)
+
+
+def _look_at_loop(pipeline: Pipeline, until_s: float, loop: EpochLoop, loader: DataLoader[Any]) -> Iterator[CauseRow]:
+    with suppress(Exception):  # A loader may have no length.
+        yield from small_batches(loop, loader)
+    yield from next_epoch(pipeline, until_s, loop, loader)
 
 
 def _look_at_second_fetches(start: _Start, request: FindCauses, may_repeat_draws: bool) -> Iterator[CauseRow]:
@@ -98,9 +134,11 @@ def find_causes(
             return partial(child.results, own_s + _GRACE_S, beat)
 
         waits = [start(_look_into_work, request)]
+        if _fetches_batches(pipeline) or (pipeline.is_batched and pipeline.collate is not default_collate):
+            waits.append(start(_look_into_batches, request))
         may_repeat_draws = False
         if loop and loader is not None:
-            waits.append(start(next_epoch, loop, loader))
+            waits.append(start(_look_at_loop, loop, loader))
             with suppress(Exception):
                 is_restarted = bool(loader.num_workers and not loader.persistent_workers)
                 may_repeat_draws = is_restarted and not any(map(loop.touches, (loader.dataset, loader.worker_init_fn)))

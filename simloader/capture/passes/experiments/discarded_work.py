@@ -84,7 +84,12 @@ def _spoiled(value: Any) -> Any:
         return value.point(lambda level: 255 - level)
     if not pieces.is_array(value):
         return None
-    return 100 - 3 * value if "float" in str(value.dtype) or "complex" in str(value.dtype) else ~value
+    if "float" not in str(value.dtype) and "complex" not in str(value.dtype):
+        return ~value
+    spoiled = 100 - 3 * value
+    if spoiled.ndim:
+        spoiled[..., ::2] *= -1  # A search for the least value must meet it, as one for the greatest does.
+    return spoiled
 
 
 def _places(count: int) -> list[int]:

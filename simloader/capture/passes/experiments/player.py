@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from simloader.capture.inspection.generators import Generators
 from simloader.capture.passes.pipeline import Pipeline
@@ -106,6 +107,7 @@ class Player:
             numpy.random.seed(seed)
         become_worker(self.dataset, pipeline.worker_init, worker, workers, seed)
         self.generators: Generators | None = None
+        self.batch_size = 0  # With one, a number stands for a collated batch of so many samples.
 
     def fix_draws(self) -> Generators:
         """From now on a sample's draws depend on its number and on the `seed` of a fetch alone."""
@@ -122,6 +124,15 @@ class Player:
         """How many samples take this share of the time that is left."""
         return min(self.most_samples, max(least, int(share * self._left_s / sample_s)))
 
+    def _load(self, number: int, stream: Any) -> Any:
+        if not (size := self.batch_size):
+            return self.dataset[self.indices[number]] if stream is None else next(stream)
+        collate: Any = self.pipeline.collate
+        if stream is not None:
+            return collate([next(stream) for _ in range(size)])
+        indices = [self.indices[(number * size + place) % len(self.indices)] for place in range(size)]
+        return _MapDatasetFetcher(self.dataset, True, collate, False).fetch(indices)  # type: ignore[no-untyped-call]
+
     def fetch(self, numbers: Sequence[int], begin: Callable[[int], None] = lambda _: None, seed: int = 0) -> Fetched:
         """`begin` is told of each sample, also of those that a stream must pass on the way."""
         stream, clocks = None, own_clocks()
@@ -134,10 +145,9 @@ class Player:
             begin(number)
             before = clocks.read()
             began_s, began_cpu_s = time.perf_counter(), time.process_time()
-            if self.pipeline.is_iterable:
-                sample = next(stream := iter(self.dataset) if stream is None else stream)
-            else:
-                sample = self.dataset[self.indices[number]]
+            if self.pipeline.is_iterable and stream is None:
+                stream = iter(self.dataset)
+            sample = self._load(number, stream)
             used_cpu_s, used_s = time.process_time() - began_cpu_s, time.perf_counter() - began_s
             after = clocks.read()
             if number in numbers:

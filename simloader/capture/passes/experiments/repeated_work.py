@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -13,11 +13,12 @@ from simloader.capture.passes.experiments import sites
 from simloader.capture.passes.experiments.player import MOST_SAMPLES, Fetched, Player
 from simloader.capture.passes.experiments.sites import Hooks, Site, UsersCode, names_in, variables_at_site
 from simloader.capture.passes.experiments.survey import PLAIN, Survey
-from simloader.trace.rows import REPEATED_WORK, CauseRow
+from simloader.trace.rows import EACH_BATCH, EACH_SAMPLE, REPEATED_WORK, CauseRow
 
 _LEAST_SHARE = 0.15  # of a sample's time, for a site to be tried
 _LEAST_SAVED = 0.5  # by all of them together
 _MOST_TRIED = 6
+_FAR_SAMPLES = 3
 _LEAST_READ_BYTES = 1024
 
 
@@ -102,31 +103,40 @@ class _Once(Hooks):
         self.value = nothing.get(self._site.kind)
 
 
+@contextmanager
+def _scattered(player: Player) -> Iterator[None]:
+    """Neighbours may well share a file."""
+    usual = player.indices
+    if usual and all(type(index) is int for index in usual) and hasattr(player.dataset, "__len__"):
+        player.indices = random.Random(1).choices(range(len(player.dataset)), k=MOST_SAMPLES)
+    try:
+        yield
+    finally:
+        player.indices = usual
+
+
 def _try_once(
     code: UsersCode, number: int, player: Player, numbers: Sequence[int], plain: Fetched
 ) -> tuple[Fetched, int] | None:
     """The samples with that site run once, and how many were seen to give it the same inputs."""
     site = code.sites[number]
-    once = _Once(code, number, player)
+    once, outcome = _Once(code, number, player), None
     closings = [each for each in code.of_kind(sites.CLOSING) if code.sites[each].function is site.function]
     with code.hooked([number, *closings], once), suppress(_OtherInputs, Exception):
         player.fetch(numbers[:1])
         if (fetched := player.fetch(numbers)).digests != plain.digests:
             return None
-        # Neighbours may well share a file.
-        count, usual = player.affords(fetched.cost.total_s, 0.15, len(numbers)), player.indices
-        if usual and all(type(index) is int for index in usual) and hasattr(player.dataset, "__len__"):
-            player.indices = random.Random(1).choices(range(len(player.dataset)), k=MOST_SAMPLES)
-        try:
-            player.fetch(range(count))
-        finally:
-            player.indices = usual
+        count = player.affords(fetched.cost.total_s, 0.15, len(numbers))
+        with _scattered(player):
+            far = player.fetch(range(count)).digests
         once.withhold()
         with suppress(Exception):
             if player.fetch(numbers[:1]).digests == plain.digests[:1]:
                 return None  # Nothing comes of it, so it is there for its own sake.
-        return fetched, count
-    return None
+        outcome = fetched, count
+    # It may get what it depends on through the dataset's state, and not as an input.
+    with _scattered(player):
+        return outcome if outcome and player.fetch(range(_FAR_SAMPLES)).digests == far[:_FAR_SAMPLES] else None
 
 
 def _form(site: Site) -> str:
@@ -140,7 +150,7 @@ def _form(site: Site) -> str:
 
 def _uses_index(site: Site) -> bool:
     index = {each.arg for each in site.function.args.args[1:2]}
-    return site.function.name == "__getitem__" and bool(index & _sources(site))
+    return sites.name_of(site.function) == "__getitem__" and bool(index & _sources(site))
 
 
 def repeated_work(
@@ -170,3 +180,13 @@ def repeated_work(
             found[number] = CauseRow(REPEATED_WORK, _form(site), samples=count, **site.place, **shares)
     if saved >= _LEAST_SAVED:
         yield from found.items()
+
+
+def of_whole_batches(row: CauseRow, runs: int, tried_size: int, batch_size: int) -> CauseRow | None:
+    """From a few samples in a batch, for which the site ran so often, to the real number."""
+    if runs >= tried_size:
+        return row._replace(detail=EACH_SAMPLE)
+    kept = tried_size / batch_size
+    cpu_share, wait_share = (each * kept / (each * kept + 1 - each) for each in (row.cpu_share, row.wait_share))
+    row = row._replace(detail=EACH_BATCH, cpu_share=cpu_share, wait_share=wait_share)
+    return row if cpu_share >= _LEAST_SAVED else None

@@ -48,7 +48,7 @@ def _takes_another(site: Site) -> bool:
     """Whether a handler gives the function another index."""
     function, parameters = site.function, {each.arg for each in sites.parameters_of(site.function)}
     return any(
-        getattr(node, "attr", "") == function.name
+        getattr(node, "attr", "") == sites.name_of(function)
         or (isinstance(node, ast.Subscript) and getattr(node.value, "id", "") == "self")
         or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id in parameters)
         for handler in site.node.handlers

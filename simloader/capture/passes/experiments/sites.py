@@ -26,13 +26,15 @@ _HOOKS = "_simloader_hooks"
 _EXPRESSIONS = (ast.Call, ast.Subscript, ast.BinOp, ast.Compare, ast.ListComp, ast.SetComp, ast.DictComp)
 _MOST_FUNCTIONS = 60
 _LONGEST_TEXT = 80
+_LAMBDA = "<lambda>"
+Function = Any  # an ast.FunctionDef or an ast.Lambda
 
 
 class Site(NamedTuple):
     kind: str
     file: str
     node: Any
-    function: ast.FunctionDef
+    function: Function
 
     @property
     def text(self) -> str:
@@ -80,7 +82,16 @@ def names_in(node: ast.AST, use: type = ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, use)}
 
 
-def parameters_of(function: ast.FunctionDef) -> list[ast.arg]:
+def name_of(function: Function) -> str:
+    return getattr(function, "name", _LAMBDA)
+
+
+def _is_function(code: types.CodeType) -> bool:
+    """And no comprehension or module."""
+    return code.co_name == _LAMBDA or not code.co_name.startswith("<")
+
+
+def parameters_of(function: Function) -> list[ast.arg]:
     return [each for each in ast.walk(function.args) if isinstance(each, ast.arg)]
 
 
@@ -88,7 +99,7 @@ def variables_at_site() -> dict[str, Any]:
     """For a hook: those of the function that called it. A comprehension may have a frame of its own."""
     frame: Any = sys._getframe(2)
     found = dict(frame.f_locals)
-    while frame.f_code.co_name.startswith("<") and frame.f_back is not None:
+    while not _is_function(frame.f_code) and frame.f_back is not None:
         frame = frame.f_back
         if frame.f_code.co_filename == sys._getframe(2).f_code.co_filename:
             found = {**frame.f_locals, **found}
@@ -102,7 +113,7 @@ def users_code_in(work: Callable[[], Any]) -> list[types.CodeType]:
         work()
     finally:
         sys.settrace(None)
-    own = [code for code in seen if is_users_file(code.co_filename) and not code.co_name.startswith("<")]
+    own = [code for code in seen if is_users_file(code.co_filename) and _is_function(code)]
     return own[:_MOST_FUNCTIONS]
 
 
@@ -114,8 +125,8 @@ def _key(kind: str, node: Any) -> tuple[Any, ...]:
     return kind, type(node), node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
 
 
-def _sites_in(function: ast.FunctionDef) -> Iterator[tuple[str, Any]]:
-    pending: list[ast.AST] = list(function.body)
+def _sites_in(function: Function) -> Iterator[tuple[str, Any]]:
+    pending: list[ast.AST] = [function.body] if isinstance(function, ast.Lambda) else list(function.body)
     entered = {each.context_expr for each in ast.walk(function) if isinstance(each, ast.withitem)}
     while pending:
         node = pending.pop()
@@ -200,8 +211,11 @@ class UsersCode:
             if not any(start < line <= (top.end_lineno or 0) for _, line in wanted):
                 continue
             block = _Block(file, "\n" * start + "".join(lines[start : top.end_lineno]))
-            for node in ast.walk(top):
-                if isinstance(node, ast.FunctionDef) and (code := wanted.get((node.name, _first_line(node)))):
+            functions = [node for node in ast.walk(top) if isinstance(node, (ast.FunctionDef, ast.Lambda))]
+            keys = [(name_of(node), _first_line(node)) for node in functions]
+            for node, key in zip(functions, keys):
+                # Two lambdas on one line cannot be told apart.
+                if (code := wanted.get(key)) and keys.count(key) == 1:
                     self._blocks[code] = block
                     for kind, part in _sites_in(node):
                         self.sites.append(Site(kind, file, part, node))
