@@ -12,7 +12,7 @@ from simloader.scenario.fields import Cost
 from simloader.scenario.schema import Origin, Scenario
 from simloader.scenario.units import format_seconds
 from simloader.trace.findings import Finding, Note
-from simloader.trace.logged import Log, Loop, Windows
+from simloader.trace.logged import Log, Windows
 from simloader.trace.patterns import as_batches
 from simloader.trace.stalls import stall_mask
 from simloader.trace.tables import Floats, Trace
@@ -22,11 +22,10 @@ Simulate = Callable[[Scenario], Trace]
 _SPREADS = (0.1, 0.25, 0.5, 1.0, 2.0)  # of a batch's cost
 _LEAST_CYCLES_FOR_SPREAD = 10
 _TRIAL_BATCHES = 300
-_SECANT_STEPS = 5
+_CORRECTIONS = 5
 _CLOSE_ENOUGH = 0.005  # of the time between batches
 _QUANTILES = np.linspace(0.02, 0.98, 49)
 _MOST_EPOCHS = 1000
-_MOST_START_BATCHES = 5000  # of the log's first window that are simulated
 _TRIAL_ROUNDS = 12  # of the workers
 _REPLAYED_BATCHES = 2000  # with uneven costs, in several runs if need be, so that chance makes no poor fit
 _MOST_REPLAYS = 20
@@ -97,28 +96,25 @@ def fit_logged(starved: Starved, settings: Mapping[str, Any], simulate: Simulate
     mean_s, spread = _batch_cost(starved, scenario, simulate)
     scenario = _with_cost(scenario, float(f"{mean_s:.4g}"), spread)
 
-    starts = loop.head[loop.head.is_start]
-    if len(starts):
+    if len(starts := loop.head[loop.head.is_start]):
         # Whatever the logged start took beyond the simulated one. The first epoch's may be a one-off.
-        size = int(starts.batches[0])
-        waits_s = simulate(_trial(_with_cost(scenario, mean_s, 0.0), min(size, _MOST_START_BATCHES))).batches["wait_s"]
-        expected_s = float(waits_s.sum()) + max(0, size - len(waits_s)) * starved.settled.mean_wait_s
-        extra_s = max(0.0, float(np.median(starts.wait_s)) - expected_s)
+        expected_s = replayed_s(_with_cost(scenario, mean_s, 0.0), starts[:1], simulate, ("wait_s",))[0]
+        extra_s = max(0.0, float(np.median(starts.wait_s) - expected_s))
         scenario = scenario.replace(first_batch_time=float(f"{extra_s:.3g}"))
     origin = Origin(source=log.name, workers=(starved.workers,), start_methods=("fork",))
     return scenario.but(origin=origin), _assumed_batch_cost(mean_s, spread)
 
 
-def replayed_s(scenario: Scenario, loop: Loop, simulate: Simulate) -> float:
-    """The simulated time of the very batches that the log covers, each at its place in its epoch."""
-    first = np.maximum(loop.windows.end - loop.windows.batches, 0)
-    last, cycle = first + loop.windows.batches, max(scenario.loader.num_workers, 1)
+def replayed_s(scenario: Scenario, windows: Windows, simulate: Simulate, parts: tuple[str, ...]) -> Floats:
+    """The sum of these columns over the very batches that each window covers, at its place in a simulated epoch."""
+    first = np.maximum(windows.end - windows.batches, 0)
+    last, cycle = first + windows.batches, max(scenario.loader.num_workers, 1)
     is_even = not scenario.data.sample_time.spread
     rounds = max(_TRIAL_ROUNDS, 0 if is_even else _REPLAYED_BATCHES // cycle)
     batches = min(int(last.max()), rounds * cycle)
     replays = 1 if is_even else min(_MOST_REPLAYS, -(-_REPLAYED_BATCHES // batches))
     runs = (simulate(_trial(scenario, batches).replace(seed=seed)).batches for seed in range(replays))
-    times_s = np.mean([run["wait_s"] + run["step_s"] for run in runs], axis=0)
+    times_s = np.mean([sum(run[part] for part in parts) for run in runs], axis=0)
     ends_s = np.append(0.0, np.cumsum(times_s))
     # Later batches repeat the later rounds of the workers.
     repeated = max(1, rounds // 2) * cycle if batches < last.max() else 1
@@ -127,7 +123,7 @@ def replayed_s(scenario: Scenario, loop: Loop, simulate: Simulate) -> float:
         repeats = np.maximum(-((batches - count) // repeated), 0)
         return np.asarray(ends_s[count - repeats * repeated] + repeats * times_s[-repeated:].sum())
 
-    return float((until_s(last) - until_s(first)).sum())
+    return until_s(last) - until_s(first)
 
 
 def _with_cost(scenario: Scenario, batch_s: float, spread: float) -> Scenario:
@@ -162,15 +158,12 @@ def _batch_cost(starved: Starved, scenario: Scenario, simulate: Simulate) -> tup
     fits = [(_EVEN_DISCOUNT * misfit_s(waits_s(even_s, 0.0)) - _EVEN_ALLOWANCE * target_s, even_s, 0.0)]
     mean_s = even_s
     for spread in _SPREADS if fits[0][0] > 0 else ():
-        # The time between batches rises with their cost, from the bare step. A wider spread starts from the last.
-        last = (0.0, starved.step_s)
-        for _ in range(_SECANT_STEPS):
+        # The time between batches rises about as their cost does. A wider spread starts from the last one's cost.
+        for _ in range(_CORRECTIONS):
             simulated_s = waits_s(mean_s, spread)
-            (before_s, reached_before_s), last = last, (mean_s, float(simulated_s.mean()) + starved.step_s)
-            if abs(last[1] - target_s) < _CLOSE_ENOUGH * target_s or last[1] == reached_before_s:
+            if abs((ratio := target_s / (float(simulated_s.mean()) + starved.step_s)) - 1) < _CLOSE_ENOUGH:
                 break
-            slope = (mean_s - before_s) / (last[1] - reached_before_s)
-            mean_s = float(np.clip(mean_s + slope * (target_s - last[1]), mean_s / 2, even_s))
+            mean_s = min(mean_s * ratio, even_s)
         fits.append((misfit_s(simulated_s), mean_s, spread))
         if len(fits) > 3 and fits[-1][0] > fits[-2][0] > fits[-3][0]:
             break

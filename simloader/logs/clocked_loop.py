@@ -28,6 +28,7 @@ _COARSEST_S = 2.0  # a line whose clock is known less well than this adds only n
 _LEAST_LINES = 3
 _LEAST_RISES = 5  # in a row, for a time to be a clock
 _MOST_FALLS = 0.3  # of the lines: a counter that goes back more often is several counters
+_ONE_STEP = "Each printed time was taken to be one step's, and not the sum since the line before."
 
 
 def clocked_loop(lines: Columns, logger: Logger, length: int, goes_on: bool) -> Loop | None:
@@ -82,10 +83,7 @@ def clocked_loop(lines: Columns, logger: Logger, length: int, goes_on: bool) -> 
     windows = Windows.of(**places, **times, end=np.maximum(counter, 1), batches=batches, seen=seen, is_start=is_start)
     is_kept = np.isfinite(time_s) | (not np.isfinite(time_s).any() and not is_bar)
     is_kept[0] |= goes_on
-    is_doubtful = not is_clocked and (seen < batches).any()
-    notes = ("Each printed time was taken to be one step's, and not the sum since the line before.",) * bool(
-        is_doubtful
-    )
+    notes = (_ONE_STEP,) if not is_clocked and (seen < batches).any() else ()
     loop = Loop(count(lines), interval, windows[is_kept], is_clocked=bool(is_clocked), notes=notes, has_waits=False)
     return loop if is_kept.any() else None
 

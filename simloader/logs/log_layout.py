@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simloader.errors import InputError
-from simloader.logs.loggers import BAR_FIGURES, DETECTRON2, HOME_MADE, LEROBOT, OPEN_CLIP, PROFILER, TABLE
+from simloader.logs.loggers import BAR_FIGURES, DETECTRON2, HOME_MADE, LEROBOT, OPEN_CLIP, TABLE
 from simloader.logs.passes import APART_S, MAJORITY, changes_epoch, column, firsts, has, select, starts_pass, ticks_s
 from simloader.trace.logged import Logger, Meaning
 from simloader.trace.tables import Columns, Floats
@@ -129,7 +129,7 @@ def infer_layout(lines: Columns, logger: Logger, stated_interval: int | None) ->
         gaps = np.diff(lines["counter"])
         gaps = gaps[gaps > 0] if layout.runs_on else gaps[~starts_pass(lines)[1:]]
         layout = replace(layout, is_sampled=len(gaps) > 0 and float(np.mean(gaps == 1)) < _CONSECUTIVE_SHARE)
-        if logger.first_counter == 1 and logger != PROFILER and len(gaps) == 0:
+        if logger.first_counter == 1 and len(gaps) == 0:
             layout = replace(layout, is_sampled=layout.interval > 1 or lines["counter"][0] > 1)
         _refuse_running_total(lines["wait"])
     return _with_time_column(lines, layout)
@@ -242,7 +242,7 @@ def _with_time_column(lines: Columns, layout: LogLayout) -> LogLayout:
     layout = replace(layout, time_column=name, time_kind="includes" if name == "time" else "excludes")
     if layout.logger == DETECTRON2:
         return layout.with_note("Without timestamps to go by, the times come from the running mean `time`.")
-    if layout.logger.meaning not in (Meaning.SINGLE, Meaning.RUNNING) or layout.logger == PROFILER:
+    if layout.logger.meaning not in (Meaning.SINGLE, Meaning.RUNNING):
         return layout
 
     known = select(lines, np.isfinite(column(lines, name)))

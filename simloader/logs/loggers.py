@@ -20,7 +20,7 @@ class Format(NamedTuple):
 METER = Logger("pytorch/examples meters", Meaning.RUNNING)
 TIMM = Logger("timm", Meaning.RUNNING, first_counter=0)
 LIGHTNING = Logger("Lightning's simple profiler", Meaning.TOTAL)
-PROFILER = Logger("torch.profiler trace", Meaning.SINGLE, first_counter=1)
+PROFILER = Logger("torch.profiler trace", Meaning.SINGLE)
 TENSORBOARD = Logger("TensorBoard event file", Meaning.SINGLE, counts_run=True, goes_by_name=True)
 WANDB = Logger("W&B's CSV export", Meaning.SINGLE, counts_run=True, goes_by_name=True)
 TABLE = Logger("table of waits", Meaning.SINGLE, goes_by_name=True)

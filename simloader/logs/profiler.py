@@ -6,14 +6,16 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simloader.errors import InputError
+from simloader.logs.loggers import PROFILER
+from simloader.logs.passes import select
 from simloader.logs.source import MAX_LINE_BYTES
-from simloader.trace.logged import SHORT_GAP_S, DeviceIdle
+from simloader.trace.logged import MAX_TRACE_BATCHES, SHORT_GAP_S, DeviceIdle, Log, Loop, Windows
 from simloader.trace.tables import Columns, Floats
 
 _KINDS = {
@@ -28,14 +30,7 @@ _KINDS = {
 }
 # Of the whole process: on an accelerator, the backward pass has a thread of its own.
 _ANY_THREAD = ("trace", "backward")
-_DEVICE_CATEGORIES = (
-    "kernel",
-    "gpu_memcpy",
-    "gpu_memset",
-    "Kernel",
-    "Memcpy",
-    "Memset",
-)  # the last three in old traces
+_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset")  # old traces have capitals
 _STARTS = (*_KINDS.values(), *(f'{category}",' for category in _DEVICE_CATEGORIES))
 _WANTED = re.compile(b'"(?:' + b"|".join(re.escape(start.encode()) for start in _STARTS) + b")")
 _EVENT_BYTES = 8192
@@ -46,13 +41,6 @@ _RESOLUTION_S = 1e-6  # of a trace's timestamps
 _USUAL_STEP = (0.7, 1.5)
 _LEAST_LAST_STEP = 0.5
 _NO_STEP = 0.2
-
-
-class Profile(NamedTuple):
-    lines: Columns  # one for each batch
-    has_workers: bool
-    accumulate: int  # batches in an optimizer step
-    device_idle: DeviceIdle | None  # of the busiest accelerator
 
 
 def is_profiler_trace(head: bytes) -> bool:
@@ -90,7 +78,7 @@ def _event_around(text: bytes, position: int) -> dict[str, Any] | None:
     return None
 
 
-def read_trace(chunks: Iterable[bytes]) -> Profile:
+def read_trace(chunks: Iterable[bytes], log_name: str) -> Log:
     spans: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
     first_step, has_workers = None, False
     for count, event in enumerate(_events(chunks)):
@@ -123,46 +111,48 @@ def read_trace(chunks: Iterable[bytes]) -> Profile:
     found = {kind: values[np.argsort(values[:, 0], kind="stable")] for kind, values in found.items()}
     lines, accumulate = _batches(found, first_step or 0)
     devices = {name: np.array(values).reshape(-1, 2) for (kind, name), values in spans.items() if kind == "device"}
-    asked_s = lines.pop("asked")
-    if not devices:
-        return Profile(lines, has_workers, accumulate, None)
-    busiest = max(devices, key=lambda name: np.diff(devices[name]).sum())
-    pageable_s = float(np.diff(np.array(spans["pageable", busiest]).reshape(-1, 2)).sum())
-    idle = _device_idle(lines, asked_s, devices[busiest])._replace(pageable_s=pageable_s)
-    return Profile(lines, has_workers, accumulate, idle)
+    if not len(lines["wait"]):
+        raise InputError("this profiler trace holds no whole batch. Profile more steps.")
+    loops = [_loop(lines, phase, accumulate) for phase in np.unique(lines["phase"])]
+    idle = None
+    if busiest := max(devices, key=lambda name: np.diff(devices[name]).sum(), default=None):
+        pageable_s = float(np.diff(np.array(spans["pageable", busiest]).reshape(-1, 2)).sum())
+        idle = _device_idle(lines, devices[busiest], pageable_s)
+    stated = {} if has_workers else {"num_workers": (0,)}
+    return Log(log_name, PROFILER, loops[0], other_loaders=tuple(loops[1:]), stated=stated, device_idle=idle)
 
 
-def _device_idle(lines: Columns, asked_s: Floats, work_s: Floats) -> DeviceIdle:
-    delivered_s, trains, is_first = asked_s + lines["wait"], lines["is_validation"] == 0, lines["counter"] == 1
-    waiting_s = _idle_between(work_s, asked_s, delivered_s) * trains
-    stepping_s = _idle_between(work_s, delivered_s, delivered_s + lines["step"]) * trains
-    bridged_s = _bridged(work_s)
-    long_gaps_s = _idle_between(bridged_s, delivered_s, delivered_s + lines["step"]) * trains
+def _loop(lines: Columns, phase: str, accumulate: int) -> Loop:
+    own = select(lines, lines["phase"] == phase)
+    epoch, end, wait_s = np.unique(own["epoch"], return_inverse=True)[1], own["counter"], own["wait"]
+    times = {"wait_s": wait_s, "time_s": wait_s + own["step"]}
+    windows = Windows.of(epoch=epoch, end=end, batches=np.ones(len(end)), is_start=end == 1, **times)
+    return Loop(len(end), 1, windows, str(phase), accumulate=accumulate).bounded(MAX_TRACE_BATCHES, None)
+
+
+def _device_idle(lines: Columns, work_s: Floats, pageable_s: float) -> DeviceIdle:
+    """`work_s` has each kernel's start and end. Those of several streams overlap."""
+    asked_s, trains, is_first = lines["asked"], lines["phase"] == "training", lines["counter"] == 1
+    delivered_s, done_s = asked_s + lines["wait"], asked_s + lines["wait"] + lines["step"]
+    starts_s, ends_s = work_s[np.argsort(work_s[:, 0])].T
+    free_s = np.maximum.accumulate(np.append(min(starts_s[0], asked_s[0]), ends_s))
+    gaps_s = (np.append(starts_s, done_s[-1]) - free_s).clip(0)
+
+    def idle_s(from_s: Floats, to_s: Floats, longest_s: float = np.inf) -> Floats:
+        counted_s = gaps_s * (gaps_s < longest_s)
+        totals_s = np.cumsum(counted_s)
+        curve = np.ravel((free_s, free_s + gaps_s), "F"), np.ravel((totals_s - counted_s, totals_s), "F")
+        return np.asarray((np.interp(to_s, *curve) - np.interp(from_s, *curve)) * trains)
+
+    waiting_s = idle_s(asked_s, delivered_s)
     return DeviceIdle(
         first_s=float(waiting_s[is_first].sum()),
         later_s=float(waiting_s[~is_first].sum()),
-        in_steps_s=float(stepping_s.sum()),
-        short_gaps_s=float((stepping_s - long_gaps_s).sum()),
-        kernels_per_step=round(len(work_s) / max(1, len(asked_s))),
+        in_steps_s=float(idle_s(delivered_s, done_s).sum()),
+        short_gaps_s=float(idle_s(delivered_s, done_s, SHORT_GAP_S).sum()),
+        kernels_per_step=round(len(work_s) / len(asked_s)),
+        pageable_s=pageable_s,
     )
-
-
-def _bridged(work_s: Floats) -> Floats:
-    """The same work, with each short gap filled."""
-    starts_s, ends_s = work_s[np.argsort(work_s[:, 0])].T
-    ends_s, next_s = np.maximum.accumulate(ends_s), np.append(starts_s[1:], np.inf)
-    return np.column_stack((starts_s, np.where(next_s - ends_s < SHORT_GAP_S, np.maximum(next_s, ends_s), ends_s)))
-
-
-def _idle_between(work_s: Floats, from_s: Floats, to_s: Floats) -> Floats:
-    """For each window, the time in which none of the (start, end) pairs ran. Streams may overlap."""
-    starts_s, ends_s = work_s[np.argsort(work_s[:, 0])].T
-    ends_s = np.maximum.accumulate(ends_s)
-    starts_s = np.maximum(starts_s, np.append(starts_s[0], ends_s[:-1]))
-    worked_s = np.cumsum(ends_s - starts_s)
-    moments_s, totals_s = np.ravel((starts_s, ends_s), "F"), np.ravel((worked_s - (ends_s - starts_s), worked_s), "F")
-    busy_s = np.interp(to_s, moments_s, totals_s) - np.interp(from_s, moments_s, totals_s)
-    return np.asarray(np.maximum(0.0, to_s - from_s - busy_s))
 
 
 def _is_time(value: object) -> bool:
@@ -222,17 +212,15 @@ def _batches(spans: dict[str, Floats], first_step: int) -> tuple[Columns, int]:
     counter += (epoch == 0) * (0 if is_first[0] else first_step)
     # What follows a loop that was left early is more than its step.
     step_s = np.where(is_last & ~(step_s < 2 * usual_s), usual_s, step_s)
-    is_validation = ~np.isin(epoch, epoch[updates]) & updates.any()
     columns = {
         "asked": asked_s,
         "epoch": epoch,
         "counter": counter,
         "wait": delivered_s - asked_s,
         "step": np.maximum(step_s, 0.0),
-        "rounding": np.zeros(len(calls)),
-        "is_validation": is_validation,
+        "phase": np.where(np.isin(epoch, epoch[updates]) | ~updates.any(), "training", "validation"),
     }
-    return {name: values[~is_stop].astype(float) for name, values in columns.items()}, accumulate
+    return select(columns, ~is_stop), accumulate
 
 
 def _accumulation(optimized: NDArray[np.bool_], trained: NDArray[np.bool_]) -> int:

@@ -59,7 +59,9 @@ class _Reader:
         if not head.strip() and not second:
             raise InputError(f"it is empty, so no timings were found. Looked for: {loggers.LOOKED_FOR}.")
         if is_profiler_trace(head):
-            return self._read_profile(chunks)
+            if self._fields.roles:
+                raise InputError("a profiler's trace has no fields to name. Leave out --wait-field and --time-field.")
+            return read_trace(chunks, self._name)
         tags = None
         try:
             if is_event_file(first):
@@ -78,17 +80,6 @@ class _Reader:
         return bool(
             roles_of(self._fields.renamed(tag.encode()).decode().lower(), self._fields).keys() - {"counter", "rank"}
         )
-
-    def _read_profile(self, chunks: Iterable[bytes]) -> Log:
-        if self._fields.roles:
-            raise InputError("a profiler's trace has no fields to name. Leave out --wait-field and --time-field.")
-        lines, has_workers, accumulate, device_idle = read_trace(chunks)
-        kinds = np.array([self._loops.kind(loggers.PROFILER, phase) for phase in ("training", "validation")])
-        self._loops.add(lines | {"kind": kinds[lines["is_validation"].astype(int)], "pauses": lines["rounding"]})
-        if not has_workers:
-            self._printed.settings["num_workers"] = (0,)
-        log = self._finish()
-        return replace(log, loop=replace(log.loop, accumulate=accumulate), device_idle=device_idle)
 
     def _read_text(self, head: bytes, chunks: Iterable[bytes], logger: Logger | None = None) -> Log:
         table = find_table(self._fields.renamed(head[: 2**20]).decode(errors="replace"), self._fields)

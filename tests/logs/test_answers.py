@@ -108,6 +108,12 @@ def test_a_buffer_that_drains():
     assert 16 <= int(run.summary.findings[0].message.split()[3].rstrip(",")) <= 25
 
 
+def test_a_change_within_a_later_epoch_says_where():
+    run = read(w.table(w.of_waits([0.01] * 200, 0.1) + w.of_waits([0.01] * 150 + [0.2] * 50, 0.1)))
+    (message,) = [each.message for each in run.summary.findings if each.code == "waits-rise"]
+    assert message.startswith("After about batch 150 of the 2nd epoch, the mean wait goes from 10 ms to 200 ms")
+
+
 def test_chance_is_no_change():
     for seed in range(40):
         random = np.random.default_rng(seed)

@@ -50,7 +50,7 @@ def test_the_totals_are_the_simulated_runs(write, every, name):
     assert summary.wait_fraction == pytest.approx(share(RUN), abs=0.01)
     assert summary.stall_period == (4 if every == 1 else None)
     assert summary.bottleneck == "unknown"
-    assert "Disk or CPU" in rows(run) and "simloader tune -- python" in rows(run)["To find out"]
+    assert "cannot tell whether" in summary.verdict and "simloader tune -- python" in rows(run)["To find out"]
 
 
 @settings(max_examples=120)
@@ -116,7 +116,7 @@ def test_detectron2s_time_follows_the_timestamps_past_midnight_but_not_through_a
     for pause_s in (0, 600):
         run = read(w.detectron2(truth, pause_s=pause_s))
         assert run.summary.total_s == pytest.approx(480, abs=2)
-        assert "to 67% of the time" in rows(run)["Change"] or "to 66% of the time" in rows(run)["Change"]
+        assert run.log.loop.windows[-19:].share == pytest.approx(2 / 3, abs=0.01) and "waits-rise" in codes(run)
 
 
 @pytest.mark.parametrize(("heading", "every", "skipped"), [("", 200, 0), ("", 200, 7), ("'log_freq': 250,\n", 250, 5)])

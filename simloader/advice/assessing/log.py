@@ -26,7 +26,10 @@ _WORTH_A_SECOND_FIGURE = 0.03  # the difference that start-up makes to the share
 def _waiting(analysis: LogAnalysis) -> Finding:
     loop, windows = analysis.loop, analysis.loop.windows
     if analysis.log.logger.meaning is Meaning.MEDIAN:
-        return Note("The share of time spent waiting cannot be known: this log holds medians, which hide most stalls.")
+        return Note(
+            "The share of time spent waiting cannot be known: this log holds medians, which hide most stalls. "
+            "detectron2's log.txt has means."
+        )
     if loop.is_sampled:
         part = f" ({percent(windows.share)} of their time)" if windows.share else ""
         return Note(
@@ -95,22 +98,17 @@ def _verdict(analysis: LogAnalysis) -> Iterator[Finding]:
 def _unexplained_time(analysis: LogAnalysis) -> Iterator[Finding]:
     if not analysis.clock_mismatch:
         return
-    (batches, clock_s, logged_s, _), is_sampled = analysis.clock_mismatch, analysis.loop.is_sampled
-    seen = f"{plural(batches, 'batch')} took {format_seconds(clock_s)} by the timestamps"
+    (_, clock_s, logged_s, _), is_sampled = analysis.clock_mismatch, analysis.loop.is_sampled
     if logged_s > clock_s:
         cause = "The printed batches may be the slow ones, or the" if is_sampled else "The"
-        rest = (
-            f"but their figures add up to {format_seconds(logged_s)}. {cause} figures may be sums, or in "
-            "another unit: name that as in --wait-field data_time:ms."
-        )
+        text = f"{cause} log's figures may be sums, or in another unit: name that as in --wait-field data_time:ms."
     else:
         cause = "stalls in the batches that are not printed" if is_sampled else "waiting that the logger misses"
-        rest = (
-            f"of which {format_seconds(clock_s - logged_s)} ({percent(1 - logged_s / clock_s)}) is "
-            f"unexplained. That may be {cause}, or evaluation, checkpoints and restarts. So the loader may still be "
-            "the cause: `simloader record -- python train.py` times every batch of a whole real run."
+        text = (
+            f"The unexplained {format_seconds(clock_s - logged_s)} may be {cause}, or evaluation, checkpoints and "
+            "restarts. So the loader may still be the cause: `simloader record -- python train.py` times every batch."
         )
-    yield Note(f"{seen}, {rest}", code="unexplained-time")
+    yield Note(text, code="unexplained-time")
 
 
 def _other_rank(analysis: LogAnalysis) -> Iterator[Finding]:
@@ -134,35 +132,23 @@ def _other_rank(analysis: LogAnalysis) -> Iterator[Finding]:
         )
 
 
-def waits_change(epoch: int | None, batch: int | None, before_s: float, after_s: float) -> Finding:
-    """The mean wait changes after `batch` of `epoch`, which count from 1. No batch is the epoch's end."""
-    places = [] if batch is None else [f"batch {batch:,}"]
-    if epoch is not None:
-        places.append(f"the {ordinal(epoch)} epoch")
-    cause, code = "A cache warming up would do that; a fresh node would be slow again.", "waits-fall"
-    if after_s > before_s:
-        cause, code = "A buffer that drains would do that, and so would data that outgrows a cache.", "waits-rise"
-    return Note(
-        f"After about {' of '.join(places)}, the mean wait goes from {format_seconds(before_s)} to "
-        f"{format_seconds(after_s)} a batch. {cause}",
-        code,
-    )
-
-
 def _change(analysis: LogAnalysis) -> Iterator[Finding]:
-    if analysis.change is None:
+    # `_launches` compares one launch with another.
+    if not analysis.change or len({np.median(side.launch) for side in analysis.change}) > 1:
         return
     loop, (before, after) = analysis.loop, analysis.change
-    waits_s, batch, next_epoch = (before.mean_wait_s, after.mean_wait_s), int(before.end[-1]), int(after.epoch[0])
-    is_between = before.epoch[-1] != next_epoch or batch <= _EPOCH_OPENING * loop.windows.count / loop.epochs
-    if np.median(before.launch) != np.median(after.launch):
-        return  # `_launches` compares those
-    if loop.epochs == 1:
-        yield waits_change(None, batch, *waits_s)
-    elif is_between and next_epoch:
-        yield waits_change(next_epoch, None, *waits_s)
-    else:
-        yield waits_change(int(before.epoch[-1]) + 1, batch, *waits_s)
+    batch, epoch, next_epoch = int(before.end[-1]), int(before.epoch[-1]), int(after.epoch[0])
+    place = f"batch {batch:,}" + f" of the {ordinal(epoch + 1)} epoch" * (loop.epochs > 1)
+    if loop.epochs > 1 and next_epoch and (epoch < next_epoch or batch <= _EPOCH_OPENING * loop.longest_epoch):
+        place = f"the {ordinal(next_epoch)} epoch"
+    cause, code = "A cache warming up would do that; a fresh node would be slow again.", "waits-fall"
+    if after.mean_wait_s > before.mean_wait_s:
+        cause, code = "A buffer that drains would do that, and so would data that outgrows a cache.", "waits-rise"
+    yield Note(
+        f"After about {place}, the mean wait goes from {format_seconds(before.mean_wait_s)} to "
+        f"{format_seconds(after.mean_wait_s)} a batch. {cause}",
+        code,
+    )
 
 
 def _launches(analysis: LogAnalysis) -> Iterator[Finding]:

@@ -137,13 +137,13 @@ def _stalls(pace: Pace) -> str:
     return f"{_cost(pace, pace.stalls, 'stall', longest)}{rhythm(pace.period)}."
 
 
-def _validation(log: Log, pace: Pace) -> tuple[float, float]:
-    """The time in validation's progress bars, and its share of all."""
+def _validation(log: Log, pace: Pace) -> Iterator[Finding]:
+    """By its own progress bars."""
     bars_s = sum(loop.windows.total_s or 0 for loop in log.other_loaders if loop.phase == "validation")
-    if not bars_s or log.logger.meaning is not Meaning.ELAPSED:
-        return 0.0, 0.0
     # Validation within an epoch runs on the training bar's clock too.
-    return bars_s, bars_s / ((log.loop.windows.total_s or 0) + max(0.0, bars_s - pace.pauses.total_wait_s))
+    share = bars_s / ((log.loop.windows.total_s or 0) + max(0.0, bars_s - pace.pauses.total_wait_s))
+    if share >= _NOTABLE_SHARE and log.logger.meaning is Meaning.ELAPSED:
+        yield Note(f"Validation takes {percent(share)} of the time, so validate less often.", "slow-validation")
 
 
 def clock_verdict(log: Log, pace: Pace, given_step_s: float | None) -> Iterator[Finding]:
@@ -158,8 +158,7 @@ def clock_verdict(log: Log, pace: Pace, given_step_s: float | None) -> Iterator[
         yield Note(
             f"Starting and ending epochs costs {format_seconds(starts.total_wait_s)}, {percent(pace.share(starts))}."
         )
-    if (share := _validation(log, pace)[1]) >= _NOTABLE_SHARE:
-        yield Note(f"Validation takes {percent(share)} of the time.")
+    yield from _validation(log, pace)
     if given_step_s is not None and (rest := 1 - given_step_s * windows.count / float(windows.time_s.sum())) > 0:
         yield Note(
             f"A step of {format_seconds(given_step_s)}, as given, leaves {percent(rest)} of the time unexplained."
@@ -180,9 +179,4 @@ def clock_findings(log: Log, pace: Pace) -> Iterator[Finding]:
             "or another rank. `simloader record -- python train.py` times each wait.",
             code="stalls",
         )
-    if not log.loop.has_waits and (validation := _validation(log, pace))[1] >= _NOTABLE_SHARE:
-        yield Note(
-            f"Validation takes {format_seconds(validation[0])}, {percent(validation[1])} of the time in the progress "
-            "bars. Validating less often, or on fewer samples, saves part of that.",
-            code="slow-validation",
-        )
+    yield from _validation(log, pace)

@@ -1,5 +1,6 @@
 """Whether a log tells enough for a scenario, and what has to be assumed for one."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,6 @@ _MEASURE = "Measure the pipeline instead: simloader calibrate --dataset FILE.py:
 _WHOLLY_FELT = 0.95  # of the waiting left the accelerator idle, so the host hardly runs ahead
 _MOST_SINGLE_WAITS = 200
 _MOST_WINDOWS = 300
-_MOST_OVERLAID_BATCHES = 5000
-_SETTLING_ROUNDS = 10  # of the workers, simulated ahead of an excerpt
 
 
 class Overlay(NamedTuple):
@@ -41,20 +40,10 @@ def overlay_waits(log: Log, scenario: Scenario | None) -> Overlay | None:
         return None
     head = log.loop.head.printed
     windows = head[head.epoch == head.epoch[0]][: _MOST_SINGLE_WAITS if log.has_each_batch else _MOST_WINDOWS]
-    first, end = windows.end - windows.seen, windows.end
+    seen = replace(windows, batches=windows.seen)
+    simulated_s = replayed_s(scenario, seen, simulate_events, ("wait_s",)) / windows.seen if scenario else None
     logged_s = np.maximum(windows.wait_s / windows.batches, 0.0)
-    if scenario is None:
-        return Overlay(first.astype(float), (end - 1).astype(float), logged_s, None)
-    # An excerpt from late in the epoch is set beside the same place in an earlier round of the workers.
-    cycle = max(scenario.loader.num_workers, 1)
-    skipped = max(0, int(first[0]) // cycle - _SETTLING_ROUNDS) * cycle
-    batches = min(int(end[-1]) - skipped, _MOST_OVERLAID_BATCHES)
-    trial = scenario.edit(data={"samples": batches * scenario.loader.batch_size}, trainer={"epochs": 1})
-    sums_s = np.append(0.0, np.cumsum(simulate_events(trial).batches["wait_s"]))
-    ends_s, starts_s = (
-        np.interp(places - skipped, np.arange(len(sums_s)), sums_s, right=np.nan) for places in (end, first)
-    )
-    return Overlay(first.astype(float), (end - 1).astype(float), logged_s, (ends_s - starts_s) / windows.seen)
+    return Overlay((windows.end - windows.seen).astype(float), windows.end - 1.0, logged_s, simulated_s)
 
 
 def starved_loop(analysis: LogAnalysis) -> Starved:
@@ -88,11 +77,6 @@ def _observed_s(analysis: LogAnalysis) -> float:
     return max(0.0, (windows.total_s or 0.0) - slept_s + (mismatch.clock_s - mismatch.logged_s if mismatch else 0.0))
 
 
-def _assumed_setting(name: str, value: int) -> Finding:
-    flag = f"--{name.replace('_', '-')}"
-    return Note(f"Assumed: {name} = {value}. If you know it, give {flag} with the log.")
-
-
 def fit_log(analysis: LogAnalysis) -> tuple[Scenario, list[Finding]]:
     """The scenario, and what had to be assumed for it."""
     starved, given, stated = starved_loop(analysis), analysis.settings, analysis.log.stated
@@ -104,7 +88,8 @@ def fit_log(analysis: LogAnalysis) -> tuple[Scenario, list[Finding]]:
         values = [given[name]] if name in given else stated.get(name, ())
         settings[name] = values[0] if len(values) == 1 else getattr(Loader(), name)
         if len(values) != 1:
-            assumptions.append(_assumed_setting(name, settings[name]))
+            flag = f"--{name.replace('_', '-')}"
+            assumptions.append(Note(f"Assumed: {name} = {settings[name]}. If you know it, give {flag} with the log."))
     if analysis.change:
         part = "later" if starved.settled is analysis.change.after else "earlier"
         assumptions.append(Note(f"The waits change within the run, and the scenario is fitted to the {part} part."))
@@ -115,7 +100,8 @@ def fit_log(analysis: LogAnalysis) -> tuple[Scenario, list[Finding]]:
     elif not analysis.log.has_each_batch:
         assumptions.append(Note("The step is the logged time less the wait. An accelerator's real step may be longer."))
     scenario, cost = fit_logged(starved, settings, simulate_events)
-    times = {"observed_s": _observed_s(analysis), "replayed_s": replayed_s(scenario, analysis.loop, simulate_events)}
+    windows_s = replayed_s(scenario, analysis.loop.windows, simulate_events, ("wait_s", "step_s"))
+    times = {"observed_s": _observed_s(analysis), "replayed_s": float(windows_s.sum())}
     scenario = scenario.edit(origin={name: min(time_s, MAX_SECONDS) for name, time_s in times.items()})
     # The log is one rank's, and its step already includes meeting the others.
     changes = {name: value for name, value in given.items() if name not in ("ranks", "nodes")}

@@ -55,11 +55,6 @@ def _waiting(windows: Windows) -> str:
 def _shown(analysis: LogAnalysis) -> Rows:
     log, loop = analysis.log, analysis.loop
     windows, steady = loop.windows, loop.windows.steady
-    if (clock := analysis.clock) and (analysis.clock_mismatch or not loop.is_clocked):
-        text = f"{format_seconds(clock.clock_s / clock.batches)} an iteration"
-        if log.loop.windows.total_s is not None:
-            text += f", against {format_seconds(clock.logged_s / clock.batches)} by the logged figures"
-        yield "Timestamps", text
     if log.logger.meaning is Meaning.MEDIAN:
         yield "Median wait", f"{format_seconds(float(np.median(windows.wait_s / windows.batches)))}, in a typical line"
     if (pace := analysis.pace) and math.isfinite(pace.least_stall_s):
@@ -84,10 +79,6 @@ def _shown(analysis: LogAnalysis) -> Rows:
         yield "Start-up", "cannot be told apart" if log.logger.meaning is Meaning.TOTAL else "no line covers it"
     if len(steady) and log.logger.meaning is not Meaning.TOTAL:
         yield "Steady state", f"waiting {_waiting(steady)}, over {plural(steady.count, 'batch')}"
-    if change := analysis.change:
-        yield "Change", f"from {_waiting(change.before)}, to {_waiting(change.after)}"
-    elif len(steady) >= 8:
-        yield "Change", "none that stands out"
     if analysis.step_s is not None and log.logger.meaning is not Meaning.TOTAL:
         source = "from --step-time" if analysis.is_step_given else "the logged time less the wait"
         source = "the time less the accelerator's wait for data" if log.device_idle else source
@@ -153,14 +144,10 @@ def _workers(analysis: LogAnalysis) -> str:
 
 def _untold(analysis: LogAnalysis) -> Rows:
     log = analysis.log
-    if log.logger.meaning is Meaning.MEDIAN:
-        yield "Any share", "A median is blind to stalls in under half of the batches. detectron2's log.txt has means."
     if not log.loop.has_waits:
         yield "The wait", "If the log gives it under another name, say which with --wait-field NAME."
     elif not analysis.shows_periods and analysis.period is None:
         yield "The period", "That needs a line for every batch."
-    if log.loop.has_waits and (analysis.is_starved or not log.has_totals):
-        yield "Disk or CPU", "A log shows that the loop waited, not what the workers did meanwhile."
     if not log.other_ranks and not log.logger.covers_all_ranks and not analysis.is_starved:
         yield "Other ranks", "If there are any, their loaders may stall, which here would look like a slow step."
 

@@ -1,7 +1,6 @@
 import io
 
 import simloader
-from simloader.advice.assessing.log import waits_change
 from simloader.advice.experiments.uncertainty import Extrapolation, Unmeasured
 from simloader.advice.findings.in_prediction import Extrapolated
 from simloader.advice.findings.in_recording import InOtherLoader
@@ -29,13 +28,6 @@ def test_copying_that_ends_before_memory_does_says_so():
         return CopyOnWrite(Growth(1e8, 1e6), 4e9, 1000, 4, True, uncopied_bytes).sentence
 
     assert "at most 1 GB is left to copy" in copying(1e9) and "left to copy" not in copying(5e9)
-
-
-def test_a_change_in_the_waits_says_where_and_which_way():
-    rise, fall = worded(waits_change(2, 1500, 0.01, 0.2)), worded(waits_change(1, None, 0.2, 0.01))
-    assert (rise.code, fall.code) == ("waits-rise", "waits-fall")
-    assert rise.message.startswith("After about batch 1,500 of the 2nd epoch, the mean wait goes from 10 ms to 200 ms")
-    assert fall.message.startswith("After about the 1st epoch,")
 
 
 def test_tuning_repeats_what_a_fit_to_a_log_assumed_but_not_a_measurements_notes():
