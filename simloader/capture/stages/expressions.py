@@ -37,6 +37,8 @@ def _text(node: ast.AST) -> str:
 def _name(node: ast.AST) -> str:
     if isinstance(node, (ast.For, *_COMPREHENSIONS)):
         node = iterated_by(node.iter if isinstance(node, ast.For) else node.generators[0].iter)
+        if isinstance(node, (ast.Name, ast.Attribute)):
+            return f"a loop over {_text(node).removeprefix('self.')}"
     elif isinstance(node, ast.Call) and isinstance(inner := iterated_by(node), ast.Call):
         node = inner
     if isinstance(node, ast.BinOp):
