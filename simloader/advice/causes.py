@@ -16,9 +16,14 @@ from simloader.trace import rows
 from simloader.trace.findings import Finding, Note
 
 DATAFRAME_ROWS = "dataframe-rows"
+# Of the findings that experiments give
+CAUSE_CODES = (rows.REPEATED_WORK, rows.DISCARDED_WORK, DATAFRAME_ROWS, rows.CACHE_LOST, SLOW_VALIDATION)
 _SAME_DATA = "The data stays the same."
+_PANDAS = re.compile(r"^pandas\.")
 _INDEXER = re.compile(r"^pandas\.(\w+\.)?(__getitem__|xs|query)$")
+_SEARCH = re.compile(r"^pandas\.(\w+\.)?(__eq__|isin|query|_getitem_bool_array)$")
 _LEAST_PANDAS_SHARE = 0.3
+_SAMPLING_ERROR = 0.1  # of a sample's time
 _MEMORY_SHARE = 0.5  # that a cache may take
 _PARTIAL_READS = {
     "numpy": "np.load(..., mmap_mode='r') or np.memmap reads only what is sliced",
@@ -210,11 +215,12 @@ def _cache_prefix(scenario: Scenario, cause: Cause) -> Iterator[Cure]:
 
 def _dataframe_rows(scenario: Scenario) -> Iterator[Cure]:
     def share_in(stage: Stage, pattern: re.Pattern[str]) -> float:
-        return sum(share for share, calls in stage.stacks if any(map(pattern.search, calls[:2])))
+        return sum(share for share, calls in stage.stacks if any(map(pattern.search, calls[:3])))
 
     def is_indexing(stage: Stage) -> bool:
-        in_pandas = share_in(stage, re.compile(r"^pandas\."))
-        return 2 * in_pandas > share_in(stage, re.compile("")) and 5 * share_in(stage, _INDEXER) > in_pandas > 0
+        in_pandas = share_in(stage, _PANDAS)
+        in_indexers = max(share_in(stage, _INDEXER), share_in(stage, _SEARCH))
+        return 2 * in_pandas > share_in(stage, re.compile("")) and 5 * in_indexers > in_pandas > 0
 
     costs = stage_costs(scenario)
     found = [cost for cost in costs if is_indexing(cost.stage)]
@@ -223,17 +229,17 @@ def _dataframe_rows(scenario: Scenario) -> Iterator[Cure]:
     ):
         return
     places = place_of(found[0].stage) + f" and {plural(len(found) - 1, 'other line')}" * (len(found) > 1)
-    evidence = f"Each sample indexes a pandas DataFrame ({places}), which takes {format_seconds(time_s)} a sample."
-    proposal = CheaperStage(
-        f"Take the columns out once, with to_numpy(), and index those arrays. {_SAME_DATA}",
-        DATAFRAME_ROWS,
-        title=f"NumPy arrays in place of pandas rows, at {places}",
-        snippet=(
-            "self.columns = {name: frame[name].to_numpy() for name in frame}  # in __init__\n"
-            "self.columns[name][index]  # in place of frame.iloc[index][name]"
-        ),
-    )
     stages = tuple(cost.stage for cost in found)
+    verb, title = "indexes", "NumPy arrays in place of pandas rows"
+    how = "Take the columns out once, with to_numpy(), and index those arrays."
+    snippet = "self.columns = {name: frame[name].to_numpy() for name in frame}  # in __init__\n"
+    use = "self.columns[name][index]  # in place of frame.iloc[index][name]"
+    if 2 * share_in(stages[0], _SEARCH) > share_in(stages[0], _PANDAS):
+        verb, title, how = "searches", "An index in place of a search", f"Note each key's rows once. {how}"
+        snippet += "self.rows = frame.groupby(key).indices\n"
+        use = "self.columns[name][self.rows.get(value, [])]  # in place of frame[frame[key] == value][name]"
+    evidence = f"Each sample {verb} a pandas DataFrame ({places}), which takes {format_seconds(time_s)} a sample."
+    proposal = CheaperStage(f"{how} {_SAME_DATA}", DATAFRAME_ROWS, title=f"{title}, at {places}", snippet=snippet + use)
     yield Cure(proposal, partial(scale_stages, factors={stage.name: 0.0 for stage in stages}), evidence, stages)
 
 
@@ -260,6 +266,13 @@ def small_batches(scenario: Scenario) -> Iterator[Finding]:
             "What that gains is not known until it is timed.",
             code=SLOW_VALIDATION,
         )
+
+
+def unexplained_s(scenario: Scenario) -> float:
+    """The most of a sample's time that other stages can take. An experiment is surer than sampled stacks."""
+    causes = scenario.origin.causes if scenario.origin else ()
+    saved_s = max((sum(_saved_s(scenario, each)) for each in causes if each.code == rows.REPEATED_WORK), default=0.0)
+    return (1 + _SAMPLING_ERROR) * sum(cost.total_s for cost in stage_costs(scenario)) - saved_s
 
 
 def cures_of(scenario: Scenario) -> list[Cure]:

@@ -317,7 +317,7 @@ def collates_with_a_new_table(_):
 
     def collate(indices):
         table = {word: number for number, word in enumerate(words)}
-        return [table[f"w{index}"] for index in indices]
+        return [table[f"w{number}"] for number in indices]
 
     return shuffled(range(400), collate_fn=collate)
 

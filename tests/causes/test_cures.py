@@ -35,6 +35,12 @@ def test_repeated_work_gets_its_gain_and_its_code_in_place_of_a_pattern():
     assert "repeated-work" in codes(scenario)
 
 
+def test_a_stage_that_an_experiment_contradicts_gets_no_gain():
+    cause = {"code": "repeated-work", **PLACE, "line": 99}
+    assert "open-once" in remedies_of(scenario_with(cause | {"cpu_share": 0.1}))
+    assert "open-once" not in remedies_of(scenario_with(cause | {"cpu_share": 0.9}))
+
+
 def test_a_cause_is_not_told_where_the_loader_keeps_up_or_once_its_stage_is_scaled():
     scenario = scenario_with({"code": "discarded-work", "form": "array", "cpu_share": 0.9, **PLACE})
     assert "discarded-work" in codes(scenario) and remedies_of(scenario)["discarded-work"].is_bound
@@ -45,6 +51,11 @@ def test_a_cause_is_not_told_where_the_loader_keeps_up_or_once_its_stage_is_scal
 @pytest.mark.parametrize(("call", "is_named"), [("_iLocIndexer.__getitem__", True), ("read_csv", False)])
 def test_pandas_is_named_for_its_indexers(call, is_named):
     assert ("dataframe-rows" in remedies_of(scenario_with(stacks=[(1.0, [f"pandas.{call}"])]))) == is_named
+
+
+def test_a_search_of_a_dataframe_gets_an_index():
+    stacks = [(1.0, ["pandas.new_method", "pandas.OpsMixin.__eq__"])]
+    assert "groupby" in remedies_of(scenario_with(stacks=stacks))["dataframe-rows"].snippet
 
 
 def test_a_cache_is_offered_only_if_it_fits():

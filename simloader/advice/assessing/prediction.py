@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from simloader.advice.causes import CAUSE_CODES
 from simloader.advice.diagnosis.assessment import Assessment, figures_of
 from simloader.advice.diagnosis.bottleneck import (
     NOTICEABLE_GAIN,
@@ -94,7 +95,7 @@ def assess_prediction(scenario: Scenario, predicted: Forecast) -> tuple[Assessme
         steady=past_warm_up(figures, evidence, warm_up_s),
         has_reads=has_reads,
         has_workers=scenario.loader.num_workers > 0,
-        has_faults=_has_faults(scenario),
+        has_faults=_has_faults(scenario) or any(finding.code in CAUSE_CODES for finding in findings),
         limit=limit_in_words(scenario, diagnosis, findings),
     )
     if (

@@ -214,8 +214,8 @@ def _needless_work(prediction: Prediction) -> Iterator[Finding]:
         name = f" (`{cause.subject}`)" if (cause := cause_of(scenario, CACHE_LOST)) else ""
         yield Note(
             f"The dataset's cache{name} dies with the workers, so every epoch is as slow as the first. It would save "
-            f"{min(scenario.data.cached_share, 0.99):.0%} of a sample's time. Keep the workers "
-            "(persistent_workers=True), or put the cache in shared memory.",
+            f"{min(scenario.data.cached_share, 0.99):.0%} of a sample's time. Put it in shared memory, keep the "
+            "workers (persistent_workers=True), or use none.",
             code=CACHE_LOST,
         )
 

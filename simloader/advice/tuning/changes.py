@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from simloader.advice.causes import cures_of
+from simloader.advice.causes import cures_of, unexplained_s
 from simloader.advice.cures import Proposal, cure_for
 from simloader.advice.experiments import variants
 from simloader.advice.findings.iterator_restarts import restarts_iterator, with_kept_iterator
@@ -120,7 +120,8 @@ def _of_cpu_work(scenario: Scenario) -> Iterator[Change]:
     dear = [cost.stage for cost in costs if cost.total_s >= least_s and cost.stage.kind not in ("unplaced", "storage")]
     cures, tried = cures_of(scenario), [cause.code for cause in scenario.origin.causes] if scenario.origin else []
     yield from (Change(cure.proposal, cure.apply) for cure in cures)
-    for stage in [each for each in dear if not any(each in cure.stages for cure in cures)][:_MOST_STAGES]:
+    left = [cost.stage for cost in costs if cost.stage in dear and cost.total_s <= unexplained_s(scenario)]
+    for stage in [each for each in left if not any(each in cure.stages for cure in cures)][:_MOST_STAGES]:
         yield Change(cure_for(stage, tried), partial(scale_stages, factors={stage.name: 0.0}))
     if data.sample_cpu.mean + data.refill_cpu.mean > 0 and not any(stage in data.stages for stage in dear):
         how = "The gain assumes half the CPU time. Store the data smaller or decoded, or augment on the accelerator."

@@ -45,7 +45,9 @@ def _sources(site: Site) -> set[str]:
             made_from += [({name}, names_in(node.test)) for name in _filled_in(node)]
         elif isinstance(node, ast.Expr):
             made_from += [({name}, names_in(node)) for name in _filled_in(node)]
-    found, count = names_in(site.node, ast.Load), 0
+    # The variables of its own loops may have the names of others.
+    own = (names_in(each.target) for each in ast.walk(site.node) if isinstance(each, (ast.For, ast.comprehension)))
+    found, count = names_in(site.node, ast.Load).difference(*own), 0
     while len(found) > count:
         count = len(found)
         found = found.union(*(used for made, used in made_from if made & found))
