@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from simloader.advice.causes import CAUSE_CODES
 from simloader.advice.cures import cure_for
 from simloader.advice.tuning.stage_gains import StageGain, stage_table
 from simloader.scenario.schema import Scenario
@@ -79,7 +80,8 @@ def _stages_that_matter(tuning: Record) -> list[tuple[StageGain, WordedRemedy | 
     by_title = {cure_for(gain.cost.stage).title: gain for gain in gains}
     if cured := [(by_title[each.title], each) for each in tuning.remedies if each.title in by_title]:
         return list(cured)
-    is_limit = tuning.best.bottleneck in ("workers", "cpu", "storage", "unknown")
+    is_explained = any(each.code in CAUSE_CODES for each in tuning.remedies)  # Its finding names the line.
+    is_limit = tuning.best.bottleneck in ("workers", "cpu", "storage", "unknown") and not is_explained
     return [(gain, None) for gain in gains if is_limit and gain.share >= _LEAST_SHARE]
 
 
@@ -115,6 +117,7 @@ def next_limit_parts(tuning: Record, has_change: bool, is_trusted: bool) -> Iter
     for place, remedy in enumerate(sorted(others, key=lambda each: -each.speedup)):
         rank = Rank.EXTRA if place >= len(_RANKS) else Rank.CAVEAT if stages and place else _RANKS[place]
         rank = Rank.LIMIT if is_urgent(remedy) else max(rank, Rank.DETAIL) if stages else rank
+        rank = Rank.CAUSE if is_urgent(remedy) and remedy.code != "run" else rank  # before the list of stages
         title = ": ".join(filter(None, [remedy_title(remedy, tuned), gain(remedy)]))
         yield (told := part(rank, Paragraph(f"{title}. {remedy.how}")))
         if remedy.snippet:
