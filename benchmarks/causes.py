@@ -16,9 +16,9 @@ from kit import HERE, WORKLOADS, pipeline_names, print_table, real_runs
 
 import simloader
 
-FAULTS = ("repeated-work", "discarded-work", "dataframe-rows", "cache-lost", "repeated-epochs", "retry-loop")
+WITHOUT_GAIN = ("repeated-epochs", "same-random-stream", "retry-loop")
+FAULTS = ("repeated-work", "discarded-work", "dataframe-rows", "cache-lost", *WITHOUT_GAIN)
 KINDS = (*FAULTS, "draft-jpeg")
-WITHOUT_GAIN = ("repeated-epochs", "retry-loop")
 BUDGET_S = 2
 
 
@@ -48,10 +48,10 @@ def real_s(command):
 
 def row_of(kind, folder):
     command = [sys.executable, str(HERE / "causes_program.py"), kind, folder]
-    cured_s = real_s([*command, "cured"])
+    cured_s = real_s([*command, "cured"]) if kind not in WITHOUT_GAIN else None
     codes, tuning, added_s = tuned(command=command)
     gains = ["", "", ""]
-    if kind not in WITHOUT_GAIN and (remedy := next((each for each in tuning.remedies if each.code == kind), None)):
+    if cured_s and (remedy := next((each for each in tuning.remedies if each.code == kind), None)):
         predicted, measured = tuning.speedup * remedy.speedup, real_s(command) / cured_s
         bound = "up to " if remedy.is_bound else ""
         gains = [f"{bound}{predicted:.2f}x", f"{measured:.2f}x", f"{predicted / measured - 1:+.0%}"]

@@ -129,6 +129,19 @@ class Crops(Sized):
         return value
 
 
+def noise_of_its_own():
+    generator = random.Random(0)
+    return lambda: (random if IS_CURED else generator).random()
+
+
+class Noisy(Sized):
+    length = 320
+    noise = staticmethod(noise_of_its_own())
+
+    def __getitem__(self, index):
+        return index + self.noise()
+
+
 class Numbers(Sized):
     length = 320
 
@@ -144,6 +157,7 @@ KINDS = {
     "cache-lost": (Spectra, SharedSpectra, 16, 5),
     "draft-jpeg": (Photos, Photos, 16, 1),
     "repeated-epochs": (Numbers, Numbers, 16, 2),
+    "same-random-stream": (Noisy, Noisy, 16, 1),
     "retry-loop": (Crops, Crops, 16, 1),
 }
 *classes, batch_size, epochs = KINDS[KIND]
