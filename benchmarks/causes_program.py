@@ -34,7 +34,7 @@ class Sized(Dataset):
 
 class Labels(Sized):
     def __init__(self):
-        table = {f"item{number}": number % 11 for number in range(12_000)}
+        table = {f"item{number}": number % 11 for number in range(36_000)}
         self.path = written("labels.json", lambda path: path.write_text(json.dumps(table)))
 
     def __getitem__(self, index):
@@ -53,16 +53,16 @@ class KeptLabels(Labels):
 class Recordings(Sized):
     def __init__(self):
         noise = np.random.default_rng(0).random
-        self.paths = [written(f"{n}.npy", lambda path: np.save(path, noise(3_000_000, np.float32))) for n in range(4)]
+        self.paths = [written(f"{n}.npy", lambda path: np.save(path, noise(8_000_000, np.float32))) for n in (0, 1)]
 
     def __getitem__(self, index):
-        recording = np.load(self.paths[index % 4], mmap_mode="r" if IS_CURED else None)
+        recording = np.load(self.paths[index % 2], mmap_mode="r" if IS_CURED else None)
         start = random.randrange(len(recording) - 8000)
         return torch.tensor(recording[start : start + 8000])
 
 
 class Table(Sized):
-    length = 12_800
+    length = 38_400
 
     def __init__(self):
         import pandas
@@ -153,7 +153,7 @@ class Numbers(Sized):
 KINDS = {
     "repeated-work": (Labels, KeptLabels, 16, 1),
     "discarded-work": (Recordings, Recordings, 16, 1),
-    "dataframe-rows": (Table, Table, 128, 1),
+    "dataframe-rows": (Table, Table, 384, 1),
     "cache-lost": (Spectra, SharedSpectra, 16, 5),
     "draft-jpeg": (Photos, Photos, 16, 1),
     "repeated-epochs": (Numbers, Numbers, 16, 2),

@@ -93,6 +93,10 @@ def _repeated_work(scenario: Scenario, cause: Cause) -> Iterator[Cure]:
         heading = f"@functools.cached_property\ndef kept(self):  # use self.kept at {_place(cause)}"
         snippet = f"{heading}\n    return {cause.subject}"
     tried = f"{_SAME_DATA[:-1]}: simloader tried it, and got the same samples."
+    trainer, cores = scenario.trainer, scenario.machine.cores
+    if 2 * trainer.step_cpu.mean > trainer.step_s and cores and scenario.loader.num_workers >= cores:
+        # A step's threads spin while one of them waits for a core, and that was measured as their work.
+        tried += " It may gain more, since the step was timed on full cores."
     title = f"`{cause.subject}` once, at {_place(cause)}"
     yield _cure(scenario, cause, Proposal(f"{how} {tried}", cause.code, title=title, snippet=snippet), evidence)
 
