@@ -3,8 +3,6 @@
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-import numpy as np
-
 from simloader.trace.rows import FetchRow, MachineRow
 
 _LEAST_WINDOW_S = 1.0  # the kernel counts in ticks, which mean little in less
@@ -39,7 +37,9 @@ class Interference(NamedTuple):
 
 
 def interference_between(first: MachineRow, last: MachineRow, usable_cores: int) -> Interference:
-    window_s, busy_s, own_s, stolen_s, throttled_s = np.maximum(0.0, np.subtract(last, first)).tolist()
+    window_s, busy_s, own_s, stolen_s, throttled_s = (
+        max(0.0, now - then) for now, then in zip(last, first, strict=True)
+    )
     window_s = max(window_s, _LEAST_WINDOW_S)
     return Interference(
         usable_cores,
