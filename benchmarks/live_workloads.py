@@ -1,12 +1,14 @@
 """Training programs for benchmarks/live.py. A sleep stands in for the accelerator, and each prints its own pace.
 
 python live_workloads.py NAME --steps N [--workers N] [--prefetch N]
+python live_workloads.py NAME --seconds S --grid 0x2 4x2 ...
 """
 
 import argparse
 import gc
 import io
 import json
+import multiprocessing
 import sys
 import time
 from typing import NamedTuple
@@ -55,6 +57,21 @@ class Detection(Samples):
         }
 
 
+class DecodedDetection(Photos, Detection):
+    def __getitem__(self, index):
+        return Photos.__getitem__(self, index), Detection.__getitem__(self, index)[1]
+
+
+class Projections(Samples):
+    """NumPy's BLAS starts a thread for each core, in every worker."""
+
+    def __init__(self):
+        self.bank = np.random.default_rng(0).integers(0, 9, (192, 192)).astype(np.float32)
+
+    def __getitem__(self, index):
+        return torch.from_numpy(sum((self.bank + index % 7 + shift) @ self.bank for shift in range(8))[0])
+
+
 class Volumes(Samples):
     def __init__(self):
         from monai.data import MetaTensor
@@ -97,6 +114,7 @@ class Workload(NamedTuple):
     workers: int
     step_s: float
     collate: object = default_collate
+    environment: tuple[tuple[str, str], ...] = ()
 
 
 WORKLOADS = {
@@ -104,10 +122,13 @@ WORKLOADS = {
     "stragglers": Workload(Stragglers, 16, 1, 0.03),
     "no-workers": Workload(Photos, 16, 0, 0.08),
     "detection": Workload(Detection, 16, 2, 0.01, list),
+    "decoded-detection": Workload(DecodedDetection, 16, 2, 0.04, list),
     "monai": Workload(Volumes, 2, 2, 0.01, monai_collate),
     "numpy": Workload(Arrays, 16, 2, 0.01, np.stack),
     "collections": Workload(Tidy, 8, 1, 0.01),
     "views": Workload(Clips, 4, 2, 0.01, list),
+    "threads": Workload(Projections, 16, 2, 0.01),
+    "affinity": Workload(Photos, 16, 2, 0.01, environment=(("OMP_PROC_BIND", "true"),)),
     "healthy": Workload(Remote, 4, 4, 0.03),
     "cores": Workload(Photos, 16, 3, 0.005),
 }
@@ -125,6 +146,20 @@ def loader_of(name, workers, prefetch=2):
     )
 
 
+def train(given, workers, prefetch):
+    torch.manual_seed(0)
+    step_s, loader, moments_s = WORKLOADS[given.name].step_s, loader_of(given.name, workers, prefetch), []
+    while len(moments_s) < given.steps and (not moments_s or moments_s[-1] - moments_s[0] < given.seconds):
+        for _ in loader:
+            moments_s.append(time.monotonic())
+            time.sleep(step_s)
+            if len(moments_s) >= given.steps or moments_s[-1] - moments_s[0] >= given.seconds:
+                break
+    half = len(moments_s) // 2
+    steady_s = (moments_s[-1] - moments_s[half]) / (len(moments_s) - 1 - half)
+    print(json.dumps({"first_s": moments_s[0], "last_s": moments_s[-1], "steady_s": steady_s}), flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("name", choices=WORKLOADS)
@@ -132,22 +167,16 @@ def main():
     parser.add_argument("--seconds", type=float, default=float("inf"))
     parser.add_argument("--workers", type=int)
     parser.add_argument("--prefetch", type=int, default=2)
+    parser.add_argument("--grid", nargs="+", metavar="WORKERSxPREFETCH")
     given = parser.parse_args()
-    torch.manual_seed(0)
-    workload, moments_s = WORKLOADS[given.name], []
-    loader = loader_of(given.name, workload.workers if given.workers is None else given.workers, given.prefetch)
-    while len(moments_s) < given.steps and (not moments_s or moments_s[-1] - moments_s[0] < given.seconds):
-        for _ in loader:
-            moments_s.append(time.monotonic())
-            time.sleep(workload.step_s)
-            if len(moments_s) >= given.steps or moments_s[-1] - moments_s[0] >= given.seconds:
-                break
-    half = len(moments_s) // 2
-    print(
-        json.dumps(
-            {"first_s": moments_s[0], "steady_s": (moments_s[-1] - moments_s[half]) / (len(moments_s) - 1 - half)}
-        )
-    )
+    if not given.grid:
+        train(given, WORKLOADS[given.name].workers if given.workers is None else given.workers, given.prefetch)
+        return
+    WORKLOADS[given.name].kind()  # Its imports are made once, and each setting gets a fresh copy of this process.
+    for pair in given.grid:
+        process = multiprocessing.get_context("fork").Process(target=train, args=(given, *map(int, pair.split("x"))))
+        process.start()
+        process.join()
 
 
 if __name__ == "__main__":
