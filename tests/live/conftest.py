@@ -6,6 +6,7 @@ from simloader.capture.config import RecorderConfig
 from simloader.capture.live import proof, steering, switch
 from simloader.capture.live.orders import Order
 from simloader.capture.recorder import Recorder
+from simloader.capture.system.vitals import own_cores
 
 
 class Steer:
@@ -48,7 +49,7 @@ def steered(tmp_path, monkeypatch):
 
     def run(train):
         (live := tmp_path / f"live{time.monotonic_ns()}").mkdir()
-        switch.director = director = steering.Steering(str(live), [])
+        switch.director = director = steering.Steering(str(live), own_cores())
         recorder = Recorder(RecorderConfig(str(live), str(live), 2**24, is_steered=True), [])
         recorder.install()
         try:

@@ -1,3 +1,4 @@
+import multiprocessing
 import pickle
 from collections import namedtuple
 from multiprocessing.reduction import ForkingPickler
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from simloader.capture.inspection.contents import batch_shape
+from simloader.capture.live.buffer_pool import BufferPool
 from simloader.capture.live.packing import Packed
 
 Pair = namedtuple("Pair", "left right")
@@ -17,8 +19,9 @@ class Marked(torch.Tensor):
     pass
 
 
-def sent(batch):
-    return pickle.loads(ForkingPickler.dumps(Packed(batch)))
+def sent(batch, pool=None):
+    pool = pool or BufferPool(1)
+    return pickle.loads(ForkingPickler.dumps(Packed(batch, pool)))
 
 
 TENSORS = {
@@ -35,6 +38,8 @@ TENSORS = {
     "large": LARGE.clone(),
     "complex": torch.tensor([1 + 2j]),
     "subclass": torch.arange(4.0).as_subclass(Marked),
+    "large subclass": LARGE.clone().as_subclass(Marked),
+    "shared": LARGE.clone().share_memory_(),
     "parameter": torch.ones(2, requires_grad=True),
 }
 
@@ -76,5 +81,26 @@ def test_containers_and_shared_memory_are_kept():
 
 def test_many_tensors_and_views_travel_as_one_without_their_storages():
     batch = [{"boxes": torch.rand(300, 4), "clip": LARGE.clone()[:1]} for _ in range(50)]
-    storages, size_bytes, _ = batch_shape(Packed(batch))
+    storages, size_bytes, _ = batch_shape(Packed(batch, BufferPool(1)))
     assert storages == 1 and size_bytes < 1.1 * 50 * (300 * 4 + 64 * 64) * 4
+
+
+@pytest.mark.parametrize("make", [lambda number: LARGE + number, lambda number: LARGE.numpy() + number])
+def test_a_buffer_is_filled_again_only_when_nothing_refers_to_it(make):
+    pool = BufferPool(2)
+    for number in range(5):
+        sent(make(number), pool)
+    assert len(pool.received) == 1
+    kept = [sent(make(number), pool)[0][0] for number in range(5)]
+    assert [view[0] for view in kept] == [*range(5)] and len(pool.received) == 2
+
+
+def test_a_batch_stays_as_it_was_for_a_process_that_the_loop_forks():
+    context, pool = multiprocessing.get_context("fork"), BufferPool(2)
+    held, (ours, theirs) = [sent(LARGE.numpy(), pool)], context.Pipe()
+    (child := context.Process(target=lambda: theirs.recv() or theirs.send(held[0].flat[0]), daemon=True)).start()
+    held.clear()
+    sent(LARGE.numpy() + 1, pool)
+    ours.send(None)
+    assert ours.recv() == 0
+    child.join()

@@ -1,14 +1,17 @@
 """A loader that is changed as it runs gives what a plain run gives, or is left alone."""
 
+import gc
 import multiprocessing
 import os
 import random
 import re
 import signal
 import sqlite3
+import threading
 import types
 from unittest.mock import Mock
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -202,7 +205,7 @@ class Stream(IterableDataset):
         (ByWorker, 0, "came out differently"),
         (ByWorker, 2, "came out differently"),
         (Caching, 1, "writes files"),
-        (Stream, 1, "a stream"),
+        (Stream, 0, "a stream"),
     ],
 )
 def test_what_cannot_be_shown_to_be_safe_is_left_alone(steered, tmp_path, kind, workers, reason):
@@ -407,3 +410,75 @@ def test_no_added_process_runs_the_programs_handler(steered, tmp_path):
         assert steered(train)[0] and not (tmp_path / "saved").exists()
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+class Interrupted:
+    """Another thread draws from its generator at a moment that no copy of it can know."""
+
+    def __init__(self):
+        self.given = []
+
+    def __iter__(self):
+        for number in range(12):
+            if number == 8:
+                (thread := threading.Thread(target=lambda: random.seed(os.getpid()))).start()
+                thread.join()
+            self.given.append(random.sample(range(48), 4))
+            yield self.given[-1]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_real_sampler_decides_when_another_thread_draws(steered, workers):
+    def train(steer):
+        seen = []
+        for batch in DataLoader(range(48), batch_sampler=sampler, num_workers=workers):
+            steer.order(workers=2) if not seen else None
+            seen.append(batch.tolist())
+        return seen
+
+    sampler = Interrupted()
+    seen, steer = steered(train)
+    assert seen == sampler.given and len(seen) == 12 and "cannot be known ahead" in steer.refusal
+
+
+class NoisyStream(IterableDataset):
+    def __iter__(self):
+        for _ in range(32):
+            yield torch.rand(2**16), torch.rand(1), gc.get_freeze_count()
+
+
+@pytest.mark.parametrize("persists", [False, True])
+def test_a_stream_is_cured_in_its_own_workers_and_keeps_its_draws(steered, persists):
+    def train(steer):
+        seeded()
+        loader, seen = DataLoader(NoisyStream(), 4, num_workers=2, persistent_workers=persists, collate_fn=list), []
+        for _ in range(2):
+            for (large, small, frozen), *_ in loader:
+                steer.order(workers=2, cures=("pack", "freeze")) if len(seen) == 2 else None
+                seen.append((large[::999].tolist(), small.item()))
+                last = small.is_shared(), frozen > gc.get_freeze_count()
+        return seen, last
+
+    (expected, plain), ((seen, cured), _) = train(PLAIN), steered(train)
+    assert seen == expected and (plain, cured) == ((True, False), (False, True))
+
+
+class LazyFile(Rows):
+    file = None
+
+    def __getitem__(self, index):
+        if self.file is None:
+            self.file = h5py.File(self.path, self.mode)
+        return self.file["rows"][index][0]
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_an_hdf5_file_is_shared_only_if_it_is_open_for_reading(steered, tmp_path, mode):
+    rows = LazyFile()
+    rows.path, rows.mode = tmp_path / "rows.h5", mode
+    with h5py.File(rows.path, "w") as file:
+        file.create_dataset("rows", data=np.arange(48).repeat(2**12).reshape(48, -1), chunks=(1, 2**12))
+    seen, steer = steered(lambda steer: epochs_of(DataLoader(rows, 4), steer, {0: {"workers": 3}}, 1))
+    rows.file.close()
+    assert [each for batch, *_ in seen for each in batch] == [*range(48)]
+    assert steer.is_changed if mode == "r" else "something open" in steer.refusal, steer.refusal

@@ -10,7 +10,7 @@ import psutil
 
 from simloader.advice.findings.batch_faults import batch_faults
 from simloader.advice.findings.silent_faults import silent_faults
-from simloader.capture.live.orders import SETTINGS, Order, Pace
+from simloader.capture.live.orders import SETTINGS, SPARE_BUFFERS, STREAM, STREAM_CURES, Order, Pace
 from simloader.capture.system.vitals import shm_bytes
 from simloader.probe.machine import free_memory_bytes
 from simloader.scenario.schema import Scenario
@@ -25,13 +25,14 @@ _WORTH_TRYING = 1.03  # predicted
 _HEADROOM = 0.88  # The loader is chosen for a step that is so much shorter, since a few seconds were all that was seen.
 _FULL_SHARE = 0.85  # of the cores, that loading keeps busy
 _ROOM_SHARE = 0.5  # of what is free, that added workers may take
+_POOLED_SHARE = 2 / 3  # A worker that packs keeps a buffer beside those of its prefetch.
 _COPIED_SHARE = 0.1  # of the loop's memory, that a forked worker is assumed to copy until it has been seen
 _LOCAL_TASKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE")
 
 
 class Limits(NamedTuple):
     max_workers: int | None
-    fixed: dict[str, Any]  # by the user's flags
+    fixed: dict[str, Any]  # by the user's flags, which mean the training loader
 
 
 class Choice(NamedTuple):
@@ -107,15 +108,25 @@ def _within_room(scenario: Scenario, loader: RecordedLoader) -> tuple[Scenario, 
     worker_bytes = (seen_bytes or _COPIED_SHARE * scenario.trainer.process_memory) + 4 * batch_bytes + 1
     room = {
         "cores": machine.cores and machine.cores / (1 if is_bound else sharers),
-        "shm": max(1, round(share * (shm_bytes()[0] or 0))),
+        "shm": max(1, round(_POOLED_SHARE * share * (shm_bytes()[0] or 0))),
         "open_files": machine.open_files and max(1, round(_ROOM_SHARE * machine.open_files)),
     }
     return scenario.edit(machine=room), int(share * free_memory_bytes() / ranks / worker_bytes)
 
 
+def _for_stream(now: Scenario, ranks: int, present: Order, called_for: tuple[str, ...]) -> Choice:
+    """Its own workers have no others to take over from them, so their buffers must fit for certain."""
+    own, data = now.loader, now.data
+    buffers = ranks * _sharers(ranks) * own.num_workers * ((own.prefetch_factor or 0) + SPARE_BUFFERS)
+    fits = buffers * (data.tensor_bytes + data.pipe_bytes) * own.batch_size < _ROOM_SHARE * (shm_bytes()[0] or 0)
+    cures = tuple(cure for cure in called_for if cure in STREAM_CURES and (fits or cure != PACK_BATCHES))
+    order = Order(0, own.model_dump(include=set(SETTINGS)), (*present.cures, *cures))
+    return Choice(order) if cures else Choice(None, STREAM)
+
+
 def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, limits: Limits) -> Choice:
     recording, loader = _read(path, paces, from_s)
-    codes = _codes(loader)
+    codes, row = _codes(loader), loader.ranks[0].row
     if not codes - {"float64"} and _are_cores_full(loader):
         return Choice(None, CORES_FULL)
     # Imported late: a run that is limited by its cores has none to spare.
@@ -129,14 +140,17 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
     now = fit(recording, loader).scenario.edit(trainer={"first_step_time": 0.0, "epochs": 1, "max_batches": None})
     if quick_totals(now).total_s <= 0:
         return Choice(None, NO_GAIN)
-    cures = tuple(cure for cure in cures_for(now, codes) if cure not in present.cures)
+    known = {*present.cures, *(cure for pace in paces.values() for cure in pace.harmful_cures)}
+    cures = tuple(cure for cure in cures_for(now, codes) if cure not in known)
+    if row.is_iterable:
+        return _for_stream(now, len(loader.ranks), present, cures)
     cured, fitting = _within_room(
         with_cures(now, (*cures, *(() if now.loader.num_workers else [PACK_BATCHES]))), loader
     )
     if not fitting:
         return Choice(None, NO_ROOM)
     best = Search(scale_step(cured, _HEADROOM), min(fitting, worker_cap(cured, limits.max_workers))).best()
-    best = best and best.but(pin_memory=now.loader.pin_memory, **limits.fixed)
+    best = best and best.but(pin_memory=now.loader.pin_memory, **({} if row.is_passed_over else limits.fixed))
     if best is None or not best.num_workers:
         return Choice(None, NO_GAIN)
     speedup = quick_totals(now).total_s / quick_totals(cured.but(loader=best)).total_s

@@ -102,6 +102,8 @@ class Pilot:
         if self._trial is not None and not self._trial.moment_s:
             lead = paces[min(paces)]
             self._trial = self._trial._replace(moment_s=lead.changed_s, batch=lead.changed_at_batch, draws=lead.draws)
+            harmful = {cure for pace in paces.values() for cure in pace.harmful_cures}
+            self._trial = self._trial._replace(cures=tuple(cure for cure in self._trial.cures if cure not in harmful))
             self._write(self._trial)
         if any(pace.draws for pace in paces.values()):  # Some datasets draw only now and then.
             self._trial, self._kept_row = self._with_draws(self._trial), self._with_draws(self._kept_row)

@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simloader.capture.system.vitals import read_text
+from simloader.trace.rows import FREEZE_OBJECTS, PACK_BATCHES
 
 ORDERS_FILE = "orders"
 PACE_SUFFIX = ".pace"
 LOOK_EVERY_S = 0.25
 # Not persistent_workers: such workers would keep their seeds, and what they have read, from epoch to epoch.
 SETTINGS = ("num_workers", "prefetch_factor")
+SPARE_BUFFERS = 2  # of a worker that packs, beyond its prefetch: the loop's batch, and the one before it
+STREAM_CURES = (PACK_BATCHES, FREEZE_OBJECTS)
+STREAM = "it is a stream, whose order depends on its workers"
 
 
 class Order(NamedTuple):
@@ -38,6 +42,7 @@ class Pace(NamedTuple):
     step_s: float
     refusal: str  # why it is left alone
     draws: bool  # the dataset was seen to draw random numbers
+    harmful_cures: tuple[str, ...] = ()  # that changed a batch in the experiment, and are left out
 
 
 def publish(path: Path, by_loader: Mapping[str, tuple[Any, ...]]) -> None:

@@ -1,7 +1,8 @@
 """A cheaper hand-over: a batch's small tensors, its views and its arrays travel in one buffer.
 
 Torch sends each storage whole, through a descriptor of its own, and NumPy's arrays through a pipe. The loop gets the
-same types, shapes, strides and values, and views of one storage are still views of one.
+same types, shapes, strides and values, and views of one storage are still views of one. What is small is copied out
+of the buffer, so that a loop that keeps its labels keeps no buffer. What is large stays in it.
 """
 
 from __future__ import annotations
@@ -16,10 +17,13 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.utils.data._utils import collate
 
+from simloader.capture.live.buffer_pool import HEADER_BYTES, BufferPool, Ticket, borrow
 from simloader.trace.rows import LARGE_TENSOR_BYTES
 
-_PIPED_BYTES = 2**16  # up to which the pipe costs less than a descriptor
+_PIPED_BYTES = 2**14  # up to which the pipe is as cheap as shared memory
+_COPIED_BYTES = 2**22  # up to which collating into a new segment costs more than a copy
 _ALIGNMENT_BYTES = 64
 _Part = tuple[Any, ...]  # what it is, where it lies in the buffer, and how to build it
 
@@ -54,7 +58,7 @@ class _Packer(ForkingPickler):
         if kind is torch.Tensor:
             is_leaf = _is_plain(value)
         elif kind is torch.UntypedStorage:  # of a tensor's subclass
-            is_leaf = value.device.type == "cpu" and value.nbytes() < LARGE_TENSOR_BYTES
+            is_leaf = value.device.type == "cpu"
         else:
             is_leaf = kind is self._array and value.dtype.kind in "biufc"
         if not is_leaf:
@@ -68,30 +72,24 @@ class _Packer(ForkingPickler):
 class _Buffer:
     def __init__(self) -> None:
         self._pieces: list[tuple[int, int, int, Any]] = []
-        self._size_bytes = 0
+        self.size_bytes = HEADER_BYTES
 
     def add(self, holder: Any, address: int, size_bytes: int) -> int:
-        self._pieces.append((at := self._size_bytes, address, size_bytes, holder))
-        self._size_bytes += -(-size_bytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+        self._pieces.append((at := self.size_bytes, address, size_bytes, holder))
+        self.size_bytes += -(-size_bytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
         return at
 
     def add_tensor(self, tensor: torch.Tensor) -> int:
         whole = _once_each(tensor).contiguous()
         return self.add(whole, whole.data_ptr(), whole.numel() * whole.element_size())
 
-    def filled(self) -> Any:
-        buffer: Any = bytearray(self._size_bytes or 1) if self._size_bytes <= _PIPED_BYTES else None
-        if buffer is None:
-            buffer = torch.empty(0, dtype=torch.uint8, device="cpu")
-            buffer.set_(torch.UntypedStorage._new_shared(self._size_bytes))
-        start = _address_of(buffer)
+    def fill(self, start: int) -> None:
         for at, address, size_bytes, _ in self._pieces:
             ctypes.memmove(start + at, address, size_bytes)
-        return buffer
 
 
-def _address_of(buffer: Any) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(buffer)) if type(buffer) is bytearray else buffer.data_ptr()
+def _address_of(memory: Any) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 def _pack_storage(views: dict[int, Any], buffer: _Buffer) -> _Part:
@@ -105,9 +103,11 @@ def _pack_storage(views: dict[int, Any], buffer: _Buffer) -> _Part:
     storage = first if type(first) is torch.UntypedStorage else first.untyped_storage()
     tensors = {place: each for place, each in views.items() if type(each) is torch.Tensor}
     own_bytes = sum(each.numel() * each.element_size() for each in tensors.values())
-    if storage.nbytes() >= LARGE_TENSOR_BYTES and 2 * own_bytes >= storage.nbytes():
+    is_large = storage.nbytes() >= LARGE_TENSOR_BYTES
+    is_whole = len(tensors) < len(views) or (2 if is_large else 1) * own_bytes >= storage.nbytes()
+    if is_whole and is_large and storage.is_shared():
         return "as they are", views
-    if len(tensors) < len(views) or own_bytes >= storage.nbytes():
+    if is_whole:
         start, end, at = 0, storage.nbytes(), buffer.add(storage, storage.data_ptr(), storage.nbytes())
     else:
         start = int(min(each.storage_offset() * each.element_size() for each in tensors.values()))
@@ -120,11 +120,14 @@ def _pack_storage(views: dict[int, Any], buffer: _Buffer) -> _Part:
     return "storage", end - start, at, shapes, places, [place for place in views if place not in tensors]
 
 
-def _unpack_storage(part: _Part, start: int, leaves: dict[int, Any]) -> None:
+def _unpack_storage(part: _Part, memory: Any, start: int, leaves: dict[int, Any]) -> None:
     _, size_bytes, at, shapes, places, bare = part
-    storage = torch.UntypedStorage(size_bytes)
-    if at is not None:
-        ctypes.memmove(storage.data_ptr(), start + at, size_bytes)
+    if at is not None and size_bytes >= LARGE_TENSOR_BYTES:
+        storage = torch.frombuffer(memory, dtype=torch.uint8, count=size_bytes, offset=at).untyped_storage()
+    else:
+        storage = torch.UntypedStorage(size_bytes)
+        if at is not None:
+            ctypes.memmove(storage.data_ptr(), start + at, size_bytes)
     leaves.update(dict.fromkeys(bare, storage))
     for number, (place, dtype, *layout) in enumerate(shapes):
         leaves[place] = tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, *layout)
@@ -136,22 +139,21 @@ def _unpack_storage(part: _Part, start: int, leaves: dict[int, Any]) -> None:
                 target.data.copy_(whole)
 
 
-def _unpack(skeleton: bytes, parts: list[_Part], buffer: Any) -> Any:
-    """As the message is read, so before a pin thread pins it. What is copied out holds no descriptor."""
-    start, leaves = _address_of(buffer), dict[int, Any]()
+def _unpack(skeleton: bytes, parts: list[_Part], sent: bytearray | Ticket) -> Any:
+    """As the message is read, so before a pin thread pins it."""
+    memory = sent if isinstance(sent, bytearray) else borrow(sent)
+    start, leaves = _address_of(memory), dict[int, Any]()
     for part in parts:
         if part[0] == "tensor":
             _, place, at, size_bytes, layout, dtype = part
             leaves[place] = tensor = torch.empty_strided(*layout, dtype=dtype, device="cpu")
             ctypes.memmove(tensor.data_ptr(), start + at, size_bytes)
         elif part[0] == "storage":
-            _unpack_storage(part, start, leaves)
+            _unpack_storage(part, memory, start, leaves)
         elif part[0] == "array":
             _, place, at, shape, dtype, order = part
-            shared = None if type(at) is int else at.numpy()  # A large one stays where it is, as a tensor does.
-            leaves[place] = array = __import__("numpy").ndarray(shape, dtype, shared, order=order)
-            if shared is None:
-                ctypes.memmove(array.ctypes.data, start + at, array.nbytes)
+            array = __import__("numpy").ndarray(shape, dtype, memory, at, order=order)
+            leaves[place] = array if array.nbytes >= LARGE_TENSOR_BYTES else array.copy(order)
         else:
             leaves.update(part[1])
     return _Unpacker(skeleton, leaves).load()
@@ -169,7 +171,7 @@ class _Unpacker(pickle.Unpickler):
 class Packed:
     """It pickles as the batch that it was made of."""
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Any, pool: BufferPool) -> None:
         packer, buffer = _Packer(skeleton := io.BytesIO()), _Buffer()
         packer.dump(batch)
         by_storage: dict[int, dict[int, Any]] = defaultdict(dict)
@@ -181,19 +183,39 @@ class Packed:
                 continue
             order = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
             whole = sys.modules["numpy"].asarray(leaf, order=order)
-            own = _Buffer() if whole.nbytes >= LARGE_TENSOR_BYTES else buffer
-            at = own.add(whole, whole.ctypes.data, whole.nbytes)
-            self._parts.append(("array", place, at if own is buffer else own.filled(), leaf.shape, leaf.dtype, order))
+            at = buffer.add(whole, whole.ctypes.data, whole.nbytes)
+            self._parts.append(("array", place, at, leaf.shape, leaf.dtype, order))
         self._parts += [_pack_storage(views, buffer) for views in by_storage.values()]
-        self._skeleton, self._buffer = skeleton.getvalue(), buffer.filled()
+        self._skeleton = skeleton.getvalue()
+        self._sent: bytearray | Ticket
+        if buffer.size_bytes <= _PIPED_BYTES:
+            self._sent = bytearray(buffer.size_bytes)
+            buffer.fill(_address_of(self._sent))
+        else:
+            self._lent, self._sent = pool.lend(buffer.size_bytes)  # The meter finds the batch's size in it.
+            buffer.fill(self._lent.data_ptr())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (self._skeleton, self._parts, self._buffer)
+        return _unpack, (self._skeleton, self._parts, self._sent)
+
+
+def stack_unshared() -> None:
+    """For good, in a worker that packs. Torch stacks each field into a new segment, which would only be copied."""
+    kind: Any = torch.storage.TypedStorage
+    new_shared = kind._new_shared
+
+    def new(like: Any, size: int, **place: Any) -> Any:
+        size_bytes = size * like._element_size()
+        if size_bytes > _COPIED_BYTES or sys._getframe(1).f_globals is not vars(collate):
+            return new_shared(like, size, **place)
+        return kind(wrap_storage=torch.UntypedStorage(size_bytes), dtype=like.dtype, _internal=True)
+
+    kind._new_shared = new
 
 
 class PackingCollate:
-    def __init__(self, collate: Callable[[Any], Any]) -> None:
-        self._collate = collate
+    def __init__(self, collate_fn: Callable[[Any], Any], pool: BufferPool) -> None:
+        self._collate_fn, self._pool = collate_fn, pool
 
     def __call__(self, samples: Any) -> Packed:
-        return Packed(self._collate(samples))
+        return Packed(self._collate_fn(samples), self._pool)

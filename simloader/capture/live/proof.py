@@ -32,6 +32,7 @@ from torch.utils.data._utils import fetch
 from torch.utils.data._utils import worker as torch_worker
 
 from simloader.capture.inspection.contents import sample_digest
+from simloader.capture.live.buffer_pool import BufferPool
 from simloader.capture.live.packing import Packed
 from simloader.capture.live.scout import end_process
 from simloader.capture.live.state_watch import StateWatch, TooLarge
@@ -43,6 +44,7 @@ KEEPS_STATE = "its dataset keeps state from sample to sample"
 TOO_LARGE = "its dataset holds too much to be watched for changes"
 ON_DEVICE = "its dataset holds tensors on the accelerator"
 OTHER_DRAWS = "ranks that read the same batches would get different random draws"
+OTHER_BYTES = "its batches came out differently in another worker"
 _SHARES_MEMORY = "its batches are parts of its dataset, which the loop could change through them"
 _HOLDS_OPEN = "its dataset holds something open ({}), which workers would share"
 _SEED = 20
@@ -80,7 +82,7 @@ class _Seen(NamedTuple):
     refusal: str = ""
     natural: int | None = None  # the checksum of a batch, and that of its numbers alone
     numbers: int | None = None
-    fixed: int | None = None  # with every draw made the same
+    fixed: list[int] | None = None  # with every draw made the same
     draws: bool = False
 
 
@@ -94,11 +96,30 @@ class _Describer(pickle.Pickler):
         return None
 
 
-def _checksum(batch: Any) -> int:
+def checksum(batch: Any) -> int:
     describer = _Describer(content := io.BytesIO())
     describer.fast = True  # Which of two equal strings are one object is chance.
     describer.dump(batch)
     return zlib.crc32(content.getvalue())
+
+
+def _checksum_if_sent(batch: Any) -> int:
+    return checksum(pickle.loads(ForkingPickler.dumps(batch)))
+
+
+def checksum_if_packed(batch: Any) -> int:
+    pool = BufferPool(1)
+    return checksum(pickle.loads(ForkingPickler.dumps(Packed(batch, pool))))
+
+
+def _only_reads_hdf5() -> bool:
+    """HDF5 reads at given offsets, so forks can share a file. An older one seeks, which the experiment notices."""
+    h5py = sys.modules["h5py"]
+    files = [
+        h5py.h5i.get_file_id(each) for each in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_ALL & ~h5py.h5f.OBJ_DATATYPE)
+    ]
+    ways = {(each.get_intent(), each.get_access_plist().get_driver()) for each in files}
+    return ways <= {(h5py.h5f.ACC_RDONLY, h5py.h5fd.SEC2)}
 
 
 def _handle_in(watch: StateWatch) -> str:
@@ -108,6 +129,7 @@ def _handle_in(watch: StateWatch) -> str:
         is_harmless = issubclass(kind, _HARMLESS) or kind.__name__.startswith("dict_") or kind in copyreg.dispatch_table
         if issubclass(kind, _BOUND):
             return kind.__name__
+        is_harmless = is_harmless or (kind.__module__.startswith("h5py.") and _only_reads_hdf5())
         try:
             if is_users and not (is_harmless or is_console):
                 example.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
@@ -176,18 +198,20 @@ class _Player:
         (generators := generators_of(*fetching.roots)).seed_anew()
         before = generators.state()
         batch = self._fetch(self._tasks[0])
-        seen = _Seen("", _checksum(batch), sample_digest(batch), None, before != generators.state())
+        seen = _Seen("", checksum(batch), sample_digest(batch), None, before != generators.state())
         if worker:
             held = [StateWatch(each, _WATCH_S, compares=False).changeable for each in ([batch], fetching.roots)]
             return _Seen(_SHARES_MEMORY) if not fetching.workers and held[0] & held[1] else seen
-        self._fix_draws()
-        return seen._replace(fixed=_checksum(self._fetch(self._tasks[0])))
+        return seen._replace(fixed=self._fixed_checksums(checksum))
 
-    def as_added(self, workers: int, setup: WorkerSetup, packs: bool) -> _Seen:
-        self._become(workers - 1, workers, setup)
+    def _fixed_checksums(self, checksum_of: Callable[[Any], int]) -> list[int]:
+        """The last task is kept for the look at the dataset's state."""
         self._fix_draws()
-        batch = self._fetch(self._tasks[0])
-        fixed = _checksum(pickle.loads(ForkingPickler.dumps(Packed(batch) if packs else batch)))
+        return [checksum_of(self._fetch(task)) for task in self._tasks[:-1] or self._tasks]
+
+    def as_added(self, workers: int, setup: WorkerSetup) -> _Seen:
+        self._become(workers - 1, workers, setup)
+        fixed = self._fixed_checksums(checksum_if_packed if setup.packs else _checksum_if_sent)
         # Only now, as a first sample may open files that stay open.
         watch = StateWatch(self._fetching.roots, _WATCH_S)
         self._fetch(self._tasks[-1])
@@ -233,7 +257,7 @@ class Proof:
     """`real` is the checksum of the first task's batch as the loop got it, where it has no workers."""
 
     def __init__(
-        self, fetching: Fetching, tasks: list[Any], context: Any, added: tuple[int, WorkerSetup, bool], turn_s: float
+        self, fetching: Fetching, tasks: list[Any], context: Any, added: tuple[int, WorkerSetup], turn_s: float
     ) -> None:
         self.real: int | None = None
         self._deadline_s = time.monotonic() + max(_LEAST_PATIENCE_S, _PATIENCE_TURNS * turn_s)
@@ -260,5 +284,5 @@ class Proof:
                 return Verdict(refusal)
             is_as_real = draws or self.real is None or self.real == plain.numbers
             is_same = is_as_real and plain.fixed == added.fixed
-            return Verdict("" if is_same else "its batches came out differently in another worker", draws)
+            return Verdict("" if is_same else OTHER_BYTES, draws)
         return Verdict("its dataset crashed when it was tried in another worker")

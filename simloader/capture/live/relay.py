@@ -162,7 +162,9 @@ class Relay:
         elif steered.is_proven_for(self._source):
             self._hand_over(iterator, is_unchanged=False)
         else:
-            steered.prove(self._source, lambda: list(islice(chain(self._due, Scout(iterator._sampler_iter)), 2)))
+            steered.prove(
+                self._source, lambda count: list(islice(chain(self._due, Scout(iterator._sampler_iter)), count))
+            )
 
     def _hand_over(self, iterator: Any, is_unchanged: bool) -> None:
         """Where its own workers have another dataset than new ones would get, that waits for the next epoch."""
@@ -187,7 +189,7 @@ class Relay:
             crew.begin_epoch(self._ahead)
         self._crews.append(crew)
         self._order = self._crew_order = steered.order
-        steered.note_change(crew)
+        steered.note_change(crew, crew.owed)
 
     def _take(self, iterator: Any) -> Any:
         if not self._due:

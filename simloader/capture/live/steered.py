@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 from simloader.capture.config import AddedMark
 from simloader.capture.inspection.contents import sample_digest
+from simloader.capture.live.buffer_pool import BufferPool
 from simloader.capture.live.crew import Crew, start_crew
-from simloader.capture.live.orders import Order, Pace
+from simloader.capture.live.orders import SPARE_BUFFERS, Order, Pace
 from simloader.capture.live.packing import PackingCollate
-from simloader.capture.live.proof import ON_DEVICE, OTHER_DRAWS, TOO_LARGE, Fetching, Proof
+from simloader.capture.live.proof import ON_DEVICE, OTHER_BYTES, OTHER_DRAWS, TOO_LARGE, Fetching, Proof
 from simloader.capture.live.state_watch import StateWatch, TooLarge
 from simloader.capture.live.worker_setup import StatelessCollate, WorkerSetup
 from simloader.capture.loaders.history import History
 from simloader.capture.meter.loop_meter import EPOCH
 from simloader.capture.system.failure_facts import open_files_limit
 from simloader.capture.system.vitals import shm_bytes
-from simloader.trace.rows import PACK_BATCHES
+from simloader.trace.rows import CAP_THREADS, PACK_BATCHES
 
 _CONTEXT = "_DataLoader__multiprocessing_context"
 _WARM_UP_BATCHES = 2
@@ -30,6 +31,8 @@ _UNASKED_LOOK_S = 0.4
 _UNASKED_SHARE = 0.002  # of the run's time
 _ASKED_LOOK_S = 2.0
 _CHECKS_SHARE = 0.15  # of a turn without workers, that looking for changes before each batch may take
+_PROVEN_BATCHES = 2
+_PROVEN_CAPPED_BATCHES = 5  # Whether a library splits a sum between threads depends on the sample's size.
 _MOST_FILES_SHARE = 0.7
 _LEAST_SHM_SHARE = 0.2  # of what was free before any worker was added
 
@@ -72,6 +75,7 @@ class Steered:
         self._proven: set[tuple[Any, ...]] = set()
         self._wants_real_batch = self._draws = False
         self._has_drawn: Any = None
+        self._harmful_cures: tuple[str, ...] = ()
         self._free_shm_bytes: int | None = None
 
     @property
@@ -80,7 +84,15 @@ class Steered:
         self._draws |= self._has_drawn is not None and bool(self._has_drawn.value)
         change = (self._serial, self._changed_s, self._changed_at_batch)
         return Pace(
-            number, self.own_number, *change, self._batches, self._wait_s, self._step_s, self.refusal, self._draws
+            number,
+            self.own_number,
+            *change,
+            self._batches,
+            self._wait_s,
+            self._step_s,
+            self.refusal,
+            self._draws,
+            self._harmful_cures,
         )
 
     def look(self, now_s: float) -> None:
@@ -95,11 +107,12 @@ class Steered:
             self._wait_s += wait_s
             self._step_s += step_s
 
-    def note_change(self, crew: Crew | None) -> None:
+    def note_change(self, crew: Crew | None, owed: int = 0) -> None:
+        """`owed` are the batches that were asked for before it, or all at once as it was made."""
         if self._serial != self.order.serial:
             self._serial, self._changed_s, self._changed_at_batch = self.order.serial, monotonic(), self._all_batches
             self._batches, self._wait_s, self._step_s = 0, 0.0, 0.0
-            self._unsettled_batches = _WARM_UP_BATCHES + (crew.owed if crew is not None else 0)
+            self._unsettled_batches = _WARM_UP_BATCHES + owed
             epoch = None if crew is None else crew.__dict__.get(EPOCH)
             self._number = -1 if epoch is None else epoch.log.row.number
 
@@ -107,33 +120,38 @@ class Steered:
         self.refusal, self._proof, self._number = self.refusal or reason, None, -1
         self.look_due_s = self._look(float("inf"))
 
+    @property
+    def cures(self) -> tuple[str, ...]:
+        return tuple(cure for cure in self.order.cures if cure not in self._harmful_cures)
+
     def _claim(self, source: Source) -> tuple[Any, ...]:
         assert self.order.settings is not None
-        return id(source.fetching.dataset), self.order.settings["num_workers"], self.order.cures
+        return id(source.fetching.dataset), self.order.settings["num_workers"], self.cures
 
     def is_proven_for(self, source: Source) -> bool:
         return self.order.settings is not None and not self.refusal and self._claim(source) in self._proven
 
     def _setup(self, source: Source) -> WorkerSetup:
-        return WorkerSetup(source.fetching.worker_init, source.fetching.collate, self.order.cures, self._cores)
-
-    def _packs(self, source: Source) -> bool:
         """A loop without workers may keep its labels, and each would hold a descriptor if torch had sent it."""
-        return PACK_BATCHES in self.order.cures or not source.workers
+        packs = PACK_BATCHES in self.cures or not source.workers
+        return WorkerSetup(source.fetching.worker_init, source.fetching.collate, self.cures, self._cores, packs)
 
-    def prove(self, source: Source, next_tasks: Callable[[], list[Any]]) -> None:
+    def prove(self, source: Source, next_tasks: Callable[[int], list[Any]]) -> None:
         """Begins the experiment, or looks whether it has ended."""
         if self._proof is None:
             if not source.workers:
                 self.watch_for_each_batch(source)
-            if tasks := next_tasks():
+            if tasks := next_tasks(_PROVEN_CAPPED_BATCHES if CAP_THREADS in self.cures else _PROVEN_BATCHES):
                 self._proving, self._wants_real_batch = self._claim(source), not source.workers
-                added = (self._proving[1], self._setup(source), self._packs(source))
+                added = (self._proving[1], self._setup(source))
                 self._proof = Proof(
                     source.fetching, tasks, source.context, added, self._turn_s * max(1, source.workers)
                 )
         elif (verdict := self._proof.verdict()) is not None:
             self._proof, self._draws = None, verdict.draws
+            if verdict.refusal == OTHER_BYTES and CAP_THREADS in self._proving[2]:
+                self._harmful_cures = (CAP_THREADS,)  # The rest of the order gets an experiment of its own.
+                return
             if verdict.refusal:
                 raise LeftAlone(verdict.refusal)
             if verdict.draws and not self.order.may_draw:
@@ -180,14 +198,16 @@ class Steered:
         collate: Callable[[Any], Any] = setup.collate
         if not source.workers and watch is not None:
             collate = StatelessCollate(collate, watch.has_own_change)
+        if setup.packs:
+            collate = PackingCollate(collate, BufferPool(self.order.settings.get("prefetch_factor", 2) + SPARE_BUFFERS))
         changes = {
             **self.order.settings,
-            "collate_fn": PackingCollate(collate) if self._packs(source) else collate,
+            "collate_fn": collate,
             "worker_init_fn": setup,
             "pin_memory": pins,
             _CONTEXT: source.context,
         }
-        mark = AddedMark(self.own_number, self.order.cures)
+        mark = AddedMark(self.own_number, self.cures)
         return start_crew(source.attributes, source.history, mark, tasks, **changes)
 
     def check_room(self) -> None:

@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, IterableDataset, MapDataPipe, dataloade
 
 from simloader.capture.config import ADDED_MARK
 from simloader.capture.live import switch
-from simloader.capture.live.orders import LOOK_EVERY_S, PACE_SUFFIX, publish, read_orders
+from simloader.capture.live.orders import LOOK_EVERY_S, PACE_SUFFIX, STREAM, publish, read_orders
+from simloader.capture.live.own_workers import OwnWorkers
 from simloader.capture.live.proof import Fetching
 from simloader.capture.live.relay import Relay
 from simloader.capture.live.steered import Source, Steered
@@ -27,14 +28,23 @@ _TORCHS_OWN = (dataloader._SingleProcessDataLoaderIter, dataloader._MultiProcess
 
 
 def _why_not(iterator: Any, loader: Any) -> str:
-    if isinstance(loader.dataset, IterableDataset):
-        return "it is a stream, whose order depends on its workers"
+    forks = loader.num_workers and settings_of(loader)["start_method"] == "fork"
+    if isinstance(loader.dataset, IterableDataset) and not forks:
+        return STREAM
     if type(iterator) not in _TORCHS_OWN or isinstance(loader.dataset, MapDataPipe):
         saves = hasattr(iterator, "state_dict")
         return "it saves its state for resuming" if saves else f"{type(loader).__name__} iterates in a way of its own"
     if not getattr(loader, "in_order", True):
         return "its order depends on timing"
     return "" if sys.platform == "linux" else "a running loader can be changed only on Linux"
+
+
+def _source_for(steered: Steered, iterator: Any, loader: Any) -> Relay | OwnWorkers:
+    if isinstance(loader.dataset, IterableDataset):
+        return OwnWorkers(steered, iterator, loader.prefetch_factor)
+    start = loader.worker_init_fn if loader.num_workers else None
+    fetching = Fetching(loader.dataset, loader._auto_collation, loader.collate_fn, start, loader.num_workers)
+    return Relay(steered, Source({**vars(loader), "_iterator": None}, history_of(loader), fetching))
 
 
 class Steering(switch.Director):
@@ -71,12 +81,7 @@ class Steering(switch.Director):
             if reason := _why_not(iterator, loader):
                 steered.refusal = reason
                 return
-            attributes = {**vars(loader), "_iterator": None}
-            workers = loader.num_workers
-            start = loader.worker_init_fn if workers else None
-            fetching = Fetching(loader.dataset, loader._auto_collation, loader.collate_fn, start, workers)
-            source = Source(attributes, history_of(loader), fetching)
-            iterator.__dict__[switch.SOURCE] = Relay(steered, source)
+            iterator.__dict__[switch.SOURCE] = _source_for(steered, iterator, loader)
         if (relay := iterator.__dict__.get(switch.SOURCE)) is not None:
             relay.starting(iterator)
 

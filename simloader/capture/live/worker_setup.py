@@ -17,6 +17,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from simloader.capture.inspection.generators import Generators
+from simloader.capture.live.packing import stack_unshared
 from simloader.capture.live.state_watch import StateWatch
 from simloader.capture.system.forking import sparing_garbage
 from simloader.capture.system.heartbeat import STACK_SIGNAL
@@ -82,6 +83,7 @@ class WorkerSetup:
     inner_collate: Callable[[Any], Any]
     cures: tuple[str, ...]
     cores: list[int]  # that the process had as it began
+    packs: bool
     has_drawn: Any = None  # a flag in shared memory. Some datasets draw only rarely, as in place of a broken file.
     may_draw: bool = True
 
@@ -107,6 +109,8 @@ class WorkerSetup:
             os.sched_setaffinity(0, self.cores)
         if CAP_THREADS in self.cures:
             _cap_threads()
+        if self.packs:
+            stack_unshared()
 
 
 class StateKept(Exception):
