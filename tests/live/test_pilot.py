@@ -67,6 +67,13 @@ def test_it_looks_again_when_storage_slows():
     assert training.go(300) == [("kept", 4), ("kept", 12)]
 
 
+def test_what_did_not_help_is_tried_again_once_a_cache_has_warmed():
+    training = Training(lambda _: 0.3, [4, None, 4, 4, 4])
+    training.go(40)
+    training.wait_s = lambda workers: 0.0 if workers else 0.05
+    assert training.go(500) == [("taken back", 4), ("kept", 4)]
+
+
 def test_one_ranks_refusal_takes_the_change_back_on_all():
     training = Training(lambda workers: 0.0 if workers else 0.15, [4], ranks=2)
     training.go(100)

@@ -16,7 +16,7 @@ from simloader.probe.machine import free_memory_bytes
 from simloader.scenario.schema import Scenario
 from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
 from simloader.trace.recording_reader import read_recording
-from simloader.trace.rows import PACK_BATCHES, REPAIR_AFFINITY
+from simloader.trace.rows import CAP_THREADS, PACK_BATCHES, REPAIR_AFFINITY
 
 CORES_FULL = "the cores are the limit"
 NO_GAIN = "no other setting is predicted to be faster"
@@ -76,7 +76,10 @@ def _codes(loader: RecordedLoader) -> set[str]:
     codes = {each.code for each in (*batch_faults(rank), *silent_faults(rank, rank.host, len(loader.ranks)))}
     # Workers that are yet to be forked would inherit this.
     is_bound = any(look.worker < 0 and 0 < len(look.cores) < len(rank.row.cores) for look in rank.vitals[-1:])
-    return codes | ({"cpu-affinity"} if is_bound and not rank.loader.num_workers else set())
+    codes |= {"cpu-affinity"} if is_bound and not rank.loader.num_workers else set()
+    # One pool alone may fill the cores, mostly by spinning, and each further worker would start another.
+    has_pool = median([look.busy_threads for look in rank.vitals if look.busy_threads] or [1]) > 1
+    return codes | ({"thread-oversubscription"} if has_pool else set())
 
 
 def _are_cores_full(loader: RecordedLoader) -> bool:
@@ -140,6 +143,7 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
     now = fit(recording, loader).scenario.edit(trainer={"first_step_time": 0.0, "epochs": 1, "max_batches": None})
     if quick_totals(now).total_s <= 0:
         return Choice(None, NO_GAIN)
+    codes |= {"thread-oversubscription"} if now.data.threads > 1 else set()
     known = {*present.cures, *(cure for pace in paces.values() for cure in pace.harmful_cures)}
     cures = tuple(cure for cure in cures_for(now, codes) if cure not in known)
     if row.is_iterable:
@@ -154,7 +158,8 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
     if best is None or not best.num_workers:
         return Choice(None, NO_GAIN)
     speedup = quick_totals(now).total_s / quick_totals(cured.but(loader=best)).total_s
-    if speedup < _WORTH_TRYING and REPAIR_AFFINITY not in cures:
+    # The model knows no affinity, and cannot tell a pool's spinning from its work.
+    if speedup < _WORTH_TRYING and not {REPAIR_AFFINITY, CAP_THREADS} & {*cures}:
         return Choice(None, CORES_FULL if _are_cores_full(loader) else NO_GAIN)
     settings = best.model_dump(include=set(SETTINGS))
     return Choice(Order(0, settings, (*present.cures, *cures), may_draw=not _share_batches(loader)))

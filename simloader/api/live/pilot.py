@@ -11,6 +11,7 @@ from simloader.trace.rows import LEFT_ALONE, TAKEN_BACK, ChangeRow
 _NOTABLE_WAIT = 0.03  # of the loop's time
 _LEAST_GAIN = 1.02  # for which a change is kept
 _OTHER_PACE = 1.15  # by which a loader has become another one
+_OTHER_TRIAL_PACE = 1.5  # from which a change that did not help may be tried again
 _FIRST_LOOK_S, _TRIAL_S, _LATER_LOOK_S = 1.5, 2.0, 5.0
 _LEAST_BATCHES = 6
 _LEAST_ROUNDS = 3  # of the workers
@@ -66,6 +67,7 @@ class Pilot:
         self._trial: ChangeRow | None = None  # that has not been judged
         self._kept_row: ChangeRow | None = None
         self._tried: list[tuple[object, ...]] = []
+        self._tried_turn_s = 0.0  # before the latest of them
         self._judged_turn_s: float | None = None  # at which nothing better was found
         self._choices, self._choice_due_s = 0, 0.0
         self._is_over = False
@@ -131,7 +133,7 @@ class Pilot:
         self._write(trial._replace(outcome=TAKEN_BACK, reason="it was no faster"))
         # Only workers that run show their threads and their affinity.
         order, _ = self._choose(paces, from_s, self.order)
-        if order is not None and order.cures != self.order.cures and self._may_try(order):
+        if order is not None and order.cures != self.order.cures and self._may_try(order, trial.before_s):
             self._try(order, trial._replace(moment_s=0.0, after_s=0.0, after_wait_s=0.0))
         else:
             self._judged_turn_s = trial.before_s
@@ -152,18 +154,20 @@ class Pilot:
         self._choices += 1
         if self._choices >= _FREE_CHOICES:
             self._choice_due_s = began_s + (time.monotonic() - began_s) / _CHOOSING_SHARE / 4
-        if order is not None and self._may_try(order):
+        if order is not None and self._may_try(order, turn_s):
             self._try(order, before)
             return
         self._judged_turn_s = turn_s
         if not self._tried:
             self._write(before._replace(outcome=LEFT_ALONE, reason=reason))
 
-    def _may_try(self, order: Order) -> bool:
-        return order[1:3] not in (self.order[1:3], *self._tried[-1:])
+    def _may_try(self, order: Order, turn_s: float) -> bool:
+        is_alike = turn_s / _OTHER_TRIAL_PACE < self._tried_turn_s < turn_s * _OTHER_TRIAL_PACE
+        return order[1:3] != self.order[1:3] and not (is_alike and order[1:3] == self._tried[-1])
 
     def _try(self, order: Order, before: ChangeRow) -> None:
         self._give(order)
         self._tried.append(order[1:3])
+        self._tried_turn_s = before.before_s
         self._trial = before._replace(serial=self.order.serial, settings=order.settings, cures=order.cures)
         self._window_s = _TRIAL_S
