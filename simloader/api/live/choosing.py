@@ -2,14 +2,13 @@
 
 import os
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import psutil
 
-from simloader.advice.findings.batch_faults import batch_faults
-from simloader.advice.findings.silent_faults import silent_faults
 from simloader.capture.live.orders import SETTINGS, SPARE_BUFFERS, STREAM, STREAM_CURES, Order, Pace
 from simloader.capture.system.vitals import shm_bytes
 from simloader.probe.machine import free_memory_bytes
@@ -19,11 +18,14 @@ from simloader.trace.recording_reader import read_recording
 from simloader.trace.rows import CAP_THREADS, PACK_BATCHES, REPAIR_AFFINITY
 
 CORES_FULL = "the cores are the limit"
+STEP_FILLS_CORES = "the step itself uses the cores"
 NO_GAIN = "no other setting is predicted to be faster"
 NO_ROOM = "there is too little free memory for more workers"
 _WORTH_TRYING = 1.03  # predicted
 _HEADROOM = 0.88  # The loader is chosen for a step that is so much shorter, since a few seconds were all that was seen.
 _FULL_SHARE = 0.85  # of the cores, that loading keeps busy
+# A step's threads wait for each other, so one that loses its core to a worker costs more than the model knows.
+_WORTH_TRYING_BESIDE_FULL_STEP = 1.3
 _ROOM_SHARE = 0.5  # of what is free, that added workers may take
 _POOLED_SHARE = 2 / 3  # A worker that packs keeps a buffer beside those of its prefetch.
 _COPIED_SHARE = 0.1  # of the loop's memory, that a forked worker is assumed to copy until it has been seen
@@ -72,6 +74,9 @@ def _own_number(rank: RecordedRank) -> int:
 
 
 def _codes(loader: RecordedLoader) -> set[str]:
+    from simloader.advice.findings.batch_faults import batch_faults
+    from simloader.advice.findings.silent_faults import silent_faults
+
     rank = loader.ranks[0]
     codes = {each.code for each in (*batch_faults(rank), *silent_faults(rank, rank.host, len(loader.ranks)))}
     # Workers that are yet to be forked would inherit this.
@@ -87,6 +92,26 @@ def _are_cores_full(loader: RecordedLoader) -> bool:
     span_s = max(fetch.end_s for fetch in fetches) - min(fetch.start_s for fetch in fetches)
     is_parallel = loader.ranks[0].loader.num_workers > 0
     return is_parallel and sum(fetch.cpu_s for fetch in fetches) > _FULL_SHARE * loader.ranks[0].host.cores * span_s
+
+
+def _does_step_fill_cores(loader: RecordedLoader) -> bool:
+    """So far that sharing all work evenly among the cores would gain little."""
+    rank, cores = loader.ranks[0], loader.ranks[0].host.cores / len(loader.ranks)
+    pairs = [pair for epoch in rank.epochs for pair in pairwise(epoch.turns) if pair[1].step_cpu_s > 0]
+    if not pairs or not rank.fetches:
+        return False
+    step_s, step_cpu_s, turn_s = map(
+        median,
+        zip(
+            *(
+                (now.asked_s - then.delivered_s, now.step_cpu_s, now.delivered_s - then.delivered_s)
+                for then, now in pairs
+            ),
+            strict=True,
+        ),
+    )
+    even_s = (step_cpu_s + median(min(fetch.cpu_s, fetch.wall_s) for fetch in rank.fetches)) / cores
+    return step_cpu_s > _FULL_SHARE * max(cores, 2) * step_s and turn_s < _WORTH_TRYING_BESIDE_FULL_STEP * even_s
 
 
 def _share_batches(loader: RecordedLoader) -> bool:
@@ -129,6 +154,8 @@ def _for_stream(now: Scenario, ranks: int, present: Order, called_for: tuple[str
 
 def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, limits: Limits) -> Choice:
     recording, loader = _read(path, paces, from_s)
+    if _does_step_fill_cores(loader):
+        return Choice(None, STEP_FILLS_CORES)
     codes, row = _codes(loader), loader.ranks[0].row
     if not codes - {"float64"} and _are_cores_full(loader):
         return Choice(None, CORES_FULL)

@@ -48,6 +48,7 @@ OTHER_BYTES = "its batches came out differently in another worker"
 _SHARES_MEMORY = "its batches are parts of its dataset, which the loop could change through them"
 _HOLDS_OPEN = "its dataset holds something open ({}), which workers would share"
 _SEED = 20
+_NICENESS = 15
 _WATCH_S = 10.0
 _LEAST_PATIENCE_S = 30.0
 _PATIENCE_TURNS = 20
@@ -242,6 +243,8 @@ def _play(line: Any, fetching: Fetching, tasks: list[Any], shares_handles: bool,
         leave_programs_duties()
         worker_start.become_worker()
         torch.set_num_threads(1)
+        if not fetching.workers:  # The loop's own thread pools stall if another pool takes a core from them.
+            os.nice(_NICENESS)
         player = _Player(fetching, tasks)
         line.send(tuple(player.play(lambda: getattr(player, part)(*details), shares_handles)))
     finally:
