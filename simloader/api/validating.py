@@ -192,7 +192,7 @@ def _validate_program(wanted: Scenario, trial: Trial, repeats: int, run_s: float
         reals.append(program.train({}, batches))
         reference_s.append(time_reference_work())
     runs = tuple(real.run for real in reals)
-    real, findings = reals[_median_place(runs)], list(other_core_speed(predicted.scenario, reference_s))
+    real, findings = reals[_median_place(runs)], list(other_core_speed(steady, reference_s))
     if real.run.summary.batches != predicted.summary.batches:
         findings.append(OtherBatchCount(real.run.summary.batches, predicted.summary.batches))
     return _compared(predicted, runs, [*findings, *real.findings, *find_in_program_run(wanted, real.loader)])

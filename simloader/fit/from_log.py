@@ -114,7 +114,7 @@ def replayed_s(scenario: Scenario, windows: Windows, simulate: Simulate, parts: 
     batches = min(int(last.max()), rounds * cycle)
     replays = 1 if is_even else min(_MOST_REPLAYS, -(-_REPLAYED_BATCHES // batches))
     runs = (simulate(_trial(scenario, batches).replace(seed=seed)).batches for seed in range(replays))
-    times_s = np.mean([sum(run[part] for part in parts) for run in runs], axis=0)
+    times_s = np.mean([np.sum([run[part] for part in parts], axis=0) for run in runs], axis=0)
     ends_s = np.append(0.0, np.cumsum(times_s))
     # Later batches repeat the later rounds of the workers.
     repeated = max(1, rounds // 2) * cycle if batches < last.max() else 1

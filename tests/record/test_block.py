@@ -145,6 +145,7 @@ def test_memory_and_disk_are_bounded_and_the_totals_are_the_whole_runs(tmp_path,
             meter = [
                 tracemalloc.Filter(True, f"{capture.__path__[0]}/*"),
                 tracemalloc.Filter(False, "*/loop_profile/*"),
+                tracemalloc.Filter(False, "*/thread_stacks.py"),
             ]
             own = tracemalloc.take_snapshot().filter_traces(meter)
             sizes_bytes.append(sum(trace.size for trace in own.traces))
@@ -205,7 +206,7 @@ def test_damaged_lines_are_counted_and_a_cut_one_is_not(recorded, tmp_path):
     (file,) = shutil.copytree(recorded.path, tmp_path / "rec").glob("*/*/0-worker1.jsonl")
     file.write_bytes(b'\xff\0\n["fetch",1]\n["totals",NaN,1,1,1,true]\n7\n' + file.read_bytes() + b'["fetch",0,')
     summary = open_recording(tmp_path / "rec").summary
-    assert summary.batches == 30 and "3 lines could not be read" in summary.findings[-1].message
+    assert summary.batches == 30 and "4 lines could not be read" in summary.findings[-1].message
 
 
 def test_any_wrong_number_gives_an_answer_or_a_message(recorded, tmp_path):

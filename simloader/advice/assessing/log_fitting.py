@@ -43,7 +43,7 @@ def overlay_waits(log: Log, scenario: Scenario | None) -> Overlay | None:
     seen = replace(windows, batches=windows.seen)
     simulated_s = replayed_s(scenario, seen, simulate_events, ("wait_s",)) / windows.seen if scenario else None
     logged_s = np.maximum(windows.wait_s / windows.batches, 0.0)
-    return Overlay((windows.end - windows.seen).astype(float), windows.end - 1.0, logged_s, simulated_s)
+    return Overlay((windows.end - windows.seen).astype(float), (windows.end - 1).astype(float), logged_s, simulated_s)
 
 
 def starved_loop(analysis: LogAnalysis) -> Starved:

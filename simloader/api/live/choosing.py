@@ -100,16 +100,9 @@ def _does_step_fill_cores(loader: RecordedLoader) -> bool:
     pairs = [pair for epoch in rank.epochs for pair in pairwise(epoch.turns) if pair[1].step_cpu_s > 0]
     if not pairs or not rank.fetches:
         return False
-    step_s, step_cpu_s, turn_s = map(
-        median,
-        zip(
-            *(
-                (now.asked_s - then.delivered_s, now.step_cpu_s, now.delivered_s - then.delivered_s)
-                for then, now in pairs
-            ),
-            strict=True,
-        ),
-    )
+    step_s = median(now.asked_s - then.delivered_s for then, now in pairs)
+    turn_s = median(now.delivered_s - then.delivered_s for then, now in pairs)
+    step_cpu_s = median(now.step_cpu_s for _, now in pairs)
     even_s = (step_cpu_s + median(min(fetch.cpu_s, fetch.wall_s) for fetch in rank.fetches)) / cores
     return step_cpu_s > _FULL_SHARE * max(cores, 2) * step_s and turn_s < _WORTH_TRYING_BESIDE_FULL_STEP * even_s
 

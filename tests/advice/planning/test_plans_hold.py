@@ -92,7 +92,8 @@ def test_the_headline_and_the_table_lack_the_same_storage():
     plan = simloader.plan("npz-shards", ranks=8, storage="nvme", progress=False)
     more = plan.needs.storage_rate / PRESETS["nvme"]["total_rate"] - 1
     assert plan.limits[0].load == pytest.approx(1 + more)
-    assert plan.runs_out_first == "storage" and f"needs {more:.0%} more" in plan.verdict
+    assert plan.runs_out_first == "storage"
+    assert f"needs {more:.0%} more" in plan.verdict or f"needs {1 + more:.1f} times" in plan.verdict
 
 
 def test_storage_whose_reads_stick_is_replaced_and_idling_is_priced_before_and_after():

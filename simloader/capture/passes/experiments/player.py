@@ -131,7 +131,7 @@ class Player:
         if stream is not None:
             return collate([next(stream) for _ in range(size)])
         indices = [self.indices[(number * size + place) % len(self.indices)] for place in range(size)]
-        return _MapDatasetFetcher(self.dataset, True, collate, False).fetch(indices)  # type: ignore[no-untyped-call]
+        return _MapDatasetFetcher(self.dataset, True, collate, False).fetch(indices)
 
     def fetch(self, numbers: Sequence[int], begin: Callable[[int], None] = lambda _: None, seed: int = 0) -> Fetched:
         """`begin` is told of each sample, also of those that a stream must pass on the way."""

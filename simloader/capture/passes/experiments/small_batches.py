@@ -25,7 +25,7 @@ def _gone_through(node: ast.AST, names: dict[str, Any]) -> list[ast.AST]:
     """What a whole loop takes its items from, or what a function of Python's is given."""
     if isinstance(node, ast.For) and not _has(node, ast.Break, ast.Return):
         is_wrapped = isinstance(node.iter, ast.Call) and getattr(node.iter.func, "id", "") in ("enumerate", "tqdm")
-        return node.iter.args[:1] if is_wrapped else [node.iter]  # type: ignore[attr-defined, list-item]
+        return node.iter.args[:1] if is_wrapped else [node.iter]  # type: ignore[attr-defined]
     if isinstance(node, ast.Call) and inspect.isfunction(value_of(node.func, names)):
         return [*node.args, *(each.value for each in node.keywords)]
     return []
