@@ -7,13 +7,13 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from simloader.advice.cures import CheaperStage, Proposal, cure_for, place_of
-from simloader.advice.findings.loop_losses import SLOW_VALIDATION
 from simloader.scenario.keys import Cause
 from simloader.scenario.schema import Scenario, Stage
 from simloader.scenario.stages import scale_stages, stage_costs, with_less_loading
 from simloader.scenario.units import format_bytes, format_seconds, plural
 from simloader.trace import rows
 from simloader.trace.findings import Finding, Note
+from simloader.trace.loop_rows import SLOW_VALIDATION
 
 DATAFRAME_ROWS = "dataframe-rows"
 # Of the findings that experiments give

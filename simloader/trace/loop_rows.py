@@ -23,6 +23,7 @@ FIRST = "first"  # in the first turns, which warm up
 USUAL = "usual"
 LONG = "long"  # in a turn that took several usual ones
 LAST = "last"  # after the last batch
+SLOW_VALIDATION = "slow-validation"  # a finding's code
 
 
 class LoopLine(NamedTuple):

@@ -35,7 +35,7 @@ from simloader.advice.findings.in_recording import (
     pipeline_faults,
 )
 from simloader.advice.findings.iterator_restarts import IteratorRestarts, iterator_restarts
-from simloader.advice.findings.loop_losses import SLOW_LOOP, SLOW_VALIDATION, LoopLosses, beyond_loading
+from simloader.advice.findings.loop_losses import SLOW_LOOP, LoopLosses, beyond_loading
 from simloader.advice.findings.own_feed import feed_is_limit, passes_batches_on
 from simloader.advice.findings.rising_waits import rising_waits
 from simloader.advice.findings.self_check import PoorFit, as_recorded, poor_fit, with_replay
@@ -51,6 +51,7 @@ from simloader.scenario.schema import Scenario
 from simloader.scenario.units import plural
 from simloader.trace.findings import Finding, Note
 from simloader.trace.idle import across_ranks
+from simloader.trace.loop_rows import SLOW_VALIDATION
 from simloader.trace.recording import RecordedLoader, RecordedRank, Recording
 from simloader.trace.replay import Replay, replays_of, slowest_of, trace_of
 from simloader.trace.stage_times import garbage_share

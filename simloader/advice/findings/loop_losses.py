@@ -12,12 +12,12 @@ from simloader.advice.diagnosis.verdict import percent
 from simloader.scenario.loop_keys import LoopPart, RunTime
 from simloader.scenario.units import format_seconds, ordinal, plural
 from simloader.trace.findings import Finding, Note
-from simloader.trace.loop_rows import GARBAGE, LOGGING, OTHER, SAVING, START_UP, VALIDATION, PauseRow
+from simloader.trace.loop_rows import GARBAGE, LOGGING, OTHER, SAVING, SLOW_VALIDATION, START_UP, VALIDATION, PauseRow
 from simloader.trace.recording import Recording
 from simloader.trace.replay import Replay
 from simloader.trace.run_time import ENDING, UNSAMPLED, Part, name_of, parts_of, validating_loaders
 
-SLOW_LOOP, SLOW_VALIDATION = "slow-loop", "slow-validation"
+SLOW_LOOP = "slow-loop"
 # Of the loop's time, from which a part is worth acting on
 _LEAST_SHARES = {VALIDATION: 0.2, GARBAGE: 0.1, SAVING: 0.1, LOGGING: 0.1, OTHER: 0.1}
 _LEAST_LOSS_S = 0.3  # Less rests on a few samples, or is paid once.
