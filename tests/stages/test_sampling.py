@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -66,6 +67,27 @@ def test_a_slow_sampler_is_in_the_model(cli):
     summary = cli("calibrate", "--dataset", f"{PIPELINES}:slowly_sampled", *flags).json
     assert summary["bottleneck"] == "sampler" and "slow-sampler" in [each["code"] for each in summary["findings"]]
     assert summary["samples_per_s"] <= 4 / 0.04 and summary["stages"][0]["name"] == "the sampler"
+
+
+class Rows:
+    """pandas lets the GIL go often, and each time too briefly for another thread to get it."""
+
+    def __init__(self):
+        self.frame = pandas.DataFrame({"start": np.arange(20_000), "stop": np.arange(20_000) + 32, "name": "a"})
+        self.signal = np.zeros((4, 20_032), np.float32)
+
+    def __len__(self):
+        return len(self.frame)
+
+    def __getitem__(self, index):
+        start, stop = self.frame.iloc[index][["start", "stop"]].tolist()
+        return self.signal[:, start:stop], start, stop
+
+
+@pytest.mark.slow
+def test_time_in_pandas_is_not_booked_to_the_collating_that_follows():
+    scenario = simloader.calibrate(DataLoader(Rows(), 128), budget=3, step_time="1ms", progress=False)
+    assert sum(stage.cpu_share for stage in scenario.data.stages if "(pandas)" in stage.name) > 0.8
 
 
 def test_a_batch_is_listed_by_field():

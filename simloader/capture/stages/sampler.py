@@ -18,8 +18,9 @@ from simloader.capture.system import gc_clock
 from simloader.capture.system.counters import SAMPLER_THREAD, own_clocks, times_blocked
 from simloader.capture.system.thread_stacks import other_tops
 
-# Python hands the GIL over after 5 ms. Waiting so long would book Python code to the next call that lets it go.
-_SWITCH_S = 1e-4
+# Python asks for the GIL only after 5 ms in which nobody let it go, however briefly, and pandas does so many times a
+# millisecond. Waiting longer than this would book such code to the next call that lets it go for long.
+_SWITCH_S = 8e-6
 _IDLE_S = 0.25  # without a fetch, after which the thread ends
 _LATE_TICKS = 3  # a tick that is later was held up by one long call, whose time the clocks divide better
 _STAT_BYTES = 128
