@@ -71,7 +71,9 @@ def _usual(fetches: list[FetchRow], part: str) -> float:
 
 def _seen_share(fresh: list[FetchRow], again: list[FetchRow]) -> float:
     """Only CPU time tells: the page cache saves waiting too."""
-    fresh = [row for row in fresh if not row.disk_bytes]
+    # A worker also pays for the batch's shared memory, which can be most of a large sample's cost.
+    is_inline = 2 * sum(row.worker < 0 for row in again) >= len(again)
+    fresh = [row for row in fresh if not row.disk_bytes and (row.worker < 0 or not is_inline)]
     if min(len(fresh), len(again)) < _LEAST_FETCHES:
         return 0.0
     saved_s = _usual(fresh, "cpu_s") - _usual(again, "cpu_s")

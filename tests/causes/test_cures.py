@@ -39,7 +39,7 @@ def test_repeated_work_gets_its_gain_and_its_code_in_place_of_a_pattern():
 @pytest.mark.parametrize(("cores", "is_told"), [(1, True), (4, False)])
 def test_a_step_that_was_timed_on_full_cores_may_hide_some_gain(cores, is_told):
     scenario = scenario_with({"code": "repeated-work", "cpu_share": 0.9, **PLACE}, step_cpu="20ms", cores=cores)
-    assert ("may gain more" in cures_of(scenario)[0].proposal.how) == is_told
+    assert ("may gain more" in cures_of(scenario)[0].proposal.sentence) == is_told
 
 
 def test_a_stage_that_an_experiment_contradicts_gets_no_gain():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 
 import simloader
 from simloader.capture.stages.expressions import expression_at
@@ -214,3 +214,11 @@ def test_a_calibration_runs_the_experiments(loaders, tmp_path):
     scenario = simloader.calibrate(loaders["caches_in_dictionary"](tmp_path), budget=2, step_time=0, progress=False)
     assert scenario.data.cached_share > 0.5 and scenario.trainer.epochs > 1
     assert "cache-lost" in [finding.code for finding in simloader.simulate(scenario).summary.findings]
+
+
+def test_a_sample_that_is_cheaper_without_workers_is_not_taken_for_a_cached_one():
+    def load(index):
+        return spin(index) if get_worker_info() else index
+
+    scenario = simloader.calibrate(DataLoader(Samples(load, 64), 4), budget=2, step_time=0, progress=False)
+    assert not scenario.data.cached_share and scenario.trainer.epochs == 1
