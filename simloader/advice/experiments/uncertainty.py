@@ -20,8 +20,9 @@ _MODEL_ERROR = 0.045
 # The model shares crowded cores exactly, and the kernel does not. This is reached where workers queue so much.
 CROWDED_MODEL_ERROR = 0.065
 _CROWDED_SHARE = 0.05
-_HANDOVER_ERROR = 0.12
+_HANDOVER_ERROR = 0.2
 _STARTUP_ERROR = 0.08
+_FRESH_MEMORY_ERROR = 0.3  # Whether a large sample gets fresh pages depends on the allocator's history.
 _NEGLIGIBLE_SHIFT = 0.005
 # How many times the measured workers or batch size a prediction may have, and still count as measured
 _WORKERS_REACH = 2
@@ -58,7 +59,7 @@ _ADDED_ERRORS = {
     Unmeasured.WORKERS: {"storage": 0.3, "cpu": 0.1, "transfer": 0.25},
     Unmeasured.BATCH_SIZE: {"cpu": 0.1, "transfer": 0.25},
     Unmeasured.STEP: {"step": 0.1},
-    Unmeasured.START_METHOD: {"startup": 0.1},
+    Unmeasured.START_METHOD: {"startup": 0.2},
     Unmeasured.PINNING: {"transfer": 0.4},
     Unmeasured.ALL_REDUCE: {"step": 0.05},
     Unmeasured.COLD_READS: {"cpu": 0.3},
@@ -153,6 +154,9 @@ def cost_errors(scenario: Scenario) -> dict[str, float]:
     if origin := scenario.origin:
         errors |= {"machine": origin.cpu_error, "storage": origin.wait_error, "delay": origin.wait_error}
         errors |= {"step": origin.step_error, "transfer": _HANDOVER_ERROR, "startup": _STARTUP_ERROR}
+        if cpu_s := scenario.data.sample_cpu.mean:
+            fresh_s = scenario.data.tensor_bytes * scenario.machine.fault_time
+            errors["cpu"] = _FRESH_MEMORY_ERROR * min(1.0, fresh_s / cpu_s)
     for extrapolation in find_extrapolations(scenario):
         added = _ADDED_ERRORS[extrapolation.unmeasured]
         errors |= {kind: math.hypot(errors[kind], error) for kind, error in added.items()}
