@@ -24,6 +24,7 @@ from simloader.capture.meter.loop_meter import EPOCH
 from simloader.capture.meter.process_log import kind_of
 from simloader.capture.system.heartbeat import MOST_LOADERS
 
+_IDLE_AFTER_S, _IDLE_LOOK_EVERY_S = 8.0, 2.0  # A look costs the loop up to 2 ms.
 _TORCHS_OWN = (dataloader._SingleProcessDataLoaderIter, dataloader._MultiProcessingDataLoaderIter)
 
 
@@ -50,12 +51,17 @@ def _source_for(steered: Steered, iterator: Any, loader: Any) -> Relay | OwnWork
 class Steering(switch.Director):
     def __init__(self, live_folder: str, cores: list[int]) -> None:
         self.live_folder, self._cores = live_folder, cores
-        self._pid, self._due_s = os.getpid(), 0.0
+        self._pid, self._due_s, self._newest_s = os.getpid(), 0.0, 0.0
         self._steered: dict[str, Steered] = {}
+
+    def _is_idle(self) -> bool:
+        """A change may have to be taken back at once, and a new loader is yet to be judged."""
+        is_changed = any(each.order.settings is not None for each in self._steered.values())
+        return not is_changed and monotonic() > self._newest_s + _IDLE_AFTER_S
 
     def _look(self, now_s: float) -> float:
         if now_s >= self._due_s:
-            self._due_s = monotonic() + LOOK_EVERY_S
+            self._due_s = monotonic() + (_IDLE_LOOK_EVERY_S if self._is_idle() else LOOK_EVERY_S)
             with suppress(OSError, ValueError):  # Without simloader, all stays as it is.
                 paces = {key: each.pace for key, each in self._steered.items()}
                 publish(Path(self.live_folder, f"{self._pid}{PACE_SUFFIX}"), paces)
@@ -72,6 +78,7 @@ class Steering(switch.Director):
         # Each setting that is tried takes a place in the recording too.
         if key not in self._steered and len(self._steered) < MOST_LOADERS // 4:
             self._steered[key] = Steered(self._look, self._cores)
+            self._newest_s, self._due_s = monotonic(), 0.0
         return self._steered.get(key)
 
     def starting(self, iterator: Any, loader: Any) -> None:
