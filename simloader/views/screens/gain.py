@@ -26,14 +26,14 @@ def _check_of(tuning: Record) -> Mapping[str, Any]:
     return check
 
 
-def _subject(tuning: Record) -> str:
+def _subject(tuning: Record, settings: str = "these settings") -> str:
     edits = tuning.edits
     if tuning.given.own_feed:
         return "With this change"
     if len(edits) == 1 and edits[0]["setting"] == "num_workers" and not tuning.feeding.changes:
         workers = plural(edits[0]["value"], "worker") if edits[0]["value"] else "no workers"
         return f"With {workers}{' a rank' if tuning.given.trainer.ranks > 1 else ''}"
-    return "With these settings"
+    return f"With {settings}"
 
 
 def _saving(tuning: Record, speedup: float, bound: str = "") -> str:
@@ -60,7 +60,7 @@ def _measured(tuning: Record, measured: float, is_trusted: bool) -> Gain:
     if measured < 1 + CLEAR_GAIN <= predicted or measured < 1 - CLEAR_GAIN:
         outcome = format_speedup(measured) if measured < 1 else "not clearly faster"
         return Gain(
-            f"Keep the present settings. {_subject(tuning)} it was {outcome} (measured{beside}).",
+            f"Keep the present settings. {_subject(tuning, 'the others')} it was {outcome} (measured{beside}).",
             False,
             is_trusted=False,
         )
