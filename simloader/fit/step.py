@@ -109,7 +109,7 @@ def steps_of(replays: list[Replay], free_s: float = 0.0) -> Steps | None:
 def competing_steps(ranks: list[RecordedRank]) -> int:
     """How many of a program's steps show what workers cost a step that runs on several cores; 0 for any other step."""
     steps = steps_of([replay_of(ranks[0], [])]) if len(ranks) == 1 and not ranks[0].device else None
-    if steps is None or steps.threads <= thresholds.PARALLEL_STEP:
+    if steps is None or steps.threads <= thresholds.PARALLEL_STEP or steps.step_s.mean() < thresholds.LEAST_PARALLEL_S:
         return 0
     return max(thresholds.COMPETING_STEPS, 2 * steps.accumulate + 1)
 

@@ -59,6 +59,7 @@ SKIP_CORRELATION = 0.9  # and rising evenly with the worker's number
 COMPUTING_STEP = 0.8  # of a step's time on a core: less, and it mostly waits for something else
 SLEEPING_STEP = 0.5  # with less than this, its queueing is that of a thread that wakes
 PARALLEL_STEP = 1.2  # threads, from which a step meets at barriers and spins
+LEAST_PARALLEL_S = 1e-3  # In a shorter step, the meter's own CPU time can pass for a second thread.
 COMPETING_STEPS = 6  # beside workers: the first waits for their start, and single ones differ by a tenth
 DRAINED_SHARE = 0.1  # of a step: with less left on the device, the host has waited for it or cannot outrun it
 ALWAYS_SYNCHRONIZED = 0.75  # of the steps leave the device drained: the others are the clocks' noise

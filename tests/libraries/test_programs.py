@@ -40,8 +40,8 @@ def test_a_script_is_calibrated_and_saves_nothing(
     assert scenario.data.samples == samples if samples else scenario.data.samples <= 1920
     assert not any("simloader/capture" in stage.file for stage in scenario.data.stages)
     assert scenario.trainer.step_s > 0 and max(scenario.origin.workers) > 1
-    advised = simloader.tune(scenario, sample_time="50ms").command
-    assert advised[-2] == "--workers" and int(advised[-1]) > 1
+    advised = simloader.tune(scenario, sample_time="50ms").edits[0]  # A busy machine may add one for the prefetch.
+    assert advised["flag"] == "--workers" and advised["value"] > 1
 
 
 @pytest.mark.parametrize(
