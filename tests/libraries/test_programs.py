@@ -48,7 +48,7 @@ def test_a_script_is_calibrated_and_saves_nothing(
     ("name", "stage", "file"),
     [
         ("monai", "LoadImaged", "train_monai.py"),
-        ("lightning_webdataset", "WebDataset: decode", "autodecode.py"),
+        ("lightning_webdataset", "WebDataset: decode", "train_lightning_webdataset.py"),
         pytest.param("torchvision", "RandomResizedCrop", "train_torchvision.py", marks=vision),
     ],
 )
