@@ -2,7 +2,8 @@
 
 The browser sends every widget's value with each change. If the app has meanwhile given a widget another value, the old
 one comes back and looks like an entry. So a hidden box follows each part of the page with a serial number: until the
-browser returns that, the values that it may still hold are echoes.
+browser returns that, the values that it may still hold are echoes. A box can lag behind that number, so such a value is
+also an echo where it comes beside a new entry in another widget.
 """
 
 from collections.abc import Callable, MutableMapping
@@ -38,6 +39,15 @@ def ask_receipt(part: str) -> None:
     st.text_input("Serial number", key=f"unseen-{part}")
 
 
+def _may_be_echo(key: str) -> bool:
+    return key in _sent() and st.session_state[key] in _sent()[key].values
+
+
+def _has_new_entry() -> bool:
+    state = st.session_state
+    return any(key in state and state[key] != value and not _may_be_echo(key) for key, value in state["shown"].items())
+
+
 def showing(
     key: str, value: Any, record: Callable[[Any], object], choices: object = None, part: str = "page"
 ) -> dict[str, Any]:
@@ -48,10 +58,11 @@ def showing(
 
     def take_entry() -> None:
         entered = st.session_state[key]
-        if not (is_on_its_way(key, part) and entered in _sent()[key].values):
+        if not (_may_be_echo(key) and (is_on_its_way(key, part) or _has_new_entry())):
             _sent().pop(key, None)
             record(entered)
 
+    st.session_state.setdefault("shown", {})[key] = value
     known_choices = st.session_state.setdefault("choices", {})
     held = [st.session_state[key]] if key in st.session_state else []
     # Setting an equal value could overwrite what was typed while this rerun was under way.
