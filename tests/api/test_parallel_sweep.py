@@ -194,7 +194,9 @@ def test_a_script_needs_no_guard_and_its_end_leaves_no_worker(is_killed, tmp_pat
             with suppress(ProcessLookupError):
                 os.killpg(script.pid, signal.SIGKILL)
     assert "began" not in out
-    assert is_killed or (out.endswith("interrupted\n") and err == "")
+    # At exit loky can race with itself over a semaphore, and warns.
+    complaints = [line for line in err.splitlines() if "resource_tracker" not in line and "warnings.warn" not in line]
+    assert is_killed or (out.endswith("interrupted\n") and not complaints)
 
 
 def test_ctrl_c_cancels_what_an_executor_has_not_begun():

@@ -9,6 +9,7 @@ import pytest
 import simloader
 from simloader.advice.tuning.settings_change import change_in_program
 from simloader.capture.system.failure_facts import is_users_file
+from simloader.scenario.fields import Cost
 from simloader.trace.recording_reader import read_recording
 from simloader.views.screens.settings_change import change_blocks
 
@@ -39,7 +40,8 @@ def record(cli, ending, *command):
 def test_a_saved_scenario_gives_the_command_back(cli):
     record(cli, "del parser; train(0, args)", sys.executable, "train.py", "--hub-token", "not-to-be-kept")
     fitted = simloader.explain("rec").fit().edit(origin={"observed_s": 0.0, "replayed_s": 0.0})
-    fitted.replace(samples=96, sample_time=0.5, step_time=0.01).save("slow.toml")
+    # An even wait: the recorded ones are noise, which can all fall on one batch.
+    fitted.edit(data={"sample_wait": Cost(mean=0.5)}).replace(samples=96, step_time=0.01).save("slow.toml")
     expected = [sys.executable, "train.py", "--hub-token", "***", "-j", "3"]
     answer = cli("tune", "slow.toml", "--max-workers", 3, "--json").json
     assert answer["command"] == expected
