@@ -114,9 +114,13 @@ def streams_and_sorts(_):
 # Work that is dropped
 
 
-def crops_recordings(folder):
+def write_recordings(folder):
     for number in range(4):
         np.save(folder / f"{number}.npy", np.random.default_rng(number).random(1_000_000, dtype=np.float32))
+
+
+def crops_recordings(folder):
+    write_recordings(folder)
 
     def load(index):
         recording, start = np.load(folder / f"{index % 4}.npy"), random.randrange(990_000)
@@ -368,8 +372,7 @@ def keeps_its_shard_in_an_attribute(_):
 
 
 def crops_at_the_least_value(folder):
-    for number in range(4):
-        np.save(folder / f"{number}.npy", np.random.default_rng(number).random(1_000_000, dtype=np.float32))
+    write_recordings(folder)
 
     def load(index):
         recording = np.load(folder / f"{index % 4}.npy")

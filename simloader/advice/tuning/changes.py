@@ -120,7 +120,8 @@ def _of_cpu_work(scenario: Scenario) -> Iterator[Change]:
     dear = [cost.stage for cost in costs if cost.total_s >= least_s and cost.stage.kind not in ("unplaced", "storage")]
     cures, tried = cures_of(scenario), [cause.code for cause in scenario.origin.causes] if scenario.origin else []
     yield from (Change(cure.proposal, cure.apply) for cure in cures)
-    left = [cost.stage for cost in costs if cost.stage in dear and cost.total_s <= unexplained_s(scenario)]
+    most_s = unexplained_s(scenario)
+    left = [cost.stage for cost in costs if cost.stage in dear and cost.total_s <= most_s]
     for stage in [each for each in left if not any(each in cure.stages for cure in cures)][:_MOST_STAGES]:
         yield Change(cure_for(stage, tried), partial(scale_stages, factors={stage.name: 0.0}))
     if data.sample_cpu.mean + data.refill_cpu.mean > 0 and not any(stage in data.stages for stage in dear):
