@@ -31,13 +31,13 @@ _SHOWN_CHARACTERS = 4000
 
 
 def prepare(work, wheels):
-    """Nothing is installed: the wheels are unpacked beside the other files that the check throws away."""
-    for name in ("kept", "cwd", "site"):
+    """Nothing is installed: the wheels are unpacked into a folder whose name tells them from the program's own code."""
+    for name in ("kept", "cwd", "site-packages"):
         (work / name).mkdir()
     for wheel in wheels.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(work / "site")
-    sys.path[1:1] = paths = [str(ROOT), str(work / "site")]
+            archive.extractall(work / "site-packages")
+    sys.path[1:1] = paths = [str(ROOT), str(work / "site-packages")]
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")])),
         "XDG_STATE_HOME": str(work / "state"),

@@ -147,10 +147,12 @@ def test_memory_and_disk_are_bounded_and_the_totals_are_the_whole_runs(tmp_path,
                 tracemalloc.Filter(False, "*/loop_profile/*"),
                 tracemalloc.Filter(False, "*/thread_stacks.py"),
             ]
+            gc.collect()  # This empties Python's lists of freed tuples, which count as allocated.
             own = tracemalloc.take_snapshot().filter_traces(meter)
             sizes_bytes.append(sum(trace.size for trace in own.traces))
         tracemalloc.stop()
-    assert 0 < sizes_bytes[-1] < sizes_bytes[1] + 20_000
+    # A look may catch rows on their way to the disk.
+    assert 0 < min(sizes_bytes[-3:]) < max(sizes_bytes[:3]) + 20_000
     assert sum(file.stat().st_size for file in recording.path.rglob("0-*.jsonl")) < 130_000
     summary, batches = recording.run.summary, recording.run.batches
     assert (summary.batches, len(summary.epoch_s), summary.epoch_s[0]) == (2000, 8, None)
