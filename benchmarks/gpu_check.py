@@ -41,6 +41,7 @@ def prepare(work, wheels):
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")])),
         "XDG_STATE_HOME": str(work / "state"),
+        "XDG_DATA_HOME": str(work / "kept" / "data"),
         "TORCHINDUCTOR_CACHE_DIR": str(work / "inductor"),
         **dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), "lo"),
     }

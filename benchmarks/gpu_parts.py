@@ -70,12 +70,15 @@ def record(bench):
     cases = {"no-workers": (0, 12), "few-workers": (2, 40), "many-workers": (12, 100), "graph": (2, 40, "--graph")}
     for name, (workers, steps, *flags) in cases.items():
         trace, recording = bench.work / "trace.json", bench.kept(f"record-{name}")
-        program = bench.program("--workers", workers, "--steps", steps, "--profile", trace, *flags)
+        truth = bench.kept(f"record-{name}-truth.json")
+        program = bench.program("--workers", workers, "--steps", steps, "--profile", trace, "--truth", truth, *flags)
         bench.simloader("record", "-o", recording, "--", *program)
         ours, theirs = (bench.simloader("explain", each, "--json") for each in (recording, trace))
         trace.rename(bench.kept(f"profile-{name}.json"))
         in_steps = theirs["wait_causes_s"]["host"] / theirs["total_s"]
-        for_data = theirs["accelerator_idle_fraction"] - in_steps
+        # The device also idles while the loop leaves its loader and the workers stop, which a trace has no event for.
+        stop_s, idle_s = bench.truth(truth)[0]["stop_s"], theirs["accelerator_idle_s"] - theirs["wait_causes_s"]["host"]
+        for_data = (idle_s + stop_s) / (theirs["total_s"] + stop_s)
         yield near(f"idle share, {name}", ours["accelerator_idle_fraction"], for_data, IDLE_POINTS)
         yield {"case": name, "idle_within_steps": in_steps, "host_wait_fraction": ours["wait_fraction"]}
 
@@ -130,8 +133,8 @@ def top(bench):
 
 
 def cuda_tests(bench):
-    report, tests = bench.kept("cuda-tests.xml"), HERE.parent / "tests" / "device" / "test_cuda.py"
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests, f"--junitxml={report}"]
+    report, tests = bench.kept("cuda-tests.xml"), sorted(HERE.parent.glob("tests/*/test_*cuda.py"))
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, f"--junitxml={report}"]
     subprocess.run(command, check=False)
     cases = list(ElementTree.parse(report).iter("testcase"))
     skipped = [case for case in cases if case.find("skipped") is not None]

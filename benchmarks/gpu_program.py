@@ -153,6 +153,7 @@ def train(args, training, dataset, batch_size, settings):
         is_whole_round = number > starting and (number - starting) % round_batches == 0
         if is_whole_round and asked_s - turns[starting][2] > args.seconds:
             break
+    stop_s = time.monotonic() - asked_s
     training.finish()
 
     def pace(first):
@@ -161,7 +162,7 @@ def train(args, training, dataset, batch_size, settings):
         return {"samples_per_s": len(later) * batch_size / time_s, "wait_fraction": wait_s / time_s}
 
     truth = pace(min(starting, len(turns) - 2)) | {"last_quarter": pace(3 * len(turns) // 4 - 1)}
-    return turns, truth | {"is_in_order": seen == order[: len(seen)]}
+    return turns, truth | {"stop_s": stop_s, "is_in_order": seen == order[: len(seen)]}
 
 
 def main():

@@ -177,16 +177,11 @@ def _data(fitted: Fitted) -> Iterator[Finding]:
         )
 
 
-def step_device(device: str) -> Finding:
-    if device.startswith("cuda"):
-        return Note("Timing on CUDA is untested: it has not yet been run on a real GPU. Check its figures.")
-    where = "the CPU, where it competes with the workers" if device == "cpu" else device.upper()
-    return Note(f"The step was timed on {where}.")
-
-
 def _step(fitted: Fitted) -> Iterator[Finding]:
-    if fitted.has_steps and fitted.facts.device != "host":
-        yield step_device(fitted.facts.device)
+    device = fitted.facts.device
+    if fitted.has_steps and device != "host" and not device.startswith("cuda"):
+        where = "the CPU, where it competes with the workers" if device == "cpu" else device.upper()
+        yield Note(f"The step was timed on {where}.")
     if fitted.facts.precision == "float32":
         yield Note(
             "The model trained in float32. If yours uses mixed precision, its step is shorter: give --autocast "

@@ -1,5 +1,6 @@
 """A loader that is changed as it runs gives what a plain run gives, or is left alone."""
 
+import functools
 import gc
 import multiprocessing
 import os
@@ -7,6 +8,7 @@ import random
 import re
 import signal
 import sqlite3
+import tempfile
 import threading
 import types
 from unittest.mock import Mock
@@ -217,6 +219,23 @@ def test_what_cannot_be_shown_to_be_safe_is_left_alone(steered, tmp_path, kind, 
 
     expected, (seen, steer) = train(PLAIN), steered(train)
     assert seen == expected and reason in steer.refusal
+
+
+class Remembering(Rows):
+    def __init__(self):
+        super().__init__()
+        self.size = functools.lru_cache(maxsize=8)(abs)
+        self.size(2**17)
+
+    def __getitem__(self, index):
+        return torch.full((2**17,), index)
+
+
+def test_pythons_own_files_and_caches_are_not_taken_for_the_datasets(steered, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setitem(multiprocessing.current_process()._config, "tempdir", None)  # noqa: SLF001
+    _, steer = steered(lambda steer: epochs_of(DataLoader(Remembering(), 4), steer, {0: {"workers": 2}}, 1, 4))
+    assert steer.is_changed, steer.refusal
 
 
 def test_a_loader_that_saves_its_state_is_left_alone(steered):

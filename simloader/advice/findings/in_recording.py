@@ -15,7 +15,7 @@ from simloader.advice.findings.repeated_epochs import repeats_and_retries
 from simloader.advice.findings.replaced_settings import replaced_settings
 from simloader.advice.findings.self_check import busy_machine
 from simloader.advice.findings.silent_faults import idle_workers, silent_faults
-from simloader.fit.caveats import loader_caveats, step_device, without_proc
+from simloader.fit.caveats import loader_caveats, without_proc
 from simloader.fit.pauses import rare_pauses
 from simloader.hangs.failure_causes import explain_failure
 from simloader.scenario.units import format_seconds, plural
@@ -206,8 +206,6 @@ def _device(recorded: Recorded) -> Iterator[Finding]:
     untimed = [replay.rank.device for replay in recorded.replays if replay.rank.device and not replay.device]
     if untimed:
         yield UpperBound(untimed[0])
-    elif any(replay.device for replay in recorded.replays):
-        yield step_device("cuda")
 
 
 # Weightiest first

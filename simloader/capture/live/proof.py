@@ -13,8 +13,10 @@ import multiprocessing.managers
 import os
 import pickle
 import queue
+import re
 import socket
 import sys
+import tempfile
 import threading
 import time
 import types
@@ -47,6 +49,8 @@ OTHER_DRAWS = "ranks that read the same batches would get different random draws
 OTHER_BYTES = "its batches came out differently in another worker"
 _SHARES_MEMORY = "its batches are parts of its dataset, which the loop could change through them"
 _HOLDS_OPEN = "its dataset holds something open ({}), which workers would share"
+_WRITES = "its dataset writes files ({}), which more workers might write at once"
+_BYTECODE = re.compile(r"\.pyc(\.\d+)?$")
 _SEED = 20
 _NICENESS = 15
 _WATCH_S = 10.0
@@ -127,7 +131,8 @@ def _handle_in(watch: StateWatch) -> str:
     """What cannot be pickled is tied to this process. A library may well pickle its own parts in a way of its own."""
     for (kind, is_users), example in watch.examples.items():
         is_console = any(example is each for stream in (sys.stdout, sys.stderr) for each in (stream, stream.buffer))
-        is_harmless = issubclass(kind, _HARMLESS) or kind.__name__.startswith("dict_") or kind in copyreg.dispatch_table
+        is_harmless = issubclass(kind, _HARMLESS) or kind in copyreg.dispatch_table
+        is_harmless = is_harmless or kind.__name__.startswith(("dict_", "_lru_list_elem"))
         if issubclass(kind, _BOUND):
             return kind.__name__
         is_harmless = is_harmless or (kind.__module__.startswith("h5py.") and _only_reads_hdf5())
@@ -175,7 +180,7 @@ class _Player:
         if is_write or event in ("os.rename", "os.remove"):
             name = str(arguments[0])
             if not name.startswith(("/dev/", "/proc/")) and "pymp-" not in name:
-                self.written = self.written or ("" if "__pycache__" in name else name)
+                self.written = self.written or ("" if _BYTECODE.search(name) else name)
                 raise PermissionError(name)
 
     def _become(self, worker: int, workers: int, start: Callable[[int], None] | None) -> None:
@@ -224,6 +229,7 @@ class _Player:
             if shares_handles and (handle := _handle_in(StateWatch(self._fetching.roots, _WATCH_S, compares=False))):
                 return _Seen(_HOLDS_OPEN.format(handle))
             offsets = _with_own_offsets()
+            tempfile.gettempdir()  # Its first call writes a file, and sending a batch calls it.
             sys.addaudithook(self._forbid_writing)
             seen = part()
             if shares_handles and any(starmap(_has_moved, offsets.items())):
@@ -232,7 +238,7 @@ class _Player:
             seen = _Seen(TOO_LARGE)
         except BaseException as error:
             seen = _Seen(f"its dataset raised {type(error).__name__} when it was tried in another worker")
-        return _Seen("its dataset writes files, which more workers might write at once") if self.written else seen
+        return _Seen(_WRITES.format(Path(self.written).name)) if self.written else seen
 
 
 def _play(line: Any, fetching: Fetching, tasks: list[Any], shares_handles: bool, part: str, *details: Any) -> None:

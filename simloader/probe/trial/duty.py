@@ -94,15 +94,20 @@ class TrialDuty(Duty[Undone]):
         with inherited_output(self._output):
             self._program, self._is_traced = start_command(self._command, self._environment, self._config, self._tracer)
         self._leader, shown_s = self._program.pid, 0.0
+        # A thread that asks may be traced already, and then says nothing until this loop lets it go on.
+        askers: list[socket.socket] = []
         while not self._is_told_to_end:
             has_more = all(self._step() for _ in range(_EVENTS_A_LOOK))
-            ready = wait([self._line, requests, wakings], 0 if has_more else 1)
+            ready = wait([self._line, requests, wakings, *askers], 0 if has_more else 1)
             if self._line in ready:
                 return
             if wakings in ready:
                 wakings.recv(2**16)
             if requests in ready:
-                with requests.accept()[0] as asking, suppress(OSError, ValueError):
+                askers.append(requests.accept()[0])
+            for asking in [each for each in askers if each in ready]:
+                askers.remove(asking)
+                with asking, suppress(OSError, ValueError):
                     thread = int(asking.recv(32))
                     if self._is_traced:
                         self._tracer.borrow(thread)

@@ -203,3 +203,17 @@ def test_a_fault_of_the_meter_never_raises_in_the_program(tmp_path, monkeypatch)
     monkeypatch.setattr(LoaderLog, "note_sampler", lambda *_: 1 / 0)
     with simloader.record(tmp_path / "rec"):
         assert len(list(torch.utils.data.DataLoader(range(5)))) == 5
+
+
+@pytest.mark.parametrize("launch", ["subprocess.run([TRUE], close_fds=False)", "os.posix_spawn('/none', ['x'], {})"])
+def test_a_program_that_announces_two_launches_in_a_row_goes_on(trial, program, launch):
+    """Triton runs its assembler in the first way, for every kernel that torch.compile makes."""
+    code = f"""
+        import contextlib, os, shutil, subprocess
+        TRUE = shutil.which("true")
+        for _ in range(30):
+            with contextlib.suppress(OSError):
+                {launch}
+        print("launched", "all")
+    """
+    assert "launched all" in trial(*program(code)).err

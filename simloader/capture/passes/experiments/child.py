@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import stat
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -49,6 +50,7 @@ def forbid_writes() -> None:
     def is_shared_memory(path: Any) -> bool:
         return isinstance(path, str) and path.startswith("/dev/")
 
+    tempfile.gettempdir()  # Its first call writes a file, and a library may call it as it is imported.
     sys.addaudithook(audit)
 
 
