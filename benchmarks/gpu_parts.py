@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -93,12 +94,14 @@ def _tune(bench, name, *flags):
     yield holds("the device's clock was read", not tuning["current"]["step_timed_by_host"])
     yield holds("the trial left no file", not any((bench.work / "cwd").iterdir()))
     speed = {key: value for key, value in tuned.items() if key not in ("shuffle", "drop_last")}
-    plain = ("--settings", json.dumps([{"num_workers": 1}, speed]), "--truth", bench.kept(f"{name}-truth.json"))
+    plain = ("--settings", json.dumps([speed, {"num_workers": 1}, speed]), "--truth", bench.kept(f"{name}-truth.json"))
     subprocess.run(bench.program(*plain, "--seconds", bench.steady_s, *flags), check=True)
-    for side, (which, truth) in enumerate(zip(("present", "tuned"), bench.truth(f"{name}-truth.json"), strict=True)):
+    first, present, again = (each["samples_per_s"] for each in bench.truth(f"{name}-truth.json"))
+    yield {"plain_runs_samples_per_s": [first, again]}
+    for side, (which, truth) in enumerate({"present": present, "tuned": harmonic_mean([first, again])}.items()):
         for kind in ("predicted", "measured"):
             ours = check[f"{kind}_samples_per_s"][side]
-            yield near(f"{kind} speed, {which} settings", ours, truth["samples_per_s"], PREDICTION_ERROR, True)
+            yield near(f"{kind} speed, {which} settings", ours, truth, PREDICTION_ERROR, True)
 
 
 def tune_distributed(bench):

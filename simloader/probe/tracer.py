@@ -8,12 +8,14 @@ nothing that is measured runs traced.
 import os
 import signal
 import stat
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from simloader.capture.trial.ledger import BusyError
 from simloader.probe import tracee as kernel
 from simloader.probe.tracee import Tracee, ptrace
 
@@ -24,9 +26,12 @@ _AT_CALL = 5 | 0x80  # SIGTRAP, marked. Signals are numbers here, since other sy
 _OF_THIS_THREAD = 0x40000000 | 0x20000000  # __WALL and __WNOTHREAD
 _STOPPING = (19, 20, 21, 22)  # SIGSTOP, SIGTSTP, SIGTTIN and SIGTTOU
 _MOST_IDLE_STOPS = 20_000  # without an observer: a process that works for so long and starts nothing is no launcher
+_RETRY_S = 2e-4
 
 
 class Observer(Protocol):
+    """It raises BusyError to be told of the same event again, while other threads go on."""
+
     def calling(self, tracee: Tracee, call: str, pid: int) -> None: ...
 
     def launched(self, words: list[str]) -> None: ...
@@ -64,6 +69,7 @@ class Tracer:
         self._leaving: set[int] = set()  # threads that go at their next stop
         self._lent: set[int] = set()  # threads of a Python that has the meter, traced until they have forked
         self._stops: Counter[int] = Counter()
+        self._put_off: deque[tuple[int, int]] = deque()  # threads and their statuses
 
     def adopt(self, pid: int) -> bool:
         """Of a child that has asked to be traced. Only a seized one can be stopped and continued as usual."""
@@ -92,7 +98,9 @@ class Tracer:
         return thread in self._pids
 
     def release(self, pid: int | None = None) -> None:
-        """All threads of one process, or of all."""
+        """All threads of one process, or of all. With all of them the observer's work ends too."""
+        if pid is None:
+            self._observer = None
         for thread in [thread for thread, own in self._pids.items() if pid in (None, own)]:
             self._leaving.add(thread)
             with suppress(OSError):
@@ -104,13 +112,27 @@ class Tracer:
 
     def step(self, blocks: bool) -> tuple[int, int | None] | None:
         """Deals with one event: its thread, and that one's exit status if it has ended. None if there was no event."""
+        with suppress(BusyError):
+            if self._put_off:
+                event = self._deal_with(*self._put_off[0])
+                self._put_off.popleft()
+                return event
         try:
             thread, status = os.waitpid(-1, _OF_THIS_THREAD | (0 if blocks else os.WNOHANG))
         except ChildProcessError:
-            self._pids.clear()
-            return None
-        if not thread:
-            return None
+            thread = status = 0
+            if not self._put_off:
+                self._pids.clear()
+        if thread:
+            try:
+                return self._deal_with(thread, status)
+            except BusyError:
+                self._put_off.append((thread, status))
+        elif self._put_off:
+            time.sleep(_RETRY_S)  # No signal tells that a lock has come free.
+        return (self._put_off[0][0], None) if self._put_off else None
+
+    def _deal_with(self, thread: int, status: int) -> tuple[int, int | None]:
         if not os.WIFSTOPPED(status):
             if self._observer and not status and thread in self._pids:
                 self._observer.paused(thread, self._pids[thread])

@@ -73,8 +73,14 @@ class Entry:
         return bool(self.writers) or self.stamp is None or self.stamp == stamp_of(status)
 
 
+class BusyError(Exception):
+    """Another process holds the ledger's lock."""
+
+
 class Ledger:
-    def __init__(self, folder: str, live_folder: str) -> None:
+    def __init__(self, folder: str, live_folder: str, may_wait: bool = True) -> None:
+        """The tracer may not wait for the lock, since its holder may be waiting for the tracer."""
+        self._may_wait = may_wait
         self.folder, self.live_folder = folder, live_folder
         self.entries: dict[str, Entry] = {}
         self.names: set[str] = set()  # the last parts of their paths
@@ -97,7 +103,10 @@ class Ledger:
         with self._lock:
             descriptor = os.open(os.path.join(self.live_folder, LOCK_FILE), os.O_RDWR)
             try:
-                fcntl.lockf(descriptor, fcntl.LOCK_EX)
+                try:
+                    fcntl.lockf(descriptor, fcntl.LOCK_EX | (0 if self._may_wait else fcntl.LOCK_NB))
+                except (BlockingIOError, PermissionError):
+                    raise BusyError from None
                 self.catch_up()
                 yield
             finally:

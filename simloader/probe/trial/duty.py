@@ -49,7 +49,8 @@ class TrialDuty(Duty[Undone]):
     def watch(self, line: Connection) -> None:
         self._line, trial = line, self._trial
         trial.claim()
-        files = TracedFiles(Safekeeper(Ledger(trial.folder, trial.live_folder), trial.own_folders), _refuse)
+        ledger = Ledger(trial.folder, trial.live_folder, may_wait=False)
+        files = TracedFiles(Safekeeper(ledger, trial.own_folders), _refuse)
         self._tracer = Tracer(lambda environment: missing_variables(environment, self._config), files)
         try:
             with socket.socket(socket.AF_UNIX) as requests:

@@ -217,3 +217,17 @@ def test_a_program_that_announces_two_launches_in_a_row_goes_on(trial, program, 
         print("launched", "all")
     """
     assert "launched all" in trial(*program(code)).err
+
+
+def test_many_processes_that_launch_tools_on_open_files_go_on(trial, program, state):
+    """As torch.compile's workers do. One may hold the ledger's lock while it is traced."""
+    code = """
+        import multiprocessing, shutil, subprocess
+        def compile_kernel(number):
+            with open(f"{number}.ptx", "w") as source:
+                subprocess.run([shutil.which("cp"), source.name, f"{number}.o"], close_fds=False, check=True)
+        import simloader.capture.trial.guard as guard; guard.active.begin_training()
+        print("compiled", len(multiprocessing.get_context("fork").Pool(8).map(compile_kernel, range(60), 1)))
+    """
+    before = state()
+    assert "compiled 60" in trial(*program(code)).err and state() == before
