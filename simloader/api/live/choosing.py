@@ -26,6 +26,7 @@ _HEADROOM = 0.88  # The loader is chosen for a step that is so much shorter, sin
 _FULL_SHARE = 0.85  # of the cores, that loading keeps busy
 # A step's threads wait for each other, so one that loses its core to a worker costs more than the model knows.
 _WORTH_TRYING_BESIDE_FULL_STEP = 1.3
+_POOL_THREADS = 1.5  # Fewer are torch's own, which spin after collating in the loop and not in a worker.
 _ROOM_SHARE = 0.5  # of what is free, that added workers may take
 _POOLED_SHARE = 2 / 3  # A worker that packs keeps a buffer beside those of its prefetch.
 _COPIED_SHARE = 0.1  # of the loop's memory, that a forked worker is assumed to copy until it has been seen
@@ -163,7 +164,9 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
     now = fit(recording, loader).scenario.edit(trainer={"first_step_time": 0.0, "epochs": 1, "max_batches": None})
     if quick_totals(now).total_s <= 0:
         return Choice(None, NO_GAIN)
-    codes |= {"thread-oversubscription"} if now.data.threads > 1 else set()
+    codes |= (
+        {"thread-oversubscription"} if now.data.threads > (1 if now.loader.num_workers else _POOL_THREADS) else set()
+    )
     known = {*present.cures, *(cure for pace in paces.values() for cure in pace.harmful_cures)}
     cures = tuple(cure for cure in cures_for(now, codes) if cure not in known)
     if row.is_iterable:

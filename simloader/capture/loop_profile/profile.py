@@ -131,7 +131,9 @@ class Profile:
                 self._producer_rows += self._threads.take_rows(tick.now_s)
         has_thread = epoch is not None and (epoch._consumer is not None or epoch.log.row.settings.get("pin_memory"))
         hurry_switches(has_loop and not (has_thread or self._threads.are_busy or self._config.samples_stages))
-        self.is_due = has_loop and tick.now_s >= self._due_s
+        # A write lengthens its step by milliseconds, and a trial has few steps. Only an own feed's turns need them.
+        is_wanted = turns.is_counting if self._config.trial_folder else has_loop
+        self.is_due = is_wanted and tick.now_s >= self._due_s
         if not has_loop and not self._look_as_producer(tops, tick):
             return _IDLE_TICK_S
         return self._tick_s(tick, turn_s=(tick.now_s - sheet.booked_s) * has_loop, busy_s=clock.total_s - cpu_s)
