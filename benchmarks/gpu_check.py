@@ -41,7 +41,6 @@ def prepare(work, wheels):
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")])),
         "XDG_STATE_HOME": str(work / "state"),
-        "XDG_DATA_HOME": str(work / "kept" / "data"),
         "TORCHINDUCTOR_CACHE_DIR": str(work / "inductor"),
         **dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), "lo"),
     }
@@ -52,6 +51,7 @@ def supervise(command, name, limit_s, work, environment):
 
     rows, log, began_s = work / f"{name}.rows", work / "kept" / f"{name}.log", time.monotonic()
     rows.touch()
+    environment = environment | {"XDG_DATA_HOME": str(work / "kept" / f"{name}-data")}  # for its scenario and output
     with log.open("w") as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         process = subprocess.Popen(command, env=environment, start_new_session=True, **streams)
