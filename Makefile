@@ -46,7 +46,7 @@ old-environment:
 		|| micromamba create --quiet --yes --prefix "$(abspath $(OLD_ENV))" --channel conda-forge python=3.9 "pytorch=2.0.0=cpu*" "numpy<2"
 
 test: setup browser old-environment
-	SIMLOADER_OLD_PYTHON="$(abspath $(OLD_ENV))/bin/python" $(BIN)/python -m pytest --numprocesses 3 --dist worksteal -m "not slow"
+	SIMLOADER_OLD_PYTHON="$(abspath $(OLD_ENV))/bin/python" $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 test-slow: setup
 	$(BIN)/python -m pytest --numprocesses 2 -m slow

@@ -65,7 +65,8 @@ def _stride_share(state: CacheState, workers: int) -> float | None:
     concurrent = [fetch for fetch in state.multi_worker if fetch.workers == workers]
     if not concurrent:
         return None
-    factor = growth(state.single_worker, concurrent, "cpu_s", True).factor
+    # The share applies to waiting too, and the little CPU time of a stream that mostly waits may double in any crowd.
+    factor = min(growth(state.single_worker, concurrent, part, True).factor for part in ("cpu_s", "cost_s"))
     # Bytes tell even where discarding is cheap. CPU time must grow by more than crowding explains.
     reads_all = (
         fmean(fetch.row.read_bytes for fetch in concurrent) > thresholds.LEAST_TELLING_BYTES

@@ -19,6 +19,7 @@ from simloader.workspace.item_list import ItemList
 
 MARKUP = "![x](/x.png) <b>b</b> **c** :red[d] :smile: $e$ www.example.com a@example.com"
 TESTS = Path(__file__).parents[1]
+ONE_FILE = "input[type=file]:not([webkitdirectory])"  # The box for a folder may be drawn first.
 # The texts that end in an ellipsis, and whether the page scrolls sideways
 CUT_OFF = """() => [...document.querySelectorAll("p, span, div, section[data-testid=stMain]")]
   .filter(each => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
@@ -151,7 +152,7 @@ def test_logs_keep_their_own_paste_boxes_and_pin(still_page, server, tmp_path):
 
     go(page, "From a log")
     (tmp_path / "dropped.log").write_text(starved_log(6, 0.2))
-    page.locator("input[type=file]").set_input_files(tmp_path / "dropped.log")
+    page.locator(ONE_FILE).set_input_files(tmp_path / "dropped.log")
     expect(box(page, "log_try")).to_have_value("6")
     go(page, "Watch")
     choose(page, "pipeline", "Example: every-nth")
@@ -225,7 +226,7 @@ def test_recordings_are_uploaded_compared_and_simulated(still_page, server):
     expect(figure(page, "Batches")).to_have_text(str(simloader.explain(recording, loader=1).batches))
 
     go(page, "Your pipeline")
-    page.locator("input[type=file]").first.set_input_files(TESTS / "compare" / "saved.tar.xz")
+    page.locator(ONE_FILE).set_input_files(TESTS / "compare" / "saved.tar.xz")
     expect(box(page, "pipeline")).to_have_value("Recording: baseline")
     go(page, "Compare")
     choose(page, "before", "baseline, as it ran")
@@ -309,7 +310,7 @@ def test_quick_steps_store_only_the_control_that_was_moved(still_page, server, s
     page = still_page
     staged.replace(step_time="10ms").save(tmp_path / "staged.toml")
     page.goto(f"{server}/your_pipeline")
-    page.locator("input[type=file]").first.set_input_files(tmp_path / "staged.toml")
+    page.locator(ONE_FILE).set_input_files(tmp_path / "staged.toml")
     slider, more = page.get_by_role("slider", name="ColorJitter"), page.locator(".st-key-batch_size button").last
     expect(slider).to_be_attached()
     for pause_ms in (220, 320, 500):
@@ -337,10 +338,11 @@ def test_refused_files_get_a_message_and_no_item(still_page, server, tmp_path):
     Image.new("RGB", (32, 32)).save(tmp_path / "001.jpg")
     for path in ("your_pipeline", "from_a_log"):
         page.goto(f"{server}/{path}")
-        page.locator("input[type=file]").first.set_input_files(tmp_path / "001.jpg")
+        page.locator(ONE_FILE).set_input_files(tmp_path / "001.jpg")
         expect(page.get_by_role("alert")).to_contain_text("001.jpg")
         assert urlsplit(page.url).path == f"/{path}"
         expect(page.get_by_role("button", name="Remove", exact=True)).to_have_count(0)
+    settle(page)
     enter(page, "log_text", starved_log(4, 0.4).replace("data_time", "zeta").replace("batch_time", "omega"))
     expect(page.get_by_role("alert")).to_contain_text("with “Wait field”")
     enter(page, "log_wait_field", "zeta")
@@ -390,7 +392,7 @@ def test_compare_leads_with_the_speeds_that_watch_shows(still_page, server, tmp_
     scenario = simloader.simulate(samples=300, batch_size=30, sample_cpu="5ms", step_time="20ms").scenario
     scenario.replace(startup={"spawn": {"boot_time": 3}}).save(tmp_path / "short.toml")
     page.goto(f"{server}/your_pipeline")
-    page.locator("input[type=file]").first.set_input_files(tmp_path / "short.toml")
+    page.locator(ONE_FILE).set_input_files(tmp_path / "short.toml")
     expect_workers(page, 0)
     before = figure(page, "Samples a second").inner_text()
     page.locator(".st-key-pin button").first.click()
@@ -416,7 +418,7 @@ def test_the_app_listens_on_loopback_alone(server):
 def test_names_from_an_uploaded_file_are_shown_as_text(page, server, tmp_path):
     simloader.example("every-nth").but(name="**mine**", description=MARKUP).save(tmp_path / "mine.toml")
     page.goto(f"{server}/your_pipeline")
-    page.locator("input[type=file]").first.set_input_files(tmp_path / "mine.toml")
+    page.locator(ONE_FILE).set_input_files(tmp_path / "mine.toml")
     expect(page.get_by_text("Predicted **mine**: 3 workers")).to_be_visible()
     description = page.locator("p", has_text="<b>b</b>")
     assert description.inner_text().replace("\u2060", "") == MARKUP
@@ -474,7 +476,7 @@ def test_the_player_plays_inside_a_notebook_s_output(page):
 def test_a_stage_has_a_slider_and_a_place_in_the_flame_graph(page, server, staged, tmp_path):
     staged.save(tmp_path / "staged.toml")
     page.goto(f"{server}/your_pipeline")
-    page.locator("input[type=file]").first.set_input_files(tmp_path / "staged.toml")
+    page.locator(ONE_FILE).set_input_files(tmp_path / "staged.toml")
     expect(page.get_by_role("slider", name="ColorJitter")).to_be_attached()
     page.get_by_role("link", name="Advice").first.click()
     expect(page.get_by_text("Where a sample's 12 ms go").first).to_be_visible()

@@ -93,6 +93,8 @@ def test_a_hang_in_this_process_is_reported_and_its_workers_are_ended(device):
     scenario = simloader.Scenario().replace(samples=8, num_workers=1, step_time=0.001)
     with pytest.raises(simloader.HangError):
         simloader.validate(scenario, Stuck(torch.zeros(8)), step=lambda _: None, hang_after=1, progress=False)
+    for worker in torch.multiprocessing.active_children():
+        worker.join(10)  # A killed process takes a moment to go.
     assert not torch.multiprocessing.active_children()
 
 

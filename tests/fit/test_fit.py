@@ -209,6 +209,11 @@ def test_workers_that_discard_are_told_from_crowding_and_from_noise(cpu_s, facto
     assert fit_passes(passes, is_iterable=True).data.sharding == sharding
 
 
+def test_a_stream_that_mostly_waits_does_not_discard_because_its_cpu_time_doubles():
+    passes = [make_pass(1, lambda *_: (0.001, 0.02)), make_pass(8, lambda *_: (0.0025, 0.02))]
+    assert fit_passes(passes, is_iterable=True).data.sharding == "shards"
+
+
 def test_cheap_discarding_shows_in_the_bytes_that_are_read():
     alone, crowd = make_pass(1, lambda *_: (0.01, 0)), make_pass(8, lambda *_: (0.0135, 0))
     assert fit_passes([alone, crowd], is_iterable=True).data.sharding == "shards"
