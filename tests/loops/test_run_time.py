@@ -39,8 +39,8 @@ def messages(explained, code):
 
 
 def score(_):
-    until_s = time.thread_time() + 0.03
-    while time.thread_time() < until_s:
+    until_s = time.monotonic() + 0.03
+    while time.monotonic() < until_s:
         pass
 
 
