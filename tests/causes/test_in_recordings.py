@@ -142,6 +142,7 @@ def loops(video):
         (loops, "video.frames"),
         (lambda video: [each for each in video.frames()][0], "video.frames"),  # noqa: C416, RUF015
         (lambda video: [0 for _ in enumerate(video)], "a loop over video"),
+        (lambda video: [0 for _ in video], "a loop over video"),
         (lambda linalg: str(linalg.note()).upper(), "linalg.note"),
         (lambda table: id(table["a secret"]), "table[...]"),
         (lambda basis: id(basis @ basis), "basis @ basis"),

@@ -34,9 +34,16 @@ def _text(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def _source(node: ast.AST) -> ast.expr | None:
+    """What a loop or a comprehension goes over."""
+    if isinstance(node, _COMPREHENSIONS):
+        return node.generators[0].iter
+    return node.iter if isinstance(node, ast.For) else None
+
+
 def _name(node: ast.AST) -> str:
-    if isinstance(node, (ast.For, *_COMPREHENSIONS)):
-        node = iterated_by(node.iter if isinstance(node, ast.For) else node.generators[0].iter)
+    if source := _source(node):
+        node = iterated_by(source)
         if isinstance(node, (ast.Name, ast.Attribute)):
             return f"a loop over {_text(node).removeprefix('self.')}"
     elif isinstance(node, ast.Call) and isinstance(inner := iterated_by(node), ast.Call):
@@ -59,7 +66,9 @@ def _by_extent(file: str) -> dict[tuple[int | None, ...], ast.AST]:
         found: dict[tuple[int | None, ...], ast.AST] = {}
         for node in wanted:
             found[node.end_lineno, node.end_col_offset] = node
-            found.setdefault((node.lineno, node.end_lineno, node.col_offset, node.end_col_offset), node)
+            # From Python 3.12 on, a loop's code has the place of what it goes over.
+            for part in filter(None, (node, _source(node))):
+                found.setdefault((part.lineno, part.end_lineno, part.col_offset, part.end_col_offset), node)
         return found
     return {}
 
