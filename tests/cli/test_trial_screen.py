@@ -38,7 +38,8 @@ def test_tune_prints_one_screen_and_the_app_opens_on_it(cli, monkeypatch):
     assert outcome.status == 0 and len(lines) <= 16, lines
     assert "chatter" not in "".join(lines) and os.listdir() == ["train.py"]  # noqa: PTH208
     log = Path(outcome.out.split("Its output: ")[1].strip()).expanduser()
-    assert all(len(line) <= 100 for line in lines if log.name not in line)
+    # Paths, commands and edits are never cut.
+    assert not [line for line in lines if len(line) > 100 and log.name not in line and "train.py" not in line]
     assert log.read_text().count("chatter") == 300 and log.is_relative_to(os.environ["XDG_DATA_HOME"])
     assert all(not path.stat().st_mode & 0o077 and "SECRET" not in path.read_text() for path in log.parent.iterdir())
     assert simloader.load(last_measured()).trainer.epochs == 100
