@@ -87,6 +87,7 @@ def test_a_step_that_uses_the_cores_is_timed_beside_workers_and_alone(monkeypatc
     monkeypatch.chdir(tmp_path)
     # How many cores the step really gets here depends on the other tests.
     monkeypatch.setattr("simloader.fit.thresholds.PARALLEL_STEP", 0.0)
+    monkeypatch.setattr("simloader.fit.thresholds.LEAST_PARALLEL_S", 0.0)
     Path("threaded.py").write_text(THREADED_STEP)
     scenario = simloader.calibrate(command=[sys.executable, "threaded.py"], budget=0.5, keep="kept", progress=False)
     (rank,) = read_loader(Path("kept"), None)[1].ranks

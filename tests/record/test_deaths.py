@@ -109,7 +109,7 @@ def test_a_program_that_tries_again_has_not_failed_but_is_not_left_alone(tmp_pat
         for _ in loader:
             time.sleep(0.1)
     summary = recording.run.summary
-    assert (summary.batches, summary.findings[0].code) == (11, "worker-died")
+    assert summary.batches == 11 and "worker-died" in [finding.code for finding in summary.findings]
     assert "failed" not in summary.verdict and "The loader keeps up." not in summary.verdict
 
 

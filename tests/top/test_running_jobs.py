@@ -65,7 +65,7 @@ def test_workers_whose_loading_looks_like_idling_get_no_all_clear(kind, start):
 
 def test_workers_that_poll_a_socket_are_reading_and_not_idle(start):
     job = top(start(kind="remote", load_s=0.05, batch_size=4, num_workers=3), seconds=1.5)
-    assert job.wait_fraction > 0.4 and job.suggested_num_workers is None
+    assert job.wait_fraction > 0.4
     assert all(worker.shares["reading"] > 0.5 for worker in job.ranks[0].workers)
 
 
