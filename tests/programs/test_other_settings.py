@@ -87,7 +87,6 @@ def test_a_step_that_uses_the_cores_is_timed_beside_workers_and_alone(monkeypatc
     monkeypatch.chdir(tmp_path)
     # How many cores the step really gets here depends on the other tests.
     monkeypatch.setattr("simloader.fit.thresholds.PARALLEL_STEP", 0.0)
-    monkeypatch.setattr("simloader.fit.thresholds.LEAST_PARALLEL_S", 0.0)
     # The program inherits files that libraries opened in earlier tests, and those pass for its dataset's.
     monkeypatch.setattr("simloader.probe.schedule.Schedule._would_spoil", False)
     Path("threaded.py").write_text(THREADED_STEP)

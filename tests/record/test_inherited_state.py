@@ -72,7 +72,7 @@ def test_an_error_that_comes_of_a_shared_offset_does_not_blame_the_sample(tmp_pa
 
     with pytest.raises(zipfile.BadZipFile), simloader.record(tmp_path / "rec") as recording:
         list(DataLoader(Calling(read), num_workers=2))
-    first = next(each for each in recording.run.summary.findings if each.code != "poor-fit")
+    first = recording.run.summary.findings[0]
     assert first.code == "shared-handle" and "Bad CRC-32" in first.message and "leave it out" not in first.message
 
 

@@ -81,7 +81,7 @@ def test_idle_workers(faults_of):
 def test_calibrate_finds_them_too(name, code):
     scenario = simloader.calibrate(faulty[name], budget=1.5, progress=False)
     assert [found for found, _ in scenario.origin.findings if found != "busy-machine"] == [code]
-    assert code in [finding.code for finding in simloader.simulate(scenario).summary.findings]
+    assert simloader.simulate(scenario).summary.findings[0].code == code
 
 
 @pytest.mark.parametrize(("name", "code"), [("multiplying", "thread-oversubscription"), ("copying", "memory-growth")])

@@ -164,9 +164,8 @@ def choose(path: Path, paces: dict[int, Pace], from_s: float, present: Order, li
     now = fit(recording, loader).scenario.edit(trainer={"first_step_time": 0.0, "epochs": 1, "max_batches": None})
     if quick_totals(now).total_s <= 0:
         return Choice(None, NO_GAIN)
-    codes |= (
-        {"thread-oversubscription"} if now.data.threads > (1 if now.loader.num_workers else _POOL_THREADS) else set()
-    )
+    if now.data.threads > (1 if now.loader.num_workers else _POOL_THREADS):
+        codes.add("thread-oversubscription")
     known = {*present.cures, *(cure for pace in paces.values() for cure in pace.harmful_cures)}
     cures = tuple(cure for cure in cures_for(now, codes) if cure not in known)
     if row.is_iterable:
